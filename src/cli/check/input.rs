@@ -1,0 +1,78 @@
+//! Reads what the arguments name.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+
+use super::list::{Entry, List};
+use crate::cli::say;
+use crate::failure::Failure;
+use crate::rules::robots::{MAX_BODY, Robots, unpack};
+use crate::rules::text;
+
+const MAX_LIST: u64 = 256 * 1024 * 1024;
+/// How Excel's and LibreOffice's own formats start, and gzip.
+const BINARY_STARTS: &[&[u8]] = &[b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"];
+
+/// A table keeps its other columns only if it is the one input.
+pub fn read_lists(inputs: &[OsString]) -> Result<List, Failure> {
+    match inputs {
+        [] => read_list("-".as_ref()),
+        [input] => read_list(input),
+        _ => {
+            let mut entries = Vec::new();
+            for input in inputs {
+                entries.extend(read_list(input)?.entries);
+            }
+            Ok(List { columns: None, entries })
+        }
+    }
+}
+
+fn read_list(input: &OsStr) -> Result<List, Failure> {
+    let name = input.to_string_lossy();
+    if name.contains("://") {
+        return Ok(List { columns: None, entries: vec![Entry::alone(name.trim())] });
+    }
+    let (name, bytes) = if name == "-" {
+        if io::stdin().is_terminal() {
+            say("reading URLs from the terminal; end them with Ctrl-D");
+        }
+        ("stdin".into(), read_at_most(io::stdin(), MAX_LIST))
+    } else {
+        (name, File::open(input).and_then(|file| read_at_most(file, MAX_LIST)))
+    };
+    let unreadable = |fault: String| Failure::usage(format!("cannot read {name}: {fault}"));
+    let bytes = bytes.map_err(|error| {
+        unreadable(format!(
+            "{error}; name a file of URLs, or a URL that starts with http:// or https://"
+        ))
+    })?;
+    if bytes.len() as u64 == MAX_LIST {
+        return Err(unreadable("it is larger than 256 MiB; split it".into()));
+    }
+    let text = text::decode_saved(&bytes);
+    if text.contains('\0') || BINARY_STARTS.iter().any(|start| bytes.starts_with(start)) {
+        return Err(unreadable("it is not text; unpack it, or save it as CSV".into()));
+    }
+    List::parse(&text).map_err(unreadable)
+}
+
+pub fn read_robots(path: &Path) -> Result<Robots, Failure> {
+    let text =
+        File::open(path).and_then(|file| read_at_most(file, MAX_BODY as u64)).and_then(unpack);
+    let unreadable = |error| {
+        Failure::usage(format!(
+            "cannot read {}: {error}; give --robots a saved robots.txt",
+            path.display()
+        ))
+    };
+    Ok(Robots::parse(&text.map_err(unreadable)?))
+}
+
+fn read_at_most(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

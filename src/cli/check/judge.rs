@@ -1,0 +1,134 @@
+//! Puts each URL to the gate, with one fetch per origin and several origins at a time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use http::Method;
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::sync::OnceCell;
+
+use super::list::Entry;
+use crate::config::Config;
+use crate::gate::{Facts, Question, Verdict};
+use crate::robots_cache::{Standing, fetch_afresh};
+use crate::rules::identity::Agent;
+use crate::rules::refusal::Refusal;
+use crate::rules::robots::Robots;
+use crate::rules::target::{Origin, Target};
+use crate::upstream::{Upstream, judge_without_dns};
+
+const ORIGINS_AT_A_TIME: usize = 64;
+/// A short list is done before this, and shows no progress bar.
+const PROGRESS_AFTER: Duration = Duration::from_millis(500);
+
+/// The gate's verdict, or why the entry is no URL.
+pub type Finding = Result<Verdict, String>;
+
+pub struct Judge {
+    config: Arc<Config>,
+    agent: Agent,
+    /// From `--robots`.
+    given: Option<Arc<Robots>>,
+    upstream: Upstream,
+}
+
+impl Judge {
+    pub fn new(config: Arc<Config>, agent: Agent, given: Option<Robots>) -> Self {
+        Self { config, agent, given: given.map(Arc::new), upstream: Upstream::default() }
+    }
+
+    /// One finding per entry, in order.
+    pub async fn judge_all(&self, entries: &[Entry]) -> Vec<Finding> {
+        let mut findings = Vec::with_capacity(entries.len());
+        let mut by_origin = HashMap::<Origin, Vec<(usize, Target)>>::new();
+        for (position, entry) in entries.iter().enumerate() {
+            match entry.fault.map_or_else(
+                || Target::parse(&entry.url).map_err(|fault| fault.to_string()),
+                |fault| Err(fault.into()),
+            ) {
+                Ok(target) => {
+                    by_origin.entry(target.origin.clone()).or_default().push((position, target))
+                }
+                Err(fault) => findings.push((position, Err(fault))),
+            }
+        }
+        let (bar, start) = (progress_bar(entries.len()), Instant::now());
+        let mut origins = stream::iter(by_origin.into_values())
+            .map(|targets| self.judge_origin(targets))
+            .buffer_unordered(ORIGINS_AT_A_TIME);
+        let mut ticks = tokio::time::interval(Duration::from_millis(100));
+        loop {
+            tokio::select! {
+                judged = origins.next() => match judged {
+                    Some(judged) => findings.extend(judged),
+                    None => break,
+                },
+                _ = ticks.tick() => if start.elapsed() > PROGRESS_AFTER {
+                    bar.set_position(findings.len() as u64);
+                },
+            }
+        }
+        bar.finish_and_clear();
+        findings.sort_unstable_by_key(|&(position, _)| position);
+        findings.into_iter().map(|(_, finding)| finding).collect()
+    }
+
+    async fn judge_origin(&self, targets: Vec<(usize, Target)>) -> Vec<(usize, Finding)> {
+        let facts = OriginFacts {
+            judge: self,
+            address: OnceCell::new(),
+            standing: OnceCell::new_with(self.given.clone().map(Ok)),
+        };
+        let mut findings = Vec::with_capacity(targets.len());
+        for (position, target) in &targets {
+            let question =
+                Question { config: &self.config, method: &Method::GET, target, agent: &self.agent };
+            findings.push((*position, Ok(question.judge(&facts).await)));
+            // A long run of matching must not use up the other origins' time-outs.
+            tokio::task::consume_budget().await;
+        }
+        findings
+    }
+}
+
+/// indicatif draws nothing unless stderr is a terminal.
+fn progress_bar(urls: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template(
+        "checking {human_pos} of {human_len} URLs {wide_bar} {elapsed}",
+    );
+    ProgressBar::new(urls as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+/// What is learnt about one origin holds for all of its URLs, and is then dropped.
+struct OriginFacts<'a> {
+    judge: &'a Judge,
+    address: OnceCell<Result<(), Refusal>>,
+    standing: OnceCell<Standing>,
+}
+
+impl Facts for OriginFacts<'_> {
+    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
+        if self.judge.given.is_some() {
+            return judge_without_dns(&config.network, &origin.host, origin.port);
+        }
+        self.address.get_or_init(|| self.judge.upstream.judge_address(config, origin)).await.clone()
+    }
+
+    async fn standing(&self, question: &Question<'_>) -> Standing {
+        let fetch = || {
+            fetch_afresh(
+                &self.judge.upstream,
+                question.config,
+                &question.target.origin,
+                question.agent,
+            )
+        };
+        self.standing.get_or_init(fetch).await.clone()
+    }
+
+    fn held(&self, _: &Origin) -> Option<Arc<Robots>> {
+        self.standing.get()?.clone().ok()
+    }
+}

@@ -1,0 +1,72 @@
+//! `crawlgate check`: filters a URL list by robots.txt.
+
+mod input;
+mod judge;
+mod list;
+mod report;
+mod rows;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use self::judge::Judge;
+use super::Common;
+use crate::failure::Failure;
+use crate::rules::identity::{Agent, OWN_USER_AGENT};
+use crate::{app, config};
+
+/// Filter a URL list by robots.txt, without fetching any page
+///
+/// Prints the allowed URLs as CSV on stdout, and on stderr why each other one was skipped. A list
+/// is one URL a line, or a table with a url column.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  crawlgate check urls.txt > allowed.csv 2>> skipped.log\n  crawlgate check --json https://shop.example/cart"
+)]
+pub struct Check {
+    /// URLs, files that list them, or - for stdin (the default)
+    #[arg(value_name = "URL|FILE|-")]
+    inputs: Vec<OsString>,
+
+    /// The User-Agent to fetch robots.txt with and to look rules up for
+    ///
+    /// Default: the config's user_agent, else crawlgate/VERSION.
+    #[arg(long, value_name = "USER_AGENT", value_parser = parse_agent)]
+    agent: Option<Agent>,
+
+    /// Judge every URL by this robots.txt, and use no network
+    #[arg(long, value_name = "FILE")]
+    robots: Option<PathBuf>,
+
+    /// Print one JSON object a line for every URL, instead of CSV
+    #[arg(long)]
+    json: bool,
+
+    /// Exit with 1 if any URL was skipped
+    #[arg(long)]
+    strict: bool,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Check {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let config = Arc::new(config::load(&self.common.overrides())?);
+        let agent =
+            self.agent.or(config.identity.fixed.clone()).unwrap_or(Agent::new(OWN_USER_AGENT));
+        let given = self.robots.as_deref().map(input::read_robots).transpose()?;
+        let list = input::read_lists(&self.inputs)?;
+        let judge = Judge::new(config, agent.clone(), given);
+        let findings = app::block_on(async { Ok(judge.judge_all(&list.entries).await) })?;
+        let skipped =
+            report::write(&list, &findings, &agent, self.json).map_err(Failure::of_output)?;
+        Ok(if self.strict && skipped > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}
+
+fn parse_agent(text: &str) -> Result<Agent, &'static str> {
+    Agent::parse(text).ok_or("write one line, like \"AcmeBot/1.0 (+https://acme.example/bot)\"")
+}

@@ -1,0 +1,137 @@
+//! Prints the findings: results on stdout, skips and the summary on stderr.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+
+use serde::Serialize;
+
+use super::judge::Finding;
+use super::list::List;
+use crate::cli::say;
+use crate::rules::identity::Agent;
+use crate::rules::robots::Citation;
+use crate::rules::text::{printable, printable_json};
+
+#[derive(Serialize)]
+struct JsonRow<'a> {
+    url: &'a str,
+    allowed: bool,
+    reason: Option<&'a str>,
+    rule: Option<&'a str>,
+    line: Option<u32>,
+    agent: Option<&'a str>,
+    crawl_delay: Option<f64>,
+}
+
+/// Returns how many URLs were skipped.
+pub fn write(list: &List, findings: &[Finding], agent: &Agent, as_json: bool) -> io::Result<usize> {
+    let stdout = BufWriter::new(io::stdout().lock());
+    if as_json {
+        write_json(stdout, list, findings, agent)
+    } else {
+        write_csv(stdout, list, findings)
+    }?;
+
+    let mut counts = BTreeMap::<_, usize>::new();
+    let mut stderr = BufWriter::new(io::stderr().lock());
+    for (entry, finding) in list.entries.iter().zip(findings) {
+        if let Some((code, cause)) = skip(finding) {
+            *counts.entry(code).or_default() += 1;
+            let _ = writeln!(
+                stderr,
+                "skip {}: {code} ({})",
+                printable(&without_credentials(&entry.url)),
+                printable(cause)
+            );
+        }
+    }
+    drop(stderr);
+    let skipped = counts.values().sum();
+    let reasons: Vec<_> = counts.iter().map(|(code, count)| format!("{count} {code}")).collect();
+    say(&format!(
+        "{:.0} checked {} URL{} as {}: {} allowed, {skipped} skipped{}",
+        jiff::Timestamp::now(),
+        findings.len(),
+        if findings.len() == 1 { "" } else { "s" },
+        agent.name.as_deref().unwrap_or("*"),
+        findings.len() - skipped,
+        if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
+    ));
+    Ok(skipped)
+}
+
+fn write_csv(stdout: impl Write, list: &List, findings: &[Finding]) -> io::Result<()> {
+    // csv's own conversion would hide a closed pipe behind another kind of error.
+    let as_io = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    let mut csv = csv::Writer::from_writer(stdout);
+    csv.write_record(list.columns.as_deref().unwrap_or(&["url".into()])).map_err(as_io)?;
+    for (entry, _) in
+        list.entries.iter().zip(findings).filter(|(_, finding)| skip(finding).is_none())
+    {
+        csv.write_record(if list.columns.is_some() {
+            &entry.cells
+        } else {
+            std::slice::from_ref(&entry.url)
+        })
+        .map_err(as_io)?;
+    }
+    csv.flush()
+}
+
+fn write_json(
+    mut stdout: impl Write,
+    list: &List,
+    findings: &[Finding],
+    agent: &Agent,
+) -> io::Result<()> {
+    for (entry, finding) in list.entries.iter().zip(findings) {
+        let (reason, citation) = (skip(finding).map(|(code, _)| code), citation(finding));
+        let row = JsonRow {
+            url: &entry.url,
+            allowed: reason.is_none(),
+            reason,
+            rule: citation.map(|citation| &*citation.rule),
+            line: citation.map(|citation| citation.line),
+            agent: agent.name.as_deref(),
+            crawl_delay: finding
+                .as_ref()
+                .ok()
+                .and_then(|verdict| verdict.crawl_delay)
+                .map(|delay| delay.as_secs_f64()),
+        };
+        writeln!(stdout, "{}", printable_json(&serde_json::to_string(&row)?))?;
+    }
+    stdout.flush()
+}
+
+/// The code and the cause.
+fn skip(finding: &Finding) -> Option<(&'static str, &str)> {
+    match finding {
+        Ok(verdict) => {
+            verdict.outcome.as_ref().err().map(|refusal| (refusal.reason.code(), &*refusal.cause))
+        }
+        Err(fault) => Some(("invalid-url", fault)),
+    }
+}
+
+fn citation(finding: &Finding) -> Option<&Citation> {
+    finding
+        .as_ref()
+        .ok()?
+        .outcome
+        .as_ref()
+        .map_or_else(|refusal| refusal.rule.as_ref(), Option::as_ref)
+}
+
+/// stderr usually ends up in a log file.
+fn without_credentials(url: &str) -> Cow<'_, str> {
+    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
+    let authority = &rest[..rest.find(['/', '?', '#']).unwrap_or(rest.len())];
+    authority
+        .rfind('@')
+        .map_or(url.into(), |at| format!("{scheme}://REDACTED{}", &rest[at..]).into())
+}

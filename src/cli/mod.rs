@@ -1,0 +1,86 @@
+//! The command line: arguments in, text out. It holds no policy.
+
+mod ca;
+mod check;
+mod serve;
+mod validate;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Overrides;
+use crate::failure::Failure;
+use crate::rules::text::printable;
+
+/// A forward proxy that makes any scraper obey robots.txt and Crawl-delay.
+#[derive(Parser)]
+#[command(name = "crawlgate", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Check(check::Check),
+    Ca(ca::Ca),
+    Validate(validate::Validate),
+}
+
+/// The flags that every command takes.
+#[derive(Args)]
+#[command(next_help_heading = "Config", next_display_order = 100)]
+struct Common {
+    /// The config file
+    ///
+    /// Default: $CRAWLGATE_CONFIG, else crawlgate/config.toml in your config folder, else the
+    /// built-in settings. ./config.toml is never read unasked.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where state such as the CA is kept
+    ///
+    /// Default: $CRAWLGATE_STATE_DIR, else the config's state_dir, else crawlgate/ in your state
+    /// folder.
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+impl Common {
+    fn overrides(self) -> Overrides {
+        Overrides { config: self.config, state_dir: self.state_dir, ..Overrides::default() }
+    }
+}
+
+/// Runs the `crawlgate` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Serve(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Ca(command) => command.run(),
+        Command::Validate(command) => command.run(),
+    };
+    result.unwrap_or_else(|failure| {
+        failure.message.iter().for_each(|message| say(message));
+        failure.exit_code.into()
+    })
+}
+
+/// One line on stderr. Unlike `eprintln!`, it does not panic on a closed pipe.
+fn say(message: &str) {
+    let _ = io::stderr().write_all(format!("crawlgate: {}\n", printable(message)).as_bytes());
+}
+
+/// A command's whole result.
+fn print(result: &str) -> Result<ExitCode, Failure> {
+    let mut stdout = io::stdout();
+    stdout
+        .write_all(result.as_bytes())
+        .and_then(|()| stdout.flush())
+        .map_err(Failure::of_output)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,125 @@
+//! The settings that are filed under host patterns: `[[hosts]]` and `[network.resolve]`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use super::reader::{Result, Table, Value};
+use super::values::{self, choice, count_from, duration};
+use crate::rules::host::{Host, HostMap, HostPattern, split_port};
+use crate::rules::host_policy::{Action, HostEntry};
+
+const ENTRY_KEYS: &[&str] = &["match", "action", "reason", "delay", "concurrency", "on_auth_error"];
+const ACTIONS: &[(&str, Action)] = &[
+    ("enforce", Action::Enforce),
+    ("exempt", Action::Exempt),
+    ("tunnel", Action::Tunnel),
+    ("block", Action::Block),
+];
+
+pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<HostEntry>>> {
+    let mut map = HostMap::default();
+    for item in root.value("hosts").map(Value::items).unwrap_or_default() {
+        if item.raw().as_table().is_none() {
+            return Err(item.error("start each entry with [[hosts]], and name its hosts in match"));
+        }
+        let table = item.table(ENTRY_KEYS)?;
+        let entry = Arc::new(entry(&table)?);
+        let patterns =
+            table.list("match", |value| Ok((value.parsed(parse_pattern)?, value.clone())))?;
+        if patterns.is_empty() {
+            return Err(item.error("this entry names no host; add match = \"shop.example\""));
+        }
+        let skips_robots = matches!(entry.action, Action::Exempt | Action::Tunnel);
+        if skips_robots && entry.reason.is_none() {
+            return Err(item.error("this entry switches robots.txt off, so it needs a reason; add reason = \"our own site\""));
+        }
+        if entry.sets_a_pace() && !entry.is_paced() {
+            warnings.push(item.remark(
+                "tunnelled and blocked hosts are not paced, so this entry's pace has no effect",
+            ));
+        }
+        for (pattern, value) in patterns {
+            if skips_robots && pattern == HostPattern::Any {
+                return Err(
+                    value.error("\"*\" would switch robots.txt off everywhere; name the hosts")
+                );
+            }
+            if map.insert(pattern, entry.clone()).is_some() {
+                return Err(
+                    value.error(format!("{} is listed twice; keep one", value.as_written()))
+                );
+            }
+        }
+    }
+    Ok(map)
+}
+
+fn entry(table: &Table) -> Result<HostEntry> {
+    Ok(HostEntry {
+        action: table.get("action", choice(ACTIONS))?.unwrap_or_default(),
+        reason: table
+            .get("reason", Value::text)?
+            .filter(|reason| !reason.is_empty())
+            .map(str::to_owned),
+        delay: table.get("delay", duration)?,
+        concurrency: table.get("concurrency", count_from(1))?,
+        on_auth_error: table.get("on_auth_error", values::on_auth_error)?,
+    })
+}
+
+fn parse_pattern(text: &str) -> std::result::Result<HostPattern, String> {
+    HostPattern::parse(text).ok_or_else(|| {
+        format!("{text:?} is not a host pattern; write \"shop.example\" or \"*.shop.example\", with no scheme, port or path")
+    })
+}
+
+/// Addresses that stand in for DNS.
+#[derive(Clone, Debug, Default)]
+pub struct ResolveTable(HostMap<Vec<Mapping>>);
+
+#[derive(Clone, Debug)]
+struct Mapping {
+    for_port: Option<u16>,
+    address: IpAddr,
+    to_port: Option<u16>,
+}
+
+impl ResolveTable {
+    /// The most specific host wins, and for one host a key with a port beats one without.
+    pub fn get(&self, host: &Host, port: u16) -> Option<SocketAddr> {
+        let mapping = self.0.matching(host).find_map(|mappings| {
+            [Some(port), None]
+                .iter()
+                .find_map(|port| mappings.iter().find(|mapping| mapping.for_port == *port))
+        })?;
+        Some(SocketAddr::new(mapping.address, mapping.to_port.unwrap_or(port)))
+    }
+}
+
+pub fn resolve_table(table: &Value) -> Result<ResolveTable> {
+    let mut map = HostMap::<Vec<Mapping>>::default();
+    for (key, value) in table.entries()? {
+        if value.raw().as_table().is_some() {
+            return Err(value.error("put the host in quotes, as \"shop.example\" = \"127.0.0.1\""));
+        }
+        let (host, for_port) = split_port(key).unwrap_or((key, None));
+        let pattern = parse_pattern(host).map_err(|fault| value.error(fault))?;
+        let (address, to_port) = value.parsed(|text| {
+            let with_port =
+                text.parse::<SocketAddr>().map(|address| (address.ip(), Some(address.port())));
+            let parsed = with_port.or_else(|_| text.parse().map(|address| (address, None)));
+            parsed.map_err(|_| {
+                format!(
+                    "{text:?} is not an address; write it like \"127.0.0.1\" or \"127.0.0.1:8443\""
+                )
+            })
+        })?;
+        let mut mappings = map.insert(pattern.clone(), Vec::new()).unwrap_or_default();
+        if mappings.iter().any(|mapping| mapping.for_port == for_port) {
+            return Err(value.error("this host is listed twice; keep one"));
+        }
+        mappings.push(Mapping { for_port, address, to_port });
+        map.insert(pattern, mappings);
+    }
+    Ok(ResolveTable(map))
+}

@@ -1,0 +1,157 @@
+//! Each section's keys and defaults.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use tracing::level_filters::LevelFilter;
+
+use super::locate::{Overrides, default_state_dir};
+use super::reader::{Result, Source, Table, Value};
+use super::values::{self, choice, count_from, duration, switch, timeout};
+use super::{
+    Config, LogConfig, LogFormat, NetworkConfig, PaceConfig, RobotsConfig, TlsConfig, hosts,
+};
+use crate::rules::address::AddressPolicy;
+use crate::rules::identity::{Agent, Identity, leading_name};
+use crate::rules::robots::MAX_AGE;
+
+pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
+    let document = source.parse()?;
+    let keys =
+        &["listen", "state_dir", "identity", "robots", "pace", "tls", "network", "log", "hosts"];
+    let root = Value::root(source, &document).table(keys)?;
+    let listen = match &overrides.listen {
+        Some(listen) => Some(listen.read(values::parse_listen)?),
+        None => root.get("listen", |value| value.parsed(values::parse_listen))?,
+    };
+    let listen = listen.unwrap_or((Ipv4Addr::LOCALHOST, 9309).into());
+    let state_dir = overrides
+        .state_dir
+        .clone()
+        .or(root.get("state_dir", values::path)?)
+        .or_else(default_state_dir);
+    let mut warnings = Vec::new();
+    Ok(Config {
+        file: source.file.clone(),
+        listen,
+        state_dir: state_dir.map(|path| std::path::absolute(&path).unwrap_or(path)),
+        identity: identity(&root)?,
+        robots: robots(&root)?,
+        pace: pace(&root)?,
+        tls: tls(&root)?,
+        network: network(&root, listen)?,
+        log: log(&root)?,
+        hosts: hosts::entries(&root, &mut warnings)?,
+        warnings,
+    })
+}
+
+fn identity(root: &Table) -> Result<Identity> {
+    let table = root.section("identity", &["user_agent", "robots_name", "require_contact"])?;
+    Ok(Identity {
+        fixed: fixed_agent(&table)?,
+        require_contact: table.get("require_contact", switch)?.unwrap_or(false),
+    })
+}
+
+/// The site must see the name whose rules are obeyed, so `robots_name` cannot borrow another's.
+fn fixed_agent(table: &Table) -> Result<Option<Agent>> {
+    let agent = table.get("user_agent", values::agent)?;
+    let Some(value) = table.value("robots_name") else { return Ok(agent) };
+    let name = value.text()?;
+    if name.is_empty() || leading_name(name.as_bytes()).len() != name.len() {
+        return Err(
+            value.error("a name has only letters, digits, _ and -; write it like \"AcmeBot\"")
+        );
+    }
+    let user_agent = table.get("user_agent", Value::text)?.unwrap_or_default();
+    if !user_agent.to_ascii_lowercase().contains(&name.to_ascii_lowercase()) {
+        return Err(value.error(format!(
+            "sites must see this name; set a user_agent beside it that holds {name:?}"
+        )));
+    }
+    Ok(agent.map(|agent| Agent { name: Some(name.to_owned()), ..agent }))
+}
+
+fn robots(root: &Table) -> Result<RobotsConfig> {
+    let table =
+        root.section("robots", &["ttl", "error_ttl", "timeout", "retries", "on_auth_error"])?;
+    let lifetime = |value: &Value| {
+        let too_long =
+            || value.error("RFC 9309 lets a copy be kept for a day at most; write \"24h\" or less");
+        Some(duration(value)?).filter(|ttl| *ttl <= MAX_AGE).ok_or_else(too_long)
+    };
+    Ok(RobotsConfig {
+        ttl: table.get("ttl", lifetime)?.unwrap_or(Duration::from_secs(3600)),
+        error_ttl: table.get("error_ttl", duration)?.unwrap_or(Duration::from_secs(60)),
+        timeout: table.get("timeout", timeout)?.unwrap_or(Duration::from_secs(10)),
+        retries: table.get("retries", count_from(0))?.unwrap_or(2),
+        on_auth_error: table.get("on_auth_error", values::on_auth_error)?.unwrap_or_default(),
+    })
+}
+
+fn pace(root: &Table) -> Result<PaceConfig> {
+    let table = root.section("pace", &["delay", "concurrency", "max_wait", "max_queue"])?;
+    Ok(PaceConfig {
+        delay: table.get("delay", duration)?.unwrap_or(Duration::from_secs(1)),
+        concurrency: table.get("concurrency", count_from(1))?.unwrap_or(1),
+        // n8n, aiohttp and Node's fetch give up at 300 s.
+        max_wait: table.get("max_wait", duration)?.unwrap_or(Duration::from_secs(270)),
+        max_queue: table.get("max_queue", count_from(0))?.unwrap_or(1000),
+    })
+}
+
+fn tls(root: &Table) -> Result<TlsConfig> {
+    let table = root.section("tls", &["ca_dir", "extra_roots"])?;
+    Ok(TlsConfig {
+        ca_dir: table.get("ca_dir", values::path)?,
+        extra_roots: table.list("extra_roots", values::root_certificates)?.concat(),
+    })
+}
+
+fn network(root: &Table, listen: SocketAddr) -> Result<NetworkConfig> {
+    let keys = &[
+        "private",
+        "allow",
+        "deny",
+        "via",
+        "connect_timeout",
+        "response_timeout",
+        "max_connections",
+        "resolve",
+    ];
+    let table = root.section("network", keys)?;
+    let private = table
+        .get("private", choice(&[("auto", None), ("allow", Some(true)), ("deny", Some(false))]))?;
+    Ok(NetworkConfig {
+        addresses: AddressPolicy {
+            allow_private: private.flatten().unwrap_or(listen.ip().is_loopback()),
+            allow: table.list("allow", values::range)?,
+            deny: table.list("deny", values::range)?,
+            own: vec![listen],
+        },
+        via: table.get("via", switch)?.unwrap_or(true),
+        connect_timeout: table.get("connect_timeout", timeout)?.unwrap_or(Duration::from_secs(10)),
+        response_timeout: table
+            .get("response_timeout", timeout)?
+            .unwrap_or(Duration::from_secs(300)),
+        max_connections: table.get("max_connections", count_from(1))?.unwrap_or(10_000),
+        resolve: table.get("resolve", hosts::resolve_table)?.unwrap_or_default(),
+    })
+}
+
+fn log(root: &Table) -> Result<LogConfig> {
+    let table = root.section("log", &["level", "format"])?;
+    let levels = &[
+        ("off", LevelFilter::OFF),
+        ("error", LevelFilter::ERROR),
+        ("warn", LevelFilter::WARN),
+        ("info", LevelFilter::INFO),
+        ("debug", LevelFilter::DEBUG),
+    ];
+    let formats = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
+    Ok(LogConfig {
+        level: table.get("level", choice(levels))?.unwrap_or(LevelFilter::INFO),
+        format: table.get("format", choice(formats))?.unwrap_or(LogFormat::Text),
+    })
+}

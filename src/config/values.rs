@@ -1,0 +1,146 @@
+//! The kinds of value that keys take.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use toml::de::DeValue;
+
+use super::locate::read_bounded;
+use super::reader::{Result, Value};
+use crate::rules::host_policy::OnAuthError;
+use crate::rules::identity::Agent;
+use crate::rules::{address, text};
+
+/// Ten years. Adding more to a clock could overflow it.
+const MAX_SECONDS: f64 = 3650.0 * 86_400.0;
+const MAX_COUNT: usize = 10_000_000;
+
+pub fn duration(value: &Value) -> Result<Duration> {
+    let written = value.as_written();
+    let fault = || {
+        value.error(format!("{written} is not a duration; write it like \"500ms\", \"2s\", \"5m\", \"1h\" or \"30d\""))
+    };
+    parse_duration(value.raw().as_str().unwrap_or(&written.replace('_', ""))).ok_or_else(fault)
+}
+
+pub fn timeout(value: &Value) -> Result<Duration> {
+    Some(duration(value)?).filter(|span| !span.is_zero()).ok_or_else(|| {
+        value.error("a time-out of 0 would fail every request; write it like \"10s\"")
+    })
+}
+
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match unit.trim() {
+        "ms" => 0.001,
+        "" | "s" => 1.0,
+        "m" => 60.0,
+        "h" => 3600.0,
+        "d" => 86_400.0,
+        _ => return None,
+    };
+    let seconds = number.trim().parse::<f64>().ok()? * unit;
+    Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds <= MAX_SECONDS)
+}
+
+pub fn count_from(least: usize) -> impl Fn(&Value) -> Result<usize> {
+    move |value| {
+        let count = match value.raw() {
+            DeValue::Integer(number) => usize::from_str_radix(number.as_str(), number.radix()).ok(),
+            other => other.as_str().and_then(|text| text.trim().parse().ok()),
+        };
+        let fault = || {
+            value.error(format!(
+                "{} is not a whole number from {least} to {MAX_COUNT}",
+                value.as_written()
+            ))
+        };
+        count.filter(|count| (least..=MAX_COUNT).contains(count)).ok_or_else(fault)
+    }
+}
+
+pub fn switch(value: &Value) -> Result<bool> {
+    value.raw().as_bool().ok_or_else(|| value.error("write true or false, without quotes"))
+}
+
+pub fn choice<T: Copy>(options: &'static [(&str, T)]) -> impl Fn(&Value) -> Result<T> {
+    move |value| {
+        let word = value.raw().as_str().unwrap_or_default().trim();
+        let chosen = options.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+        chosen.map(|&(_, meaning)| meaning).ok_or_else(|| {
+            let names: Vec<_> = options.iter().map(|(name, _)| format!("{name:?}")).collect();
+            value.error(format!("{} is not one of {}", value.as_written(), names.join(", ")))
+        })
+    }
+}
+
+pub fn on_auth_error(value: &Value) -> Result<OnAuthError> {
+    choice(&[("deny", OnAuthError::Deny), ("allow", OnAuthError::Allow)])(value)
+}
+
+pub fn agent(value: &Value) -> Result<Agent> {
+    Agent::parse(value.text()?).ok_or_else(|| {
+        value.error("write one line, like \"AcmeBot/1.0 (+https://acme.example/bot)\"")
+    })
+}
+
+pub fn range(value: &Value) -> Result<IpNet> {
+    value.parsed(|text| {
+        address::parse_range(text)
+            .ok_or(format!("{text:?} is not an address range; write it like \"10.1.0.0/16\""))
+    })
+}
+
+pub fn parse_listen(text: &str) -> std::result::Result<SocketAddr, String> {
+    let address = match text.strip_prefix("localhost:") {
+        Some(port) => port.parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).ok(),
+        None => text.parse().ok(),
+    };
+    let address = address.ok_or(format!(
+        "{text:?} is not an address with a port; write it like \"127.0.0.1:9309\""
+    ))?;
+    if !address.ip().is_loopback() {
+        return Err(format!(
+            "{address} is beyond loopback, where crawlgate would be an open proxy because it cannot identify clients; use 127.0.0.1:{}",
+            address.port()
+        ));
+    }
+    Ok(address)
+}
+
+/// A relative path starts at the config file's folder.
+pub fn path(value: &Value) -> Result<PathBuf> {
+    let text = value.text()?;
+    if text.is_empty() || text.contains(char::is_control) {
+        return Err(
+            value.error("this is not a path; write it with / or in single quotes, as 'C:\\temp'")
+        );
+    }
+    let path = match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(below), Some(home)) => home.join(below),
+        _ => {
+            value.source.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(text)
+        }
+    };
+    Ok(std::path::absolute(&path).unwrap_or(path))
+}
+
+pub fn root_certificates(value: &Value) -> Result<Vec<CertificateDer<'static>>> {
+    let path = path(value)?;
+    let fault = |fault: String| {
+        value.error(format!("{}: {fault}; name a file of PEM certificates", path.display()))
+    };
+    let pem = text::decode_saved(&read_bounded(&path).map_err(|error| fault(error.to_string()))?);
+    let roots =
+        CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<std::result::Result<Vec<_>, _>>();
+    let is_usable =
+        |root: &CertificateDer| rustls::RootCertStore::empty().add(root.clone()).is_ok();
+    roots
+        .ok()
+        .filter(|roots| !roots.is_empty() && roots.iter().all(is_usable))
+        .ok_or_else(|| fault("it holds no certificate, or a damaged one".into()))
+}

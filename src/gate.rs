@@ -1,0 +1,151 @@
+//! From a request to a verdict: the one path that the proxy and `check` share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+
+use crate::config::Config;
+use crate::robots_cache::{RobotsCache, Standing};
+use crate::rules::host_policy::Action;
+use crate::rules::identity::Agent;
+use crate::rules::pace::Terms;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::robots::{Citation, Robots};
+use crate::rules::target::{Origin, Target};
+use crate::upstream::Upstream;
+
+pub struct Question<'a> {
+    pub config: &'a Arc<Config>,
+    pub method: &'a Method,
+    pub target: &'a Target,
+    pub agent: &'a Agent,
+}
+
+/// Where the gate learns about a site.
+pub trait Facts: Sync {
+    fn judge_address(
+        &self,
+        config: &Config,
+        origin: &Origin,
+    ) -> impl Future<Output = Result<(), Refusal>> + Send;
+
+    fn standing(&self, question: &Question) -> impl Future<Output = Standing> + Send;
+
+    /// The rules that are at hand without a fetch.
+    fn held(&self, origin: &Origin) -> Option<Arc<Robots>>;
+}
+
+pub struct Verdict {
+    /// The Allow line that decided, if one did, or the refusal.
+    pub outcome: Result<Option<Citation>, Refusal>,
+    /// The site's own Crawl-delay for this agent.
+    pub crawl_delay: Option<Duration>,
+    longest_delay: Option<Duration>,
+}
+
+impl Question<'_> {
+    pub async fn judge(&self, facts: &impl Facts) -> Verdict {
+        let robots = match self.rules_to_obey(facts).await {
+            Ok(Some(robots)) => robots,
+            Ok(None) => {
+                return Verdict { outcome: Ok(None), crawl_delay: None, longest_delay: None };
+            }
+            Err(refusal) => {
+                return Verdict { outcome: Err(refusal), crawl_delay: None, longest_delay: None };
+            }
+        };
+        Verdict {
+            outcome: if self.is_for_robots_txt() { Ok(None) } else { self.apply(&robots) },
+            crawl_delay: robots.crawl_delay(self.agent.name.as_deref()),
+            longest_delay: robots.longest_delay(),
+        }
+    }
+
+    /// The pace that an allowed request is held to. The site's own delay is never shortened.
+    pub fn terms(&self, verdict: &Verdict) -> Terms {
+        let entry = self.config.entry(&self.target.origin.host);
+        let general =
+            if entry.action == Action::Enforce { self.config.pace.delay } else { Duration::ZERO };
+        let delay = entry.delay.unwrap_or(general);
+        Terms {
+            gap: delay.max(verdict.crawl_delay.unwrap_or_default()),
+            longest_gap: delay.max(verdict.longest_delay.unwrap_or_default()),
+            concurrency: entry.concurrency.unwrap_or(self.config.pace.concurrency),
+        }
+    }
+
+    /// The host's entry, its address, the identity, and then robots.txt: the first to refuse answers.
+    async fn rules_to_obey(&self, facts: &impl Facts) -> Result<Option<Arc<Robots>>, Refusal> {
+        let origin = &self.target.origin;
+        let entry = self.config.entry(&origin.host);
+        if entry.action == Action::Block {
+            let reason =
+                entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            return Err(Reason::HostBlocked.because(format!("{} is blocked{reason}", origin.host)));
+        }
+        facts.judge_address(self.config, origin).await?;
+        if entry.action != Action::Enforce {
+            return Ok(None);
+        }
+        if self.config.identity.require_contact && !self.agent.has_contact() {
+            return Err(Reason::IdentityRequired
+                .because("the User-Agent holds neither a URL nor an e-mail address"));
+        }
+        if self.is_for_robots_txt() {
+            return Ok(facts.held(origin));
+        }
+        facts.standing(self).await.map(Some)
+    }
+
+    /// robots.txt itself is always allowed (RFC 9309 §2.2.2).
+    fn is_for_robots_txt(&self) -> bool {
+        matches!(*self.method, Method::GET | Method::HEAD)
+            && self.target.path_and_query() == "/robots.txt"
+    }
+
+    fn apply(&self, robots: &Robots) -> Result<Option<Citation>, Refusal> {
+        let verdict = robots.check(self.agent.name.as_deref(), self.target.path_and_query());
+        let rule = verdict.citation();
+        if verdict.is_allowed() {
+            return Ok(rule);
+        }
+        let origin = &self.target.origin;
+        let cause = match &rule {
+            Some(Citation { rule, line }) => {
+                format!("line {line} of {origin}/robots.txt says \"{rule}\"")
+            }
+            None => format!(
+                "matching this URL against {origin}/robots.txt would take too long, so it counts as disallowed"
+            ),
+        };
+        Err(Refusal { rule, ..Reason::RobotsDisallow.because(cause) })
+    }
+}
+
+/// The facts as a running proxy has them.
+pub struct CachedFacts {
+    pub upstream: Arc<Upstream>,
+    robots: Arc<RobotsCache>,
+}
+
+impl Default for CachedFacts {
+    fn default() -> Self {
+        let upstream = Arc::<Upstream>::default();
+        Self { robots: RobotsCache::new(upstream.clone()), upstream }
+    }
+}
+
+impl Facts for CachedFacts {
+    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
+        self.upstream.judge_address(config, origin).await
+    }
+
+    async fn standing(&self, question: &Question<'_>) -> Standing {
+        self.robots.standing(question.config, &question.target.origin, question.agent).await
+    }
+
+    fn held(&self, origin: &Origin) -> Option<Arc<Robots>> {
+        self.robots.held(origin)
+    }
+}

@@ -1,0 +1,36 @@
+//! A forward proxy that makes any scraper obey robots.txt and Crawl-delay.
+//!
+//! The product is the `crawlgate` command. The library offers its robots.txt matcher, [`Robots`].
+
+// A module imports only from those below it.
+mod cli;
+
+mod app;
+
+mod failure;
+
+mod proxy;
+
+mod gate;
+
+mod pacing;
+mod robots_cache;
+
+mod upstream;
+
+mod log;
+mod tls;
+
+mod config;
+
+mod rules;
+
+pub use self::cli::main;
+pub use self::rules::robots::{Robots, Verdict};
+
+/// Property tests try the same cases on every run, and leave no files behind.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(9309), failure_persistence: None, ..Config::default() }
+}

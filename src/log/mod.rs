@@ -1,0 +1,75 @@
+//! The log on stderr: one line per event, as text or JSON.
+
+mod line;
+mod writer;
+
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Metadata, Subscriber, span};
+
+pub use self::writer::flush;
+use crate::config::LogConfig;
+use crate::rules::decision::{Decision, Ending};
+
+pub fn init(config: LogConfig) {
+    writer::start(config.format);
+    // This fails only if a program that embeds crawlgate has a log of its own, which then stays.
+    let _ = tracing::subscriber::set_global_default(Log(config));
+}
+
+pub fn decision(decision: &Decision) {
+    let cause = match &decision.ending {
+        Ending::Refused(_, refusal) => Some(&*refusal.cause),
+        Ending::Abandoned if decision.sent => Some("the client left before the site answered"),
+        Ending::Abandoned => Some("the client left before the request was sent"),
+        Ending::Forwarded(_) => None,
+    };
+    // tracing needs each event's level at compile time.
+    macro_rules! log_at {
+        ($level:expr) => {
+            tracing::event!(
+                $level,
+                decision = decision.word(),
+                method = decision.method.as_str(),
+                url = decision.url(),
+                status = decision.status(),
+                reason = decision.refusal().map(|refusal| refusal.reason.code()),
+                rule = decision.rule().map(|citation| &*citation.rule),
+                line = decision.rule().map(|citation| citation.line),
+                agent = decision.agent.as_deref(),
+                client = &*decision.client,
+                wait_ms = decision.wait.as_millis() as u64,
+                cause,
+            )
+        };
+    }
+    if decision.refusal().is_some() { log_at!(Level::WARN) } else { log_at!(Level::INFO) }
+}
+
+/// crawlgate has events but no spans.
+struct Log(LogConfig);
+
+impl Subscriber for Log {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.is_event() && *metadata.level() <= self.0.level
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(self.0.level)
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        writer::push(&line::of_event(self.0.format, event));
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+
+    fn enter(&self, _: &span::Id) {}
+
+    fn exit(&self, _: &span::Id) {}
+}

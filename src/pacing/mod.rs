@@ -1,0 +1,102 @@
+//! One queue per host.
+//!
+//! A request takes a [`Place`] on arrival, and trades it for a [`Slot`] when its turn has come.
+//! No turn is handed out in advance, so a client that leaves costs nothing and a pause applies at
+//! once. Only a host's first waiter has a timer for the next turn.
+
+mod flights;
+mod lanes;
+mod place;
+mod slot;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use dashmap::DashMap;
+
+use self::flights::Flights;
+pub use self::flights::Progress;
+use self::lanes::Lanes;
+pub use self::place::Place;
+pub use self::slot::Slot;
+use crate::config::PaceConfig;
+use crate::rules::host::Host;
+use crate::rules::refusal::{Reason, Refusal};
+
+const MAX_HOSTS: usize = 100_000;
+const SWEEP_AT_MOST_EVERY: Duration = Duration::from_secs(1);
+
+/// Hosts are remembered until there are too many, since a site may raise its Crawl-delay.
+pub struct Pacer {
+    queues: DashMap<Host, Arc<Queue>>,
+    max_hosts: usize,
+    last_sweep: Mutex<Option<Instant>>,
+}
+
+struct Queue {
+    host: Host,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    lanes: Lanes,
+    flights: Flights,
+}
+
+impl Default for Pacer {
+    fn default() -> Self {
+        Self { queues: DashMap::new(), max_hosts: MAX_HOSTS, last_sweep: Mutex::default() }
+    }
+}
+
+impl Pacer {
+    /// Fixes a request's order among its client's. It delays no other client until it asks to go.
+    pub fn arrive(
+        &self,
+        limits: &PaceConfig,
+        host: &Host,
+        client: &Arc<str>,
+    ) -> Result<Place, Refusal> {
+        let known = self.queues.get(host).map(|queue| queue.clone());
+        let queue = known.map_or_else(|| self.add_queue(host), Ok)?;
+        Ok(Place::new(queue, client.clone(), limits))
+    }
+
+    fn add_queue(&self, host: &Host) -> Result<Arc<Queue>, Refusal> {
+        if self.queues.len() >= self.max_hosts {
+            self.forget_idle_hosts();
+            // Forgetting a host that is still in its gap would let its next request go early.
+            if self.queues.len() >= self.max_hosts {
+                let cause = format!("{} hosts are being paced at once", self.max_hosts);
+                return Err(Reason::Overloaded.because(cause).retry_after(Duration::from_secs(10)));
+            }
+        }
+        let new = || Arc::new(Queue { host: host.clone(), state: Mutex::default() });
+        Ok(self.queues.entry(host.clone()).or_insert_with(new).clone())
+    }
+
+    fn forget_idle_hosts(&self) {
+        let mut last_sweep = self.last_sweep.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = now();
+        if last_sweep.is_none_or(|last| now >= last + SWEEP_AT_MOST_EVERY) {
+            *last_sweep = Some(now);
+            self.queues.retain(|_, queue| {
+                Arc::strong_count(queue) > 1 || !queue.lock().flights.is_idle(now)
+            });
+        }
+    }
+}
+
+impl Queue {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Tokio's clock, which tests can pause.
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}

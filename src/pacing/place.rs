@@ -1,0 +1,120 @@
+//! A request's place in its host's queue.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::flights::Outlook;
+use super::lanes::Ticket;
+use super::{Progress, Queue, Slot, State, now};
+use crate::config::PaceConfig;
+use crate::rules::pace::Terms;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::text::duration;
+
+/// Dropping it leaves the queue.
+pub struct Place {
+    queue: Arc<Queue>,
+    client: Arc<str>,
+    ticket: Ticket,
+    is_in_line: bool,
+    is_waiting: bool,
+    max_queue: usize,
+    max_wait: Duration,
+    deadline: Instant,
+}
+
+impl Place {
+    pub(super) fn new(queue: Arc<Queue>, client: Arc<str>, limits: &PaceConfig) -> Self {
+        let ticket = Ticket::default();
+        queue.lock().lanes.join(&client, &ticket, false);
+        let PaceConfig { max_queue, max_wait, .. } = *limits;
+        Self {
+            queue,
+            client,
+            ticket,
+            is_in_line: true,
+            is_waiting: false,
+            max_queue,
+            max_wait,
+            deadline: now() + max_wait,
+        }
+    }
+
+    /// A slot, if it is this request's turn now. Otherwise the request is waiting from here on.
+    pub fn try_go(
+        &mut self,
+        terms: Terms,
+        progress: &Arc<Progress>,
+    ) -> Result<Option<Slot>, Refusal> {
+        let mut state = self.queue.lock();
+        let now = now();
+        let outlook = self.outlook(&mut state, now, terms)?;
+        if outlook.is_free {
+            state.flights.take_off(progress, terms);
+            state.lanes.leave(&self.client, &self.ticket, true);
+            (self.is_in_line, self.is_waiting) = (false, false);
+            return Ok(Some(Slot::new(self.queue.clone(), progress.clone(), terms)));
+        }
+        if !self.is_waiting {
+            if state.lanes.waiting() >= self.max_queue {
+                let cause = format!(
+                    "{} requests are already waiting for {}",
+                    state.lanes.waiting(),
+                    self.queue.host
+                );
+                return Err(Reason::QueueFull.because(cause).retry_after(outlook.earliest - now));
+            }
+            state.lanes.start_waiting(&self.client, &self.ticket);
+            self.is_waiting = true;
+        }
+        Ok(None)
+    }
+
+    /// Waits until the host is free for this request, but takes nothing: the rules may have
+    /// changed meanwhile, so the caller checks them again before [`Self::try_go`].
+    pub async fn wait(&self, terms: Terms) -> Result<(), Refusal> {
+        loop {
+            let outlook = self.outlook(&mut self.queue.lock(), now(), terms)?;
+            if outlook.is_free {
+                return Ok(());
+            }
+            let until = outlook.look_again.map_or(self.deadline, |at| at.min(self.deadline));
+            let _ = tokio::time::timeout_at(until.into(), self.ticket.notified()).await;
+        }
+    }
+
+    /// Queues again, ahead of the client's later requests, to send a request a second time.
+    pub fn rejoin(&mut self) {
+        self.queue.lock().lanes.join(&self.client, &self.ticket, true);
+        self.is_in_line = true;
+    }
+
+    fn outlook(&self, state: &mut State, now: Instant, terms: Terms) -> Result<Outlook, Refusal> {
+        let mut outlook = state.flights.outlook(now, terms);
+        if !state.lanes.is_first(&self.ticket) {
+            (outlook.is_free, outlook.look_again) = (false, None);
+        }
+        let (host, next_turn) = (&self.queue.host, outlook.earliest - now);
+        // Any other refusal waits for the deadline, or a client that retries would burn its list.
+        let cause = if next_turn > self.max_wait {
+            format!(
+                "the next turn at {host} is {} away, and max_wait is {}",
+                duration(next_turn),
+                duration(self.max_wait)
+            )
+        } else if now >= self.deadline && !outlook.is_free {
+            format!("no turn at {host} came within {}", duration(self.max_wait))
+        } else {
+            return Ok(outlook);
+        };
+        Err(Reason::WaitTooLong.because(cause).retry_after(next_turn))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if self.is_in_line {
+            self.queue.lock().lanes.leave(&self.client, &self.ticket, false);
+        }
+    }
+}

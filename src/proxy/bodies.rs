@@ -1,0 +1,189 @@
+//! Bodies as they stream through, in each direction.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{Either, Full};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use super::{Proxy, headers};
+use crate::pacing::{Progress, Slot};
+use crate::rules::target::Origin;
+use crate::rules::text::{duration, error_chain};
+use crate::upstream::Connection;
+
+/// crawlgate's own text, or a site's body.
+pub type Answer = Either<Full<Bytes>, Download>;
+
+/// A request's body, which reports its progress. The default is empty.
+#[derive(Default)]
+pub struct Upload(Option<(Incoming, Arc<Progress>)>);
+
+impl Upload {
+    pub fn new(body: Incoming, progress: &Arc<Progress>) -> Self {
+        Self((!body.is_end_stream()).then(|| (body, progress.clone())))
+    }
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some((body, progress)) = &mut self.0 else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(body).poll_frame(cx));
+        progress.touch();
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.as_ref().is_none_or(|(body, _)| body.is_end_stream())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+    }
+}
+
+/// hyper drops a body as soon as it has written the last of it.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some((_, progress)) = &self.0 {
+            progress.end_upload();
+        }
+    }
+}
+
+/// What a request holds until its response ends.
+pub struct Exchange {
+    pub proxy: Arc<Proxy>,
+    pub origin: Origin,
+    pub connection: Connection<Upload>,
+    pub may_pool: bool,
+    pub slot: Option<Slot>,
+    pub progress: Arc<Progress>,
+    pub response_timeout: Duration,
+}
+
+impl Exchange {
+    /// The slot is freed last, so that the next request finds the connection in the pool.
+    fn finish(mut self) {
+        if self.connection.is_idle() {
+            if self.may_pool {
+                self.proxy.pool.put(self.origin, self.connection);
+            }
+        } else if self.connection.is_open()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            // The site answered before the upload was over, and may still want the rest.
+            let (upload, slot) =
+                (timeout(self.response_timeout, self.connection.finish()), self.slot);
+            runtime.spawn(async move { drop((upload.await, slot)) });
+        }
+    }
+}
+
+/// A site's body, which owns the request's slot and connection.
+pub struct Download {
+    body: Incoming,
+    /// `None` once the body has failed.
+    exchange: Option<Exchange>,
+    may_fall_silent: bool,
+    silence: Option<Pin<Box<Sleep>>>,
+    is_silent: bool,
+    is_complete: bool,
+}
+
+impl Download {
+    pub fn new(body: Incoming, exchange: Exchange, may_fall_silent: bool) -> Self {
+        let is_complete = body.is_end_stream();
+        Self {
+            body,
+            exchange: Some(exchange),
+            may_fall_silent,
+            silence: None,
+            is_silent: false,
+            is_complete,
+        }
+    }
+
+    fn poll_silence(&mut self, limit: Duration, cx: &mut Context<'_>) -> Poll<()> {
+        if self.may_fall_silent {
+            return Poll::Pending;
+        }
+        let timer = self.silence.get_or_insert_with(|| Box::pin(sleep(limit)));
+        if !std::mem::replace(&mut self.is_silent, true) {
+            timer.as_mut().reset(Instant::now() + limit);
+        }
+        timer.as_mut().poll(cx)
+    }
+
+    /// Yields once before the error, so that hyper writes out what came before it.
+    fn fail<T>(&mut self, cause: &str, cx: &mut Context<'_>) -> Poll<T> {
+        if let Some(exchange) = self.exchange.take() {
+            tracing::warn!("a response from {} was cut short: {cause}", exchange.origin);
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let this = self.get_mut();
+        let Some(exchange) = &mut this.exchange else {
+            return Poll::Ready(Some(Err(io::Error::other("the site's response was cut short"))));
+        };
+        match exchange.connection.poll_body(&mut this.body, cx) {
+            Poll::Ready(Some(Ok(mut frame))) => {
+                exchange.progress.touch();
+                if let Some(trailers) = frame.trailers_mut() {
+                    headers::prepare_trailers(trailers);
+                }
+                (this.is_silent, this.is_complete) =
+                    (false, frame.is_trailers() || this.body.is_end_stream());
+                Poll::Ready(Some(Ok(frame)))
+            }
+            Poll::Ready(None) => {
+                this.is_complete = true;
+                Poll::Ready(None)
+            }
+            Poll::Ready(Some(Err(error))) => this.fail(&error_chain(&error), cx),
+            Poll::Pending => {
+                let limit = exchange.response_timeout;
+                ready!(this.poll_silence(limit, cx));
+                this.fail(&format!("nothing came for {}", duration(limit)), cx)
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        if let Some(exchange) = self.exchange.take().filter(|_| self.is_complete) {
+            exchange.finish();
+        }
+    }
+}

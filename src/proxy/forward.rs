@@ -1,0 +1,170 @@
+//! Sends an admitted request to its site, and starts the answer back.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, Request, Response, StatusCode};
+use http_body_util::Either;
+use hyper::body::{Body, Incoming};
+use tokio::time::{Instant, timeout_at};
+
+use super::bodies::{Answer, Download, Exchange, Upload};
+use super::headers;
+use super::journal::Journal;
+use super::pipeline::Stop;
+use super::session::Session;
+use crate::config::Config;
+use crate::pacing::{Progress, Slot};
+use crate::rules::pace::Feedback;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::retry_after::retry_after;
+use crate::rules::target::Origin;
+use crate::rules::text::duration;
+use crate::upstream::Connection;
+
+pub struct Attempt<'a> {
+    pub session: &'a Session,
+    pub config: &'a Arc<Config>,
+    pub origin: &'a Origin,
+    /// `None` for a host that is not paced.
+    pub slot: Option<Slot>,
+    pub progress: &'a Arc<Progress>,
+    pub may_reuse: bool,
+}
+
+pub enum Outcome {
+    Answered(Response<Answer>),
+    /// A reused connection had died, and the request is safe to repeat.
+    SendAgain(Request<Upload>),
+}
+
+impl Attempt<'_> {
+    pub async fn send(
+        self,
+        request: Request<Upload>,
+        journal: &mut Journal,
+    ) -> Result<Outcome, Stop> {
+        let proxy = &self.session.proxy;
+        let pooled = self.may_reuse.then(|| proxy.pool.take(self.origin)).flatten();
+        let is_reused = pooled.is_some();
+        let mut connection = match pooled {
+            Some(connection) => connection,
+            None => {
+                self.session
+                    .while_wanted(Box::pin(proxy.facts.upstream.connect(self.config, self.origin)))
+                    .await?
+            }
+        };
+        let copy = is_reused.then(|| copy_if_repeatable(&request)).flatten();
+        let may_pool = !authenticates_the_connection(request.headers());
+
+        journal.sent();
+        self.progress.touch();
+        self.slot.iter().for_each(Slot::sent);
+        match self.within_response_timeout(connection.send(request)).await? {
+            Ok(response) => {
+                Ok(Outcome::Answered(self.pass_back(response, connection, may_pool, journal)?))
+            }
+            Err(mut error) => match error.unsent.take().map(|unsent| *unsent).or(copy) {
+                Some(again) if is_reused && !error.was_answered => Ok(Outcome::SendAgain(again)),
+                _ => Err(error.refusal(self.origin).into()),
+            },
+        }
+    }
+
+    /// The time counts from the upload's last progress, so that a long upload is not cut.
+    async fn within_response_timeout<T>(
+        &self,
+        head: impl Future<Output = T>,
+    ) -> Result<T, Refusal> {
+        let limit = self.config.network.response_timeout;
+        let deadline = || Instant::from(self.progress.last_moved() + limit);
+        let mut head = pin!(head);
+        loop {
+            match timeout_at(deadline(), head.as_mut()).await {
+                Ok(answer) => return Ok(answer),
+                Err(_) if Instant::now() < deadline() => {}
+                Err(_) => {
+                    return Err(Reason::UpstreamTimeout.because(format!(
+                        "{} did not answer within {}",
+                        self.origin,
+                        duration(limit)
+                    )));
+                }
+            }
+        }
+    }
+
+    fn pass_back(
+        self,
+        response: Response<Incoming>,
+        connection: Connection<Upload>,
+        may_pool: bool,
+        journal: &mut Journal,
+    ) -> Result<Response<Answer>, Refusal> {
+        let (mut head, body) = response.into_parts();
+        if let Some(slot) = &self.slot {
+            slot.answered(feedback(head.status, &head.headers));
+        }
+        if head.status.is_informational() {
+            return Err(Reason::UpstreamProtocol
+                .because(format!("{} switched protocols unasked", self.origin)));
+        }
+        let is_event_stream = is_event_stream(&head.headers);
+        headers::prepare_response(&mut head, self.config, journal.waited());
+        journal.forwarded(head.status);
+        let exchange = Exchange {
+            proxy: self.session.proxy.clone(),
+            origin: self.origin.clone(),
+            connection,
+            may_pool,
+            slot: self.slot.filter(|_| !is_event_stream),
+            progress: self.progress.clone(),
+            response_timeout: self.config.network.response_timeout,
+        };
+        Ok(Response::from_parts(
+            head,
+            Either::Right(Download::new(body, exchange, is_event_stream)),
+        ))
+    }
+}
+
+/// A body is streamed and not kept, so a request that has one is never repeated.
+fn copy_if_repeatable(request: &Request<Upload>) -> Option<Request<Upload>> {
+    (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
+        let mut copy = Request::new(Upload::default());
+        *copy.method_mut() = request.method().clone();
+        *copy.uri_mut() = request.uri().clone();
+        *copy.headers_mut() = request.headers().clone();
+        *copy.extensions_mut() = request.extensions().clone();
+        copy
+    })
+}
+
+/// NTLM and Negotiate log in the connection itself, which another client must not inherit.
+fn authenticates_the_connection(headers: &HeaderMap) -> bool {
+    headers.get_all(AUTHORIZATION).iter().any(|value| {
+        ["ntlm", "negotiate"].iter().any(|scheme| starts_with(value.as_bytes(), scheme))
+    })
+}
+
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|value| starts_with(value.as_bytes(), "text/event-stream"))
+}
+
+fn starts_with(value: &[u8], word: &str) -> bool {
+    value.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+fn feedback(status: StatusCode, headers: &HeaderMap) -> Feedback {
+    match status {
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            Feedback::SlowDown(retry_after(headers, SystemTime::now()))
+        }
+        _ => Feedback::Fine,
+    }
+}

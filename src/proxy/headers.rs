@@ -1,0 +1,127 @@
+//! The few changes that a head undergoes on its way through.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use http::header::{self, HeaderName};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue, Uri, Version, request, response};
+
+use crate::config::Config;
+use crate::rules::host_policy::{Action, HostEntry};
+use crate::rules::identity::Agent;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Target;
+
+const VIA: HeaderValue = HeaderValue::from_static("1.1 crawlgate");
+const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
+
+/// Makes the head that the site will get, and returns the agent that the site will see in it.
+pub fn prepare_request(
+    head: &mut request::Parts,
+    config: &Config,
+    entry: &HostEntry,
+    target: &Target,
+) -> Result<Agent, Refusal> {
+    let unsendable = || Reason::BadRequest.because("the request's target cannot be sent on");
+    if head.uri.authority().is_some() {
+        head.uri =
+            Uri::from(PathAndQuery::try_from(target.path_and_query()).map_err(|_| unsendable())?);
+    }
+    head.version = Version::HTTP_11;
+    let headers = &mut head.headers;
+    remove_hop_by_hop(headers, |name| name.starts_with("proxy-"));
+    let host = only(headers, &header::HOST).and_then(|host| host.to_str().ok());
+    if !host.is_some_and(|host| target.origin.is_written_as(host)) {
+        headers
+            .insert(header::HOST, target.origin.authority().try_into().map_err(|_| unsendable())?);
+    }
+    if config.network.via {
+        headers.append(header::VIA, VIA);
+    }
+    let fixed = config.identity.fixed.as_ref().filter(|_| entry.action != Action::Tunnel);
+    if let Some(agent @ Agent { user_agent: Some(user_agent), .. }) = fixed {
+        headers.insert(header::USER_AGENT, user_agent.clone());
+        return Ok(agent.clone());
+    }
+    let mut user_agents = headers.get_all(header::USER_AGENT).iter();
+    let first = user_agents.next();
+    if entry.action == Action::Enforce && user_agents.any(|other| Some(other) != first) {
+        return Err(Reason::BadRequest.because(
+            "the request has two different User-Agent headers, so it is unclear whose rules apply",
+        ));
+    }
+    Ok(first.cloned().map(Agent::new).unwrap_or_default())
+}
+
+pub fn prepare_response(head: &mut response::Parts, config: &Config, waited: Duration) {
+    head.version = Version::HTTP_11;
+    let headers = &mut head.headers;
+    // hyper frames the body anew. A coding beneath the chunks is still the client's to undo.
+    let coding = only(headers, &header::TRANSFER_ENCODING);
+    let is_just_chunked =
+        coding.is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked"));
+    remove_hop_by_hop(headers, |name| match name {
+        "transfer-encoding" => is_just_chunked,
+        "proxy-connection" | "proxy-authenticate" => true,
+        other => is_ours(other),
+    });
+    if config.network.via {
+        headers.append(header::VIA, VIA);
+    }
+    if !waited.is_zero()
+        && let Ok(timing) = format!("crawlgate-wait;dur={}", waited.as_millis()).try_into()
+    {
+        headers.append(SERVER_TIMING, timing);
+    }
+}
+
+pub fn prepare_trailers(trailers: &mut HeaderMap) {
+    remove_where(trailers, |name| is_ours(name.as_str()));
+}
+
+/// A site must not be able to speak as crawlgate.
+fn is_ours(name: &str) -> bool {
+    name.starts_with("crawlgate-")
+}
+
+/// RFC 9110 §7.6.1. The headers that frame a body stay, whatever Connection lists.
+fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
+    let tokens = headers
+        .get_all(header::CONNECTION)
+        .iter()
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let listed: HashSet<HeaderName> = tokens
+        .map(<[u8]>::trim_ascii)
+        .filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|token| HeaderName::from_bytes(token).ok())
+        .collect();
+    remove_where(headers, |name| match name.as_str() {
+        "connection" | "keep-alive" | "te" | "upgrade" => true,
+        framing @ ("content-length" | "transfer-encoding") => also(framing),
+        other => also(other) || listed.contains(name),
+    });
+}
+
+/// Keeps the order of the rest, which `HeaderMap::remove` does not.
+fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    if !headers.keys().any(&unwanted) {
+        return;
+    }
+    let mut kept_name = None;
+    for (name, value) in
+        std::mem::replace(headers, HeaderMap::with_capacity(headers.keys_len() + 2))
+    {
+        if let Some(name) = name {
+            kept_name = Some(name).filter(|name| !unwanted(name));
+        }
+        if let Some(name) = &kept_name {
+            headers.append(name, value);
+        }
+    }
+}
+
+fn only<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
+    let mut values = headers.get_all(name).iter();
+    values.next().filter(|_| values.next().is_none())
+}

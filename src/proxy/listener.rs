@@ -1,0 +1,79 @@
+//! Accepts connections, up to the limit, until the proxy stops.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::TaskTracker;
+
+use super::Proxy;
+use super::session::Session;
+
+/// How long requests in flight have to end at shutdown.
+const GRACE: Duration = Duration::from_secs(10);
+/// How many connections past the limit may be told so at once. Further ones are just closed.
+const MAX_TURNED_AWAY: usize = 256;
+const TURN_AWAY_WITHIN: Duration = Duration::from_secs(5);
+
+impl Proxy {
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let connections = TaskTracker::new();
+        tokio::select! {
+            () = self.accept_for_ever(listener, &connections) => {}
+            () = self.pool.sweep() => {}
+            () = self.stopping.cancelled() => {}
+        }
+        connections.close();
+        if timeout(GRACE, connections.wait()).await.is_err() {
+            tracing::warn!(
+                "closing {} connections that did not end within {} s",
+                connections.len(),
+                GRACE.as_secs()
+            );
+        }
+    }
+
+    async fn accept_for_ever(self: &Arc<Self>, listener: TcpListener, connections: &TaskTracker) {
+        let room = Arc::new(Semaphore::new(self.config.network.max_connections));
+        let overflow = Arc::new(Semaphore::new(MAX_TURNED_AWAY));
+        loop {
+            let (stream, peer) = accept(&listener).await;
+            let session = Session::new(self.clone(), stream, peer);
+            if let Ok(permit) = room.clone().try_acquire_owned() {
+                connections.spawn(async move { (session.run().await, permit) });
+            } else if let Ok(permit) = overflow.clone().try_acquire_owned() {
+                connections.spawn(async move {
+                    (timeout(TURN_AWAY_WITHIN, session.past_the_limit().run()).await, permit)
+                });
+            }
+        }
+    }
+}
+
+/// Running out of file descriptors passes, so no error ends the accepting.
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    let mut next_warning = Instant::now();
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset
+                ) => {}
+            Err(error) => {
+                if Instant::now() >= next_warning {
+                    tracing::error!(
+                        "cannot accept connections: {error}; raise the open-file limit or lower [network] max_connections"
+                    );
+                    next_warning += Duration::from_secs(10);
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! One client connection: its requests, and those inside the tunnel that it may become.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::Proxy;
+use super::client_io::ClientIo;
+use super::pipeline::{self, Stop};
+use super::tunnel::Tunnel;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Origin;
+use crate::rules::text::error_chain;
+
+const MAX_HEAD: usize = 64 * 1024;
+const MAX_HEADERS: usize = 1000;
+/// Also how long a connection may be idle between requests.
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// Bounds what is buffered of a body in either direction.
+const MAX_BUFFER: usize = 256 * 1024;
+/// Closing with bytes unread resets the connection, and the client would lose the answer.
+const DISCARD_FOR: Duration = Duration::from_secs(5);
+
+pub struct Session {
+    pub proxy: Arc<Proxy>,
+    pub client: Arc<str>,
+    pub io: ClientIo,
+    /// Where the CONNECT led, for requests inside one.
+    pub tunnel: Option<Origin>,
+    pub is_past_the_limit: bool,
+    /// This connection's own, so that connections do not contend for one lock.
+    pub stopping: CancellationToken,
+    sequel: Mutex<Sequel>,
+}
+
+/// What the last request means for the end of the connection.
+#[derive(Default)]
+pub struct Sequel {
+    pub tunnel: Option<Tunnel>,
+    pub may_be_sending: bool,
+    /// An HTTP/1.0 client takes an orderly close for the end of the body.
+    pub reads_until_close: bool,
+}
+
+impl Session {
+    pub fn new(proxy: Arc<Proxy>, stream: TcpStream, peer: SocketAddr) -> Self {
+        let _ = stream.set_nodelay(true);
+        Self {
+            stopping: proxy.stopping.child_token(),
+            proxy,
+            client: peer.ip().to_canonical().to_string().into(),
+            io: ClientIo::new(stream),
+            tunnel: None,
+            is_past_the_limit: false,
+            sequel: Mutex::default(),
+        }
+    }
+
+    pub fn past_the_limit(self) -> Self {
+        Self { is_past_the_limit: true, ..self }
+    }
+
+    pub async fn run(mut self) {
+        while let Some(tunnel) = self.serve_requests().await {
+            match Box::pin(tunnel.enter(&self)).await {
+                Some((io, origin)) => (self.io, self.tunnel) = (io, Some(origin)),
+                None => return,
+            }
+        }
+    }
+
+    pub fn sequel(&self) -> MutexGuard<'_, Sequel> {
+        self.sequel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs a step that comes before the request is sent, unless the client or the proxy stops.
+    pub async fn while_wanted<T>(
+        &self,
+        step: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Stop> {
+        let (mut step, mut stopping) = (pin!(step), pin!(self.stopping.cancelled()));
+        let mut poll_stop = |cx: &mut Context<'_>| {
+            if stopping.as_mut().poll(cx).is_ready() {
+                let refusal = Reason::ShuttingDown.because("crawlgate is shutting down");
+                return Poll::Ready(Err(refusal.retry_after(Duration::from_secs(10)).into()));
+            }
+            self.io.poll_gone(cx).map(|()| Err(Stop::ClientLeft))
+        };
+        let mut has_waited = false;
+        poll_fn(|cx| {
+            // After a wait, leaving beats a turn that came at the same moment.
+            if has_waited && let stopped @ Poll::Ready(_) = poll_stop(cx) {
+                return stopped;
+            }
+            match step.as_mut().poll(cx) {
+                Poll::Ready(result) => Poll::Ready(result.map_err(Stop::from)),
+                Poll::Pending if std::mem::replace(&mut has_waited, true) => Poll::Pending,
+                Poll::Pending => poll_stop(cx),
+            }
+        })
+        .await
+    }
+
+    /// Serves until the connection is closed, or has become a tunnel.
+    async fn serve_requests(&self) -> Option<Tunnel> {
+        let result = self.speak_http().await;
+        let sequel = std::mem::take(&mut *self.sequel());
+        match &result {
+            Ok(()) if sequel.tunnel.is_some() => return sequel.tunnel,
+            Ok(()) => {}
+            Err(error) => self.log_error(error),
+        }
+        if result.as_ref().is_err_and(|error| error.is_user() && sequel.reads_until_close) {
+            self.io.reset_on_close();
+            return None;
+        }
+        let mut io = self.io.clone();
+        let close = async {
+            io.shutdown().await?;
+            if sequel.may_be_sending || result.is_err_and(|error| error.is_parse()) {
+                tokio::io::copy(&mut io, &mut tokio::io::sink()).await?;
+            }
+            std::io::Result::Ok(())
+        };
+        let _ = timeout(DISCARD_FOR, close).await;
+        None
+    }
+
+    async fn speak_http(&self) -> hyper::Result<()> {
+        // Boxed, so that an idle connection does not hold a request's worth of memory.
+        let service = service_fn(|request| Box::pin(pipeline::answer(self, request)));
+        let mut connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_header_size(MAX_HEAD)
+            .max_headers(MAX_HEADERS)
+            .max_buf_size(MAX_BUFFER)
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .serve_connection(TokioIo::new(self.io.clone()), service);
+        tokio::select! {
+            biased;
+            result = poll_fn(|cx| connection.poll_without_shutdown(cx)) => result?,
+            () = self.stopping.cancelled() => {
+                std::pin::Pin::new(&mut connection).graceful_shutdown();
+                poll_fn(|cx| connection.poll_without_shutdown(cx)).await?;
+            }
+        }
+        // A client need not wait for the answer to its CONNECT before it sends more.
+        self.io.unread(&connection.into_parts().read_buf);
+        Ok(())
+    }
+
+    fn log_error(&self, error: &hyper::Error) {
+        let client = &*self.client;
+        if error.is_parse_too_large() {
+            tracing::warn!(
+                client,
+                "turned away a request whose head passes 64 KiB or {MAX_HEADERS} headers; send a smaller one"
+            );
+        } else if error.is_parse() {
+            tracing::warn!(
+                client,
+                "turned away what is not valid HTTP/1 ({error}); percent-encode any space, \", <, > or ` in a URL, \
+                 write its host in ASCII, give the proxy's address as http://, and set action = \"tunnel\" for hosts with other protocols"
+            );
+        } else {
+            tracing::debug!(client, "the connection ended: {}", error_chain(error));
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Fetches one robots.txt, through its redirects and retries (RFC 9309 §2.3.1).
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, CONNECTION, CONTENT_ENCODING, HOST, LOCATION, USER_AGENT,
+};
+use http::{HeaderMap, Request, Response};
+use http_body_util::Empty;
+use hyper::body::Incoming;
+use tokio::time::{Instant, sleep, timeout_at};
+use url::{Position, Url};
+
+use crate::config::Config;
+use crate::rules::host_policy::Action;
+use crate::rules::identity::{Agent, OWN_USER_AGENT};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::retry_after::retry_after;
+use crate::rules::robots::{MAX_BODY, Robots, unpack};
+use crate::rules::target::{Origin, Target};
+use crate::rules::text::{duration, error_chain};
+use crate::upstream::{Connection, Upstream};
+
+const MAX_REDIRECTS: usize = 10;
+
+pub enum Fetched {
+    /// Empty where the site has none.
+    Rules(Robots),
+    AuthError(u16),
+    Failed {
+        cause: String,
+        retry_after: Option<Duration>,
+    },
+}
+
+/// The network, which the cache's tests replace so that they can run on a paused clock.
+pub trait Fetch: Send + Sync + 'static {
+    fn fetch(
+        &self,
+        config: &Arc<Config>,
+        origin: &Origin,
+        agent: &Agent,
+    ) -> impl Future<Output = Fetched> + Send;
+}
+
+impl Fetch for Upstream {
+    async fn fetch(&self, config: &Arc<Config>, origin: &Origin, agent: &Agent) -> Fetched {
+        let deadline = Instant::now() + config.robots.timeout;
+        let mut pauses = (0..config.robots.retries)
+            .map(|retry| Duration::from_secs(if retry == 0 { 1 } else { 2 }));
+        loop {
+            let attempt = timeout_at(deadline, follow_redirects(self, config, origin, agent)).await;
+            let too_slow = |_| {
+                Err(Miss::new(format!(
+                    "it did not arrive within {}",
+                    duration(config.robots.timeout)
+                )))
+            };
+            let miss = match attempt.unwrap_or_else(too_slow) {
+                Ok(fetched) => return fetched,
+                Err(miss) => miss,
+            };
+            match pauses.next() {
+                Some(pause) if miss.may_pass && Instant::now() + pause < deadline => {
+                    sleep(pause).await
+                }
+                _ => return Fetched::Failed { cause: miss.cause, retry_after: miss.retry_after },
+            }
+        }
+    }
+}
+
+/// One failed attempt.
+struct Miss {
+    cause: String,
+    retry_after: Option<Duration>,
+    /// Whether trying again in a moment could help.
+    may_pass: bool,
+}
+
+impl Miss {
+    fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), retry_after: None, may_pass: false }
+    }
+}
+
+impl From<Refusal> for Miss {
+    fn from(refusal: Refusal) -> Self {
+        Self { may_pass: refusal.reason == Reason::UpstreamConnect, ..Self::new(refusal.cause) }
+    }
+}
+
+type PlainConnection = Connection<Empty<Bytes>>;
+
+async fn follow_redirects(
+    upstream: &Upstream,
+    config: &Arc<Config>,
+    origin: &Origin,
+    agent: &Agent,
+) -> Result<Fetched, Miss> {
+    let mut target = Target::new(origin.clone(), "/robots.txt");
+    for _ in 0..=MAX_REDIRECTS {
+        if config.entry(&target.origin.host).action == Action::Block {
+            return Err(Miss::new(format!(
+                "it redirects to {}, which is blocked",
+                target.origin.host
+            )));
+        }
+        let (connection, response) = get(upstream, config, &target, agent).await?;
+        match (response.status().as_u16(), response.headers().get(LOCATION)) {
+            (200..300, _) => return read_rules(connection, response).await.map(Fetched::Rules),
+            (300..400, Some(location)) => {
+                target = redirected(&target, location.as_bytes())
+                    .ok_or(Miss::new("it redirects to what is no http(s) URL"))?;
+            }
+            (status @ (401 | 403), _) => return Ok(Fetched::AuthError(status)),
+            (status @ 300..500, _) if status != 429 => break,
+            (status, _) => {
+                let retry_after = retry_after(response.headers(), SystemTime::now());
+                let may_pass = status >= 500 && retry_after.is_none();
+                return Err(Miss {
+                    cause: format!("the site answered {status}"),
+                    retry_after,
+                    may_pass,
+                });
+            }
+        }
+    }
+    Ok(Fetched::Rules(Robots::default()))
+}
+
+/// Each hop has its own connection: a pooled one that died would pass for a site that is down.
+async fn get(
+    upstream: &Upstream,
+    config: &Arc<Config>,
+    target: &Target,
+    agent: &Agent,
+) -> Result<(PlainConnection, Response<Incoming>), Miss> {
+    let request = Request::get(target.path_and_query())
+        .header(HOST, target.origin.authority())
+        .header(
+            USER_AGENT,
+            agent.user_agent.clone().filter(|value| !value.is_empty()).unwrap_or(OWN_USER_AGENT),
+        )
+        .header(ACCEPT, "*/*")
+        .header(ACCEPT_ENCODING, "gzip")
+        .header(CONNECTION, "close")
+        .body(Empty::new())
+        .map_err(|error| {
+            Miss::new(format!("it redirects to a URL that cannot be asked for: {error}"))
+        })?;
+    let mut connection = upstream.connect(config, &target.origin).await?;
+    match connection.send(request).await {
+        Ok(response) => Ok((connection, response)),
+        Err(error) => {
+            Err(Miss { may_pass: !error.was_answered, ..error.refusal(&target.origin).into() })
+        }
+    }
+}
+
+fn redirected(from: &Target, location: &[u8]) -> Option<Target> {
+    let base = Url::parse(&format!("{}{}", from.origin, from.path_and_query())).ok()?;
+    let url = base.join(&String::from_utf8_lossy(location)).ok()?;
+    Target::parse(&url[..Position::AfterQuery]).ok()
+}
+
+async fn read_rules(
+    mut connection: PlainConnection,
+    response: Response<Incoming>,
+) -> Result<Robots, Miss> {
+    let (head, mut incoming) = response.into_parts();
+    let mut body = Vec::new();
+    while body.len() < MAX_BODY
+        && let Some(frame) = poll_fn(|cx| connection.poll_body(&mut incoming, cx)).await
+    {
+        let frame = frame.map_err(|error| {
+            Miss::new(format!("its body was cut short: {}", error_chain(&error)))
+        })?;
+        body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    // The largest files take milliseconds, which other requests should not wait for.
+    let parsed = tokio::task::spawn_blocking(move || decode(&head.headers, body)).await;
+    parsed
+        .unwrap_or_else(|error| Err(error.to_string()))
+        .map_err(|cause| Miss::new(format!("its body cannot be decoded: {cause}")))
+}
+
+fn decode(headers: &HeaderMap, body: Vec<u8>) -> Result<Robots, String> {
+    let text = unpack(body).map_err(|error| error.to_string())?;
+    // Read as text, a coding that nobody asked for would look like a file with no rules.
+    let label = headers
+        .get(CONTENT_ENCODING)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    let foreign = label
+        .split(',')
+        .map(str::trim)
+        .find(|coding| ["br", "compress", "deflate", "zstd"].contains(coding));
+    match foreign {
+        Some(coding) if str::from_utf8(&text).is_err() => {
+            Err(format!("it is compressed with {coding}, though only gzip was accepted"))
+        }
+        _ => Ok(Robots::parse(&text)),
+    }
+}

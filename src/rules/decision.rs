@@ -1,0 +1,166 @@
+//! How a request ended, in the form that is safe to log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+
+use super::host_policy::Action;
+use super::refusal::Refusal;
+use super::robots::Citation;
+use super::target::Target;
+
+/// A query value is a secret if its name ends in one of these.
+const SECRET_ENDINGS: &[&str] = &[
+    "key",
+    "token",
+    "secret",
+    "password",
+    "auth",
+    "sig",
+    "signature",
+    "credential",
+    "session",
+    "sessionid",
+];
+
+#[derive(Debug)]
+pub struct Decision {
+    pub client: Arc<str>,
+    pub method: Method,
+    /// `None` if the request named no valid target.
+    pub target: Option<Target>,
+    pub action: Action,
+    pub agent: Option<String>,
+    /// The Allow line that let the request through.
+    pub allowed_by: Option<Citation>,
+    pub wait: Duration,
+    /// Whether the request was passed to the site.
+    pub sent: bool,
+    pub ending: Ending,
+}
+
+#[derive(Debug)]
+pub enum Ending {
+    /// The site answered with this status.
+    Forwarded(u16),
+    /// crawlgate answered with this status.
+    Refused(u16, Refusal),
+    /// The client left before any answer.
+    Abandoned,
+}
+
+impl Decision {
+    pub fn word(&self) -> &'static str {
+        match (&self.ending, self.action) {
+            (Ending::Abandoned, _) => "abandoned",
+            (Ending::Refused(_, refusal), _) if refusal.reason.is_failure() => "failed",
+            (Ending::Refused(..), _) => "refused",
+            (Ending::Forwarded(_), Action::Exempt) => "exempt",
+            (Ending::Forwarded(_), Action::Tunnel) => "tunnel",
+            (Ending::Forwarded(_), _) => "allowed",
+        }
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        match self.ending {
+            Ending::Forwarded(status) | Ending::Refused(status, _) => Some(status),
+            Ending::Abandoned => None,
+        }
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match &self.ending {
+            Ending::Refused(_, refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    /// The robots.txt line that decided.
+    pub fn rule(&self) -> Option<&Citation> {
+        self.refusal().map_or(self.allowed_by.as_ref(), |refusal| refusal.rule.as_ref())
+    }
+
+    /// The URL without its secrets. APIs and webhooks keep them in the path, so they get none.
+    pub fn url(&self) -> Option<String> {
+        let target = self.target.as_ref()?;
+        let mut url = target.origin.to_string();
+        let is_page = matches!(self.method, Method::GET | Method::HEAD);
+        if is_page && !matches!(self.action, Action::Exempt | Action::Tunnel) {
+            push_redacted(&mut url, target.path_and_query());
+        }
+        Some(url)
+    }
+}
+
+fn push_redacted(url: &mut String, path_and_query: &str) {
+    let query_start = path_and_query.find('?').map_or(path_and_query.len(), |mark| mark + 1);
+    let (path, query) = path_and_query.split_at(query_start);
+    url.push_str(path);
+    for pair in query.split_inclusive('&') {
+        // Any `=` counts: a secret may follow a `;`, or sit in a URL that is itself a value.
+        match pair.match_indices('=').find(|&(equals, _)| is_secret(&pair[..equals])) {
+            Some((equals, _)) => {
+                url.push_str(&pair[..=equals]);
+                url.push_str(if pair.ends_with('&') { "REDACTED&" } else { "REDACTED" });
+            }
+            None => url.push_str(pair),
+        }
+    }
+}
+
+fn is_secret(name: &str) -> bool {
+    let name = name.as_bytes();
+    SECRET_ENDINGS.iter().any(|ending| {
+        name[name.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending.as_bytes())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn logged(method: Method, action: Action, path: &str) -> String {
+        let decision = Decision {
+            client: "job".into(),
+            method,
+            target: Target::parse(&format!("https://ann:hush@a.test{path}")).ok(),
+            action,
+            agent: None,
+            allowed_by: None,
+            wait: Duration::ZERO,
+            sent: true,
+            ending: Ending::Forwarded(200),
+        };
+        decision.url().unwrap()
+    }
+
+    #[test]
+    fn secret_query_values_are_redacted() {
+        for (path, expected) in [
+            ("/key=1?q=key&keys=2", "/key=1?q=key&keys=2"),
+            (
+                "/?API_Key=hush&a=1&X-Amz-Signature=hu=sh",
+                "/?API_Key=REDACTED&a=1&X-Amz-Signature=REDACTED",
+            ),
+            ("/?a=1;token=hu;sh&b", "/?a=1;token=REDACTED&b"),
+            ("/?next=/in?password=hush", "/?next=/in?password=REDACTED"),
+        ] {
+            assert_eq!(
+                logged(Method::GET, Action::Enforce, path),
+                format!("https://a.test{expected}")
+            );
+        }
+    }
+
+    #[test]
+    fn apis_and_webhooks_are_logged_by_origin_alone() {
+        for (method, action) in [
+            (Method::POST, Action::Enforce),
+            (Method::GET, Action::Exempt),
+            (Method::GET, Action::Tunnel),
+        ] {
+            assert_eq!(logged(method, action, "/hook/hush"), "https://a.test");
+        }
+    }
+}

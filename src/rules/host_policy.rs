@@ -1,0 +1,44 @@
+//! What the user decided about particular hosts.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum Action {
+    #[default]
+    Enforce,
+    Exempt,
+    Tunnel,
+    Block,
+}
+
+/// What a 401 or 403 for robots.txt means.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum OnAuthError {
+    #[default]
+    Deny,
+    Allow,
+}
+
+/// One `[[hosts]]` entry. What it leaves unset comes from the general settings.
+#[derive(Clone, Debug, Default)]
+pub struct HostEntry {
+    pub action: Action,
+    pub reason: Option<String>,
+    pub delay: Option<Duration>,
+    pub concurrency: Option<usize>,
+    pub on_auth_error: Option<OnAuthError>,
+}
+
+impl HostEntry {
+    pub fn sets_a_pace(&self) -> bool {
+        self.delay.is_some() || self.concurrency.is_some()
+    }
+
+    pub fn is_paced(&self) -> bool {
+        match self.action {
+            Action::Enforce => true,
+            Action::Exempt => self.sets_a_pace(),
+            Action::Tunnel | Action::Block => false,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The policy itself. Nothing here does I/O or reads a clock: the time is passed in.
+
+pub mod address;
+pub mod decision;
+pub mod host;
+pub mod host_policy;
+pub mod identity;
+pub mod pace;
+pub mod refusal;
+pub mod retry_after;
+pub mod robots;
+pub mod target;
+pub mod text;

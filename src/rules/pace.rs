@@ -1,0 +1,138 @@
+//! The arithmetic of one host's pace: when may its next request go?
+
+use std::time::{Duration, Instant};
+
+/// The longest Crawl-delay or Retry-After that counts.
+pub const LONGEST_ASKED: Duration = Duration::from_secs(24 * 60 * 60);
+
+const MIN_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+/// Halving never reaches a gap of zero, so a back-off ends below this.
+const NEGLIGIBLE_BACKOFF: Duration = Duration::from_millis(1);
+
+/// The pace that one request is held to.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub gap: Duration,
+    /// The longest gap that any agent could have at this host.
+    pub longest_gap: Duration,
+    pub concurrency: usize,
+}
+
+/// What a response's head says about the pace.
+#[derive(Clone, Copy, Debug)]
+pub enum Feedback {
+    Fine,
+    /// A 429 or 503, with its Retry-After.
+    SlowDown(Option<Duration>),
+}
+
+#[derive(Debug, Default)]
+pub struct HostPace {
+    /// When the site last saw a request, as far as can be known.
+    last: Option<Instant>,
+    /// When the gap of every earlier request, and every pause, has passed.
+    not_before: Option<Instant>,
+    /// When no request of any agent would have to wait.
+    idle_at: Option<Instant>,
+    backoff: Duration,
+}
+
+impl HostPace {
+    /// The earliest time for a request with this gap. `None` if the host is untouched.
+    pub fn next_turn(&self, gap: Duration) -> Option<Instant> {
+        self.not_before.max(self.last.map(|last| last + self.gap_with_backoff(gap)))
+    }
+
+    pub fn gap_with_backoff(&self, gap: Duration) -> Duration {
+        gap.max(self.backoff)
+    }
+
+    /// Starts a request's gap, or starts it again from a later moment.
+    pub fn start_gap(&mut self, now: Instant, terms: Terms) {
+        self.last = self.last.max(Some(now));
+        self.not_before = self.not_before.max(Some(now + terms.gap));
+        self.idle_at = self.idle_at.max(Some(now + terms.longest_gap));
+    }
+
+    pub fn hear(&mut self, now: Instant, gap: Duration, feedback: Feedback) {
+        let pause = match feedback {
+            Feedback::Fine => {
+                self.backoff /= 2;
+                if self.backoff <= gap.max(NEGLIGIBLE_BACKOFF) {
+                    self.backoff = Duration::ZERO;
+                }
+                return;
+            }
+            Feedback::SlowDown(Some(retry_after)) => retry_after,
+            Feedback::SlowDown(None) => {
+                self.backoff = (self.gap_with_backoff(gap) * 2).clamp(MIN_BACKOFF, MAX_BACKOFF);
+                self.backoff
+            }
+        };
+        self.not_before = self.not_before.max(Some(now + pause));
+    }
+
+    /// Whether forgetting this host could not let any request go early.
+    pub fn is_idle(&self, now: Instant) -> bool {
+        self.idle_at.max(self.next_turn(Duration::ZERO)) <= Some(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seconds(count: u64) -> Duration {
+        Duration::from_secs(count)
+    }
+
+    fn terms(gap: u64) -> Terms {
+        Terms { gap: seconds(gap), longest_gap: seconds(100), concurrency: 1 }
+    }
+
+    /// The wait after each answer, when every request goes as early as it may.
+    fn waits(gap: u64, answers: &[Feedback]) -> Vec<f64> {
+        let (mut pace, mut now) = (HostPace::default(), Instant::now());
+        let wait_after = |&feedback: &Feedback| {
+            pace.start_gap(now, terms(gap));
+            pace.hear(now, seconds(gap), feedback);
+            let wait = pace.next_turn(seconds(gap)).unwrap() - now;
+            now += wait;
+            wait.as_secs_f64()
+        };
+        answers.iter().map(wait_after).collect()
+    }
+
+    #[test]
+    fn between_two_requests_the_larger_gap_holds() {
+        let (mut pace, start) = (HostPace::default(), Instant::now());
+        assert_eq!(pace.next_turn(seconds(9)), None);
+        pace.start_gap(start, terms(5));
+        assert_eq!(pace.next_turn(seconds(1)), Some(start + seconds(5)));
+        assert_eq!(pace.next_turn(seconds(9)), Some(start + seconds(9)));
+    }
+
+    #[test]
+    fn a_backoff_doubles_within_its_bounds_and_halves_back() {
+        let (busy, fine) = (Feedback::SlowDown(None), Feedback::Fine);
+        assert_eq!(waits(0, &[busy, busy, fine, fine]), [1.0, 2.0, 1.0, 0.5]);
+        assert_eq!(waits(20, &[busy, busy, fine, fine]), [40.0, 60.0, 30.0, 20.0]);
+        assert_eq!(waits(90, &[busy]), [90.0], "a back-off never shortens the gap");
+    }
+
+    #[test]
+    fn retry_after_pauses_once_and_never_shortens_the_gap() {
+        let pause = |count| Feedback::SlowDown(Some(seconds(count)));
+        assert_eq!(waits(2, &[pause(30), Feedback::Fine, pause(0)]), [30.0, 2.0, 2.0]);
+    }
+
+    #[test]
+    fn a_host_is_idle_only_after_its_longest_gap_and_its_pause() {
+        let (mut pace, start) = (HostPace::default(), Instant::now());
+        pace.start_gap(start, terms(1));
+        assert!(!pace.is_idle(start + seconds(99)) && pace.is_idle(start + seconds(100)));
+        pace.hear(start, seconds(1), Feedback::SlowDown(Some(seconds(500))));
+        assert!(!pace.is_idle(start + seconds(499)) && pace.is_idle(start + seconds(500)));
+    }
+}

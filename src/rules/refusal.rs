@@ -1,0 +1,108 @@
+//! Every reason for which crawlgate answers a request itself.
+
+use std::time::Duration;
+
+use super::robots::Citation;
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Reason {
+    RobotsDisallow,
+    RobotsAuthError,
+    RobotsUnreachable,
+    HostBlocked,
+    AddressDenied,
+    IdentityRequired,
+    WaitTooLong,
+    QueueFull,
+    BadRequest,
+    HostMismatch,
+    UpstreamDns,
+    UpstreamConnect,
+    UpstreamTls,
+    UpstreamProtocol,
+    UpstreamTimeout,
+    Overloaded,
+    ShuttingDown,
+}
+
+impl Reason {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::RobotsDisallow => "robots-disallow",
+            Self::RobotsAuthError => "robots-auth-error",
+            Self::RobotsUnreachable => "robots-unreachable",
+            Self::HostBlocked => "host-blocked",
+            Self::AddressDenied => "address-denied",
+            Self::IdentityRequired => "identity-required",
+            Self::WaitTooLong => "wait-too-long",
+            Self::QueueFull => "queue-full",
+            Self::BadRequest => "bad-request",
+            Self::HostMismatch => "host-mismatch",
+            Self::UpstreamDns => "upstream-dns",
+            Self::UpstreamConnect => "upstream-connect",
+            Self::UpstreamTls => "upstream-tls",
+            Self::UpstreamProtocol => "upstream-protocol",
+            Self::UpstreamTimeout => "upstream-timeout",
+            Self::Overloaded => "overloaded",
+            Self::ShuttingDown => "shutting-down",
+        }
+    }
+
+    /// What to do about it.
+    pub fn cure(self) -> &'static str {
+        match self {
+            Self::RobotsDisallow => "Skip this URL, or ask the site's operator",
+            Self::RobotsAuthError => "Skip this site, or ask its operator",
+            Self::RobotsUnreachable => "Check the URL, or try again later",
+            Self::HostBlocked => "Skip this host, or change its [[hosts]] entry",
+            Self::AddressDenied => "Check the URL, or private, allow and deny in [network]",
+            Self::IdentityRequired => {
+                "Send a User-Agent like \"AcmeBot/1.0 (+https://acme.example/bot)\", or set [identity] user_agent"
+            }
+            Self::WaitTooLong => {
+                "Try again later, send fewer requests at once (in n8n, use the Batching option), or raise [pace] max_wait"
+            }
+            Self::QueueFull => "Send fewer requests at once, or raise [pace] max_queue",
+            Self::BadRequest => "Correct the request",
+            Self::HostMismatch => "Open a tunnel for each host",
+            Self::UpstreamDns => "Check the host's spelling and this machine's DNS",
+            Self::UpstreamConnect => "Check the host and port, or try again later",
+            Self::UpstreamTls => "If the site has a private CA, add that to [tls] extra_roots",
+            Self::UpstreamProtocol => "Check the URL's scheme and port, or try again later",
+            Self::UpstreamTimeout => "Try again later, or raise the time-outs in [network]",
+            Self::Overloaded => "Try again shortly, with fewer requests at once",
+            Self::ShuttingDown => "Try again when crawlgate is back",
+        }
+    }
+
+    /// Whether the request was allowed, and the site or the way to it failed.
+    pub fn is_failure(self) -> bool {
+        matches!(
+            self,
+            Self::UpstreamDns
+                | Self::UpstreamConnect
+                | Self::UpstreamTls
+                | Self::UpstreamProtocol
+                | Self::UpstreamTimeout
+        )
+    }
+
+    pub fn because(self, cause: impl Into<String>) -> Refusal {
+        Refusal { reason: self, cause: cause.into(), rule: None, retry_after: None }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Names origins but never a request's path or query, which may hold secrets.
+    pub cause: String,
+    pub rule: Option<Citation>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Refusal {
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+}

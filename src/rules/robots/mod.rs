@@ -1,0 +1,181 @@
+//! robots.txt as RFC 9309 defines it, and as Google's parser reads it where the RFC is silent.
+
+mod index;
+mod lines;
+mod normalise;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod unpack;
+mod wildcard;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use self::index::Rule;
+pub use self::unpack::{MAX_BODY, unpack};
+use self::wildcard::{Budget, TooCostly};
+
+/// How much of a file counts. RFC 9309 §2.5 asks for 500 KiB; real files pass 1 MiB.
+const MAX_TEXT: usize = 2 * 1024 * 1024;
+
+/// How long a copy may be used (RFC 9309 §2.4).
+pub const MAX_AGE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A parsed robots.txt. The default has no rules.
+///
+/// ```
+/// use crawlgate::Robots;
+///
+/// let robots = Robots::parse(b"User-agent: *\nDisallow: /private/\n");
+/// let verdict = robots.check(Some("AcmeBot"), "/private/a");
+/// assert!(!verdict.is_allowed());
+/// assert_eq!(verdict.line(), Some(2));
+/// ```
+#[derive(Debug, Default)]
+pub struct Robots {
+    /// Every name and pattern, back to back.
+    text: Vec<u8>,
+    /// Sorted by name.
+    members: Vec<Member>,
+    /// Each group's rules are one sorted stretch.
+    rules: Vec<Rule>,
+    /// By line, the patterns that were written otherwise than in normal form.
+    spellings: Vec<(u32, Span)>,
+    longest_delay: Option<Duration>,
+}
+
+/// One name's place in one group.
+#[derive(Debug)]
+struct Member {
+    /// In lower case.
+    name: Span,
+    rules: Span,
+    delay: Option<Duration>,
+}
+
+/// A stretch of one of the buffers, which `MAX_TEXT` keeps far below 4 GiB.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    fn new(range: Range<usize>) -> Self {
+        Self { start: range.start as u32, end: range.end as u32 }
+    }
+
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+impl Robots {
+    /// Reads the first 2 MiB of a file. This cannot fail: lines that make no sense are skipped.
+    pub fn parse(file: &[u8]) -> Self {
+        parse::parse(&lines::text_of(file))
+    }
+
+    /// Judges a path with its query for the agent of this name, in bounded time.
+    ///
+    /// A path with dot segments or doubled slashes must also be allowed as servers tidy it.
+    pub fn check(&self, agent: Option<&str>, path_and_query: &str) -> Verdict<'_> {
+        let members = self.members_for(agent);
+        let mut budget = Budget::new();
+        let mut judge = |path: &[u8]| Verdict {
+            robots: self,
+            deciding: self.deciding_rule(members, path, &mut budget),
+        };
+        let path = normalise::path(path_and_query.as_bytes());
+        let as_sent = judge(&path);
+        match normalise::tidied(&path) {
+            Some(tidied) if as_sent.is_allowed() => judge(&tidied),
+            _ => as_sent,
+        }
+    }
+
+    /// The Crawl-delay that binds the agent of this name.
+    pub fn crawl_delay(&self, agent: Option<&str>) -> Option<Duration> {
+        self.members_for(agent).iter().filter_map(|member| member.delay).max()
+    }
+
+    /// The longest Crawl-delay of any agent.
+    pub(crate) fn longest_delay(&self) -> Option<Duration> {
+        self.longest_delay
+    }
+
+    pub(crate) fn bytes_held(&self) -> usize {
+        size_of::<Self>()
+            + self.text.len()
+            + size_of_val(&*self.members)
+            + size_of_val(&*self.rules)
+            + size_of_val(&*self.spellings)
+    }
+
+    /// Groups that name the agent replace the `*` groups wholly (RFC 9309 §2.2.1).
+    fn members_for(&self, agent: Option<&str>) -> &[Member] {
+        let named =
+            agent.map(|name| self.members_named(name)).filter(|members| !members.is_empty());
+        named.unwrap_or_else(|| self.members_named("*"))
+    }
+
+    fn members_named(&self, name: &str) -> &[Member] {
+        let order = |member: &Member| {
+            let lower_case = name.bytes().map(|byte| byte.to_ascii_lowercase());
+            self.text[member.name.range()].iter().copied().cmp(lower_case)
+        };
+        let from_first =
+            &self.members[self.members.partition_point(|member| order(member).is_lt())..];
+        &from_first[..from_first.partition_point(|member| order(member).is_eq())]
+    }
+
+    fn deciding_rule(
+        &self,
+        members: &[Member],
+        path: &[u8],
+        budget: &mut Budget,
+    ) -> Result<Option<&Rule>, TooCostly> {
+        members.iter().try_fold(None, |best, member| {
+            index::best_match(&self.text, &self.rules[member.rules.range()], path, best, budget)
+        })
+    }
+}
+
+/// What a robots.txt says about one URL.
+#[derive(Clone, Copy, Debug)]
+pub struct Verdict<'a> {
+    robots: &'a Robots,
+    deciding: Result<Option<&'a Rule>, TooCostly>,
+}
+
+impl Verdict<'_> {
+    /// A match that would take too long counts as disallowed, by no line.
+    pub fn is_allowed(&self) -> bool {
+        self.deciding.is_ok_and(|rule| rule.is_none_or(Rule::allows))
+    }
+
+    /// The number of the line that decided, from 1.
+    pub fn line(&self) -> Option<u32> {
+        self.deciding.ok().flatten().map(|rule| rule.line)
+    }
+
+    pub(crate) fn citation(&self) -> Option<Citation> {
+        let rule = self.deciding.ok().flatten()?;
+        let Robots { text, spellings, .. } = self.robots;
+        let respelt = spellings.binary_search_by_key(&rule.line, |&(line, _)| line);
+        let written = respelt.map_or(rule.pattern, |at| spellings[at].1);
+        let field = if rule.allows() { "Allow" } else { "Disallow" };
+        Some(Citation {
+            rule: format!("{field}: {}", normalise::for_display(&text[written.range()])),
+            line: rule.line,
+        })
+    }
+}
+
+/// A line of robots.txt, short and in visible ASCII, so that it fits a header.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Citation {
+    pub rule: String,
+    pub line: u32,
+}

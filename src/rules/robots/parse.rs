@@ -1,0 +1,134 @@
+//! From fields to groups.
+
+use std::time::Duration;
+
+use super::index::{self, Rule};
+use super::lines::{Field, fields};
+use super::{Member, Robots, Span, normalise};
+use crate::rules::identity::leading_name;
+use crate::rules::retry_after::seconds_asked;
+
+pub fn parse(text: &[u8]) -> Robots {
+    let mut builder = Builder::default();
+    builder.robots.text.reserve(text.len());
+    for (line, field, value) in fields(text) {
+        match field {
+            Field::UserAgent => builder.add_name(value),
+            Field::Allow => builder.add_rule(line, value, true),
+            Field::Disallow => builder.add_rule(line, value, false),
+            Field::CrawlDelay => builder.add_delay(value),
+        }
+    }
+    builder.finish()
+}
+
+/// A group ends at the first name after a rule. A run of names also ends after a Crawl-delay.
+#[derive(Default)]
+struct Builder {
+    robots: Robots,
+    group_first_member: usize,
+    group_first_rule: usize,
+    group_has_rules: bool,
+    run_first_member: usize,
+    run_delay: Option<Duration>,
+}
+
+impl Builder {
+    fn add_name(&mut self, value: &[u8]) {
+        if self.group_has_rules {
+            self.end_group();
+        } else if self.run_delay.is_some() {
+            self.end_run();
+        }
+        let is_star = value.split(u8::is_ascii_whitespace).next() == Some(b"*");
+        let name = if is_star { b"*" } else { leading_name(value) };
+        if !name.is_empty() {
+            let name = self.store(name);
+            self.robots.text[name.range()].make_ascii_lowercase();
+            self.robots.members.push(Member { name, rules: Span::default(), delay: None });
+        }
+    }
+
+    fn add_delay(&mut self, value: &[u8]) {
+        self.run_delay = self.run_delay.max(str::from_utf8(value).ok().and_then(seconds_asked));
+    }
+
+    fn add_rule(&mut self, line: u32, written: &[u8], allows: bool) {
+        self.group_has_rules = true;
+        let binds_somebody = self.robots.members.len() > self.group_first_member;
+        if !binds_somebody || !matches!(written.first(), Some(b'/' | b'*')) {
+            return;
+        }
+        let pattern = self.add_pattern(line, written, allows);
+        let mut is_respelt = self.robots.text[pattern.range()] != *written;
+        if allows && let Some(folder) = folder_of_index_page(written) {
+            self.add_pattern(line, &[folder, b"$"].concat(), allows);
+            is_respelt = true;
+        }
+        if is_respelt {
+            let spelling = self.store(written);
+            self.robots.spellings.push((line, spelling));
+        }
+    }
+
+    fn add_pattern(&mut self, line: u32, written: &[u8], allows: bool) -> Span {
+        let text = &mut self.robots.text;
+        let start = text.len();
+        let length = normalise::push_pattern(text, written);
+        let pattern = Span::new(start..text.len());
+        self.robots.rules.push(Rule::new(text, pattern, length, allows, line));
+        pattern
+    }
+
+    fn store(&mut self, bytes: &[u8]) -> Span {
+        let text = &mut self.robots.text;
+        text.extend_from_slice(bytes);
+        Span::new(text.len() - bytes.len()..text.len())
+    }
+
+    fn end_run(&mut self) {
+        let delay = self.run_delay.take();
+        for member in &mut self.robots.members[self.run_first_member..] {
+            member.delay = delay;
+        }
+        self.run_first_member = self.robots.members.len();
+    }
+
+    fn end_group(&mut self) {
+        self.end_run();
+        let Robots { text, members, rules, .. } = &mut self.robots;
+        let span = Span::new(self.group_first_rule..rules.len());
+        index::arrange(text, &mut rules[span.range()]);
+        for member in &mut members[self.group_first_member..] {
+            member.rules = span;
+        }
+        (self.group_first_member, self.group_first_rule) = (members.len(), rules.len());
+        self.group_has_rules = false;
+    }
+
+    fn finish(mut self) -> Robots {
+        self.end_group();
+        let Robots { text, members, rules, spellings, longest_delay } = &mut self.robots;
+        let name = |member: &Member| &text[member.name.range()];
+        members.sort_by(|a, b| name(a).cmp(name(b)));
+        // A name that one group repeats must not make each check search that group again.
+        members.dedup_by(|repeat, first| {
+            let is_repeat = repeat.rules == first.rules && name(repeat) == name(first);
+            if is_repeat {
+                first.delay = first.delay.max(repeat.delay);
+            }
+            is_repeat
+        });
+        *longest_delay = members.iter().filter_map(|member| member.delay).max();
+        text.shrink_to_fit();
+        members.shrink_to_fit();
+        rules.shrink_to_fit();
+        spellings.shrink_to_fit();
+        self.robots
+    }
+}
+
+fn folder_of_index_page(pattern: &[u8]) -> Option<&[u8]> {
+    let folder = pattern.strip_suffix(b"index.html").or(pattern.strip_suffix(b"index.htm"))?;
+    folder.ends_with(b"/").then_some(folder)
+}

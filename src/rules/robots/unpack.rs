@@ -1,0 +1,79 @@
+//! Undoes gzip, which is recognised by a body's first bytes because sites mislabel it.
+
+use std::io::{self, Read};
+
+use flate2::bufread::GzDecoder;
+
+use super::MAX_TEXT;
+
+/// How much of a body is worth reading: the text limit, and room for gzip's framing.
+pub const MAX_BODY: usize = MAX_TEXT + 64 * 1024;
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+/// A `.gz` file that the server compresses again has two.
+const MAX_LAYERS: usize = 2;
+
+pub fn unpack(mut body: Vec<u8>) -> io::Result<Vec<u8>> {
+    for _ in 0..MAX_LAYERS {
+        if body.starts_with(GZIP_MAGIC) {
+            body = gunzip(&body)?;
+        }
+    }
+    if body.starts_with(GZIP_MAGIC) {
+        return Err(io::Error::other("it is compressed again and again"));
+    }
+    Ok(body)
+}
+
+fn gunzip(mut packed: &[u8]) -> io::Result<Vec<u8>> {
+    let was_cut = packed.len() >= MAX_BODY;
+    let mut text = Vec::new();
+    // A file may hold several members, and sites append stray newlines to the last.
+    while packed.starts_with(GZIP_MAGIC) && text.len() < MAX_BODY {
+        let room = (MAX_BODY - text.len()) as u64;
+        let read = GzDecoder::new(&mut packed).take(room).read_to_end(&mut text);
+        if text.len() > MAX_TEXT {
+            return Ok(text);
+        }
+        read?;
+    }
+    if was_cut {
+        return Err(io::Error::other("it goes on without yielding text"));
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn gzip(text: &[u8]) -> Vec<u8> {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(text).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn gzip_is_undone_however_it_is_layered() {
+        let members = [gzip(b"ru"), gzip(b"les"), b"\n".to_vec()].concat();
+        for body in [b"rules".to_vec(), gzip(b"rules"), gzip(&gzip(b"rules")), members] {
+            assert_eq!(unpack(body).unwrap(), b"rules");
+        }
+    }
+
+    #[test]
+    fn a_bomb_yields_no_more_than_the_limit() {
+        assert_eq!(unpack(gzip(&vec![b'#'; 2 * MAX_BODY])).unwrap().len(), MAX_BODY);
+    }
+
+    #[test]
+    fn damaged_or_endless_gzip_is_an_error_and_never_an_empty_file() {
+        let whole = gzip(b"User-agent: *\nDisallow: /");
+        let endless = gzip(b"").repeat(MAX_BODY / 20 + 1);
+        for body in [whole[..whole.len() - 9].to_vec(), gzip(&gzip(&whole)), endless] {
+            assert!(unpack(body).is_err());
+        }
+    }
+}

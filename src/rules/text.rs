@@ -1,0 +1,121 @@
+//! Text from files and from strangers: decoding it, and making it safe to show.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+use std::time::Duration;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
+/// Decodes a file as editors and spreadsheets save it, with every line ending as `\n`.
+pub fn decode_saved(bytes: &[u8]) -> String {
+    let encoding = match bytes {
+        [0, 1..=255, ..] => UTF_16BE,
+        [1..=255, 0, ..] => UTF_16LE,
+        _ if str::from_utf8(bytes).is_ok() => UTF_8,
+        _ => WINDOWS_1252,
+    };
+    let encoding = Encoding::for_bom(bytes).map_or(encoding, |(marked, _)| marked);
+    let (text, _) = encoding.decode_without_bom_handling(bytes);
+    // DOS tools end a file with Ctrl-Z.
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// Escapes whatever could start a new line, drive a terminal or reorder the text around it.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escape_unprintable(text, |out, character| write!(out, "{}", character.escape_default()))
+}
+
+/// Does the same for one line of JSON, whose own escaping stops at U+001F.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    escape_unprintable(json, |out, character| write!(out, "\\u{:04x}", u32::from(character)))
+}
+
+fn escape_unprintable(text: &str, escape: fn(&mut String, char) -> fmt::Result) -> Cow<'_, str> {
+    if !text.chars().any(is_unprintable) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len() + 8);
+    for character in text.chars() {
+        if is_unprintable(character) {
+            let _ = escape(&mut escaped, character);
+        } else {
+            escaped.push(character);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+/// Control characters, line separators and bidirectional overrides.
+fn is_unprintable(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// At most `limit` bytes of `text`, marked where it was cut.
+pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(format!("{}...", &text[..text.floor_char_boundary(limit)]))
+}
+
+/// A duration in the form that the config accepts, rounded for people.
+pub fn duration(span: Duration) -> String {
+    let seconds = span.as_secs_f64();
+    let (amount, unit) = match span.as_secs() {
+        0 => (seconds * 1000.0, "ms"),
+        1..600 => (seconds, "s"),
+        600..7200 => (seconds / 60.0, "m"),
+        _ => (seconds / 3600.0, "h"),
+    };
+    format!("{}{unit}", (amount * 10.0).round() / 10.0)
+}
+
+/// An error and its causes on one line. Libraries often keep the telling part in a cause.
+pub fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_usual_encoding_and_line_ending_reads_alike() {
+        let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
+            text.encode_utf16().flat_map(unit).collect()
+        };
+        for bytes in [
+            "café\nb".as_bytes().to_vec(),
+            "\u{feff}café\r\nb".as_bytes().to_vec(),
+            "\u{feff}\u{feff}café\rb\u{1a}".as_bytes().to_vec(),
+            b"caf\xe9\r\nb".to_vec(),
+            utf16("\u{feff}café\r\nb", u16::to_le_bytes),
+            utf16("\u{feff}café\r\nb", u16::to_be_bytes),
+            utf16("café\nb", u16::to_le_bytes),
+            utf16("café\nb", u16::to_be_bytes),
+        ] {
+            assert_eq!(decode_saved(&bytes), "café\nb", "{bytes:x?}");
+        }
+    }
+
+    #[test]
+    fn printable_text_cannot_drive_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+        assert_eq!(printable_json("\"\u{9b}é\""), r#""\u009bé""#);
+    }
+
+    #[test]
+    fn shortening_never_splits_a_character() {
+        assert_eq!(shorten("aéb", 2), "a...");
+        assert_eq!(shorten("aéb", 4), "aéb");
+    }
+
+    #[test]
+    fn durations_take_a_fitting_unit() {
+        let shown =
+            [250, 1500, 270_000, 600_000, 86_400_000].map(|ms| duration(Duration::from_millis(ms)));
+        assert_eq!(shown, ["250ms", "1.5s", "270s", "10m", "24h"]);
+    }
+}

@@ -1,0 +1,136 @@
+//! One HTTP/1.1 connection to a site.
+//!
+//! It has no task of its own: whoever waits on it drives it. That saves two hand-overs between
+//! threads per request, and dropping it stops a request at once.
+
+use std::error::Error;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use hyper::body::{Body, Frame, Incoming};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+
+use super::site_io::{SiteIo, Stream};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Origin;
+use crate::rules::text::error_chain;
+
+const MAX_HEADERS: usize = 1000;
+/// Bounds a response's head, and what is buffered of a body in either direction.
+const MAX_BUFFER: usize = 256 * 1024;
+
+pub trait RequestBody:
+    Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static
+{
+}
+impl<B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static> RequestBody
+    for B
+{
+}
+
+pub struct Connection<B: RequestBody> {
+    sender: http1::SendRequest<B>,
+    /// `None` once the connection has ended.
+    driver: Option<Pin<Box<http1::Connection<TokioIo<SiteIo>, B>>>>,
+    has_spoken: Arc<AtomicBool>,
+}
+
+pub struct SendError<B> {
+    error: hyper::Error,
+    /// The request, if none of it was written.
+    pub unsent: Option<Box<Request<B>>>,
+    /// Whether any byte of an answer came.
+    pub was_answered: bool,
+}
+
+impl<B: RequestBody> Connection<B> {
+    pub(super) async fn over(stream: impl Stream, origin: &Origin) -> Result<Self, Refusal> {
+        let has_spoken = Arc::<AtomicBool>::default();
+        let (sender, driver) = http1::Builder::new()
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .max_headers(MAX_HEADERS)
+            .max_buf_size(MAX_BUFFER)
+            .handshake(TokioIo::new(SiteIo::new(stream, has_spoken.clone())))
+            .await
+            .map_err(|error| no_valid_answer(origin, &error))?;
+        Ok(Self { sender, driver: Some(Box::pin(driver)), has_spoken })
+    }
+
+    /// Sends a request and waits for the response's head.
+    pub async fn send(&mut self, request: Request<B>) -> Result<Response<Incoming>, SendError<B>> {
+        self.has_spoken.store(false, Ordering::Relaxed);
+        let mut response = pin!(self.sender.try_send_request(request));
+        let result = poll_fn(|cx| {
+            self.drive(cx);
+            response.as_mut().poll(cx)
+        });
+        result.await.map_err(|mut error| SendError {
+            unsent: error.take_message().map(Box::new),
+            error: error.into_error(),
+            was_answered: self.has_spoken.load(Ordering::Relaxed),
+        })
+    }
+
+    pub fn poll_body(
+        &mut self,
+        body: &mut Incoming,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let frame = Pin::new(&mut *body).poll_frame(cx);
+        if frame.is_ready() {
+            return frame;
+        }
+        self.drive(cx);
+        Pin::new(body).poll_frame(cx)
+    }
+
+    /// Whether the connection is open and could take a request now.
+    pub fn is_idle(&mut self) -> bool {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.is_open() && self.sender.is_ready()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.driver.is_some()
+    }
+
+    /// Lets an upload run to its end after the site has answered.
+    pub async fn finish(mut self) {
+        poll_fn(|cx| {
+            self.drive(cx);
+            self.sender.poll_ready(cx).map(drop)
+        })
+        .await;
+    }
+
+    /// A failure reaches the caller through the response or its body.
+    fn drive(&mut self, cx: &mut Context<'_>) {
+        if self.driver.as_mut().is_some_and(|driver| driver.as_mut().poll(cx).is_ready()) {
+            self.driver = None;
+        }
+    }
+}
+
+impl<B> SendError<B> {
+    pub fn refusal(&self, origin: &Origin) -> Refusal {
+        if self.error.is_user() {
+            return Reason::BadRequest.because("the request's body is malformed or was cut short");
+        }
+        no_valid_answer(origin, &self.error)
+    }
+}
+
+fn no_valid_answer(origin: &Origin, error: &hyper::Error) -> Refusal {
+    Reason::UpstreamProtocol
+        .because(format!("{origin} gave no valid HTTP answer: {}", error_chain(error)))
+}

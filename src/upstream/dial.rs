@@ -1,0 +1,70 @@
+//! Opens a TCP connection to one of a host's addresses.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::rules::text::duration;
+
+/// The head start of each attempt (RFC 8305 §5), so that broken IPv6 does not use up the time-out.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+pub async fn first_to_answer(addresses: &[SocketAddr], limit: Duration) -> io::Result<TcpStream> {
+    let too_slow = |_| {
+        io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {}", duration(limit)))
+    };
+    let stream = timeout(limit, race(addresses)).await.map_err(too_slow)??;
+    stream.set_nodelay(true)?;
+    keep_alive(SockRef::from(&stream))?;
+    Ok(stream)
+}
+
+/// Makes the system notice a peer that vanished, which would hold a quiet stream open for ever.
+pub fn keep_alive(socket: SockRef) -> io::Result<()> {
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))
+}
+
+async fn race(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let mut untried = addresses.iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut last_error = io::Error::other("it has no address");
+    loop {
+        attempts.extend(untried.next().map(TcpStream::connect));
+        tokio::select! {
+            ended = attempts.next() => match ended {
+                Some(Ok(stream)) => return Ok(stream),
+                Some(Err(error)) => last_error = error,
+                None => return Err(last_error),
+            },
+            () = sleep(HEAD_START), if untried.len() > 0 => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_refused_address_gives_way_to_the_next() {
+        let closed = tokio::net::TcpSocket::new_v4().unwrap();
+        closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let open = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let addresses = [closed.local_addr().unwrap(), open.local_addr().unwrap()];
+        let limit = Duration::from_secs(10);
+        assert_eq!(
+            first_to_answer(&addresses, limit).await.unwrap().peer_addr().unwrap(),
+            addresses[1]
+        );
+        assert_eq!(
+            first_to_answer(&addresses[..1], limit).await.unwrap_err().kind(),
+            io::ErrorKind::ConnectionRefused
+        );
+    }
+}

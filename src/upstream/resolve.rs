@@ -1,0 +1,155 @@
+//! From a host to the addresses that may be dialled for it.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use quick_cache::sync::Cache;
+use tokio::time::Instant;
+
+use crate::config::NetworkConfig;
+use crate::rules::host::Host;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::text::duration;
+
+const MAX_NAMES: usize = 20_000;
+const MAX_ADDRESSES: usize = 16;
+const KEEP_ANSWER: Duration = Duration::from_secs(30);
+const KEEP_FAILURE: Duration = Duration::from_secs(2);
+
+pub struct Resolver {
+    lookups: Cache<Arc<str>, Arc<Lookup>>,
+}
+
+struct Lookup {
+    answer: Result<Vec<IpAddr>, String>,
+    expires: Instant,
+}
+
+impl Default for Resolver {
+    fn default() -> Self {
+        Self { lookups: Cache::new(MAX_NAMES) }
+    }
+}
+
+impl Resolver {
+    /// Callers dial these very addresses: a second lookup could give others.
+    pub async fn permitted(
+        &self,
+        network: &NetworkConfig,
+        host: &Host,
+        port: u16,
+    ) -> Result<Vec<SocketAddr>, Refusal> {
+        let name = match known_address(network, host, port) {
+            Ok(address) => return permitted_among(network, host, [address]),
+            Err(name) => name,
+        };
+        match &self.lookup(name, network.connect_timeout).await.answer {
+            Ok(addresses) => permitted_among(
+                network,
+                host,
+                addresses.iter().map(|&ip| SocketAddr::new(ip, port)),
+            ),
+            Err(cause) => {
+                Err(Reason::UpstreamDns.because(format!("cannot resolve {host}: {cause}")))
+            }
+        }
+    }
+
+    async fn lookup(&self, name: &Arc<str>, limit: Duration) -> Arc<Lookup> {
+        let is_stale = |lookup: &Arc<Lookup>| lookup.expires <= Instant::now();
+        match self.lookups.get(name) {
+            Some(lookup) if !is_stale(&lookup) => return lookup,
+            _ => self.lookups.remove_if(name, is_stale),
+        };
+        let fresh = async { Ok::<_, Infallible>(Arc::new(ask_the_system(name, limit).await)) };
+        let Ok(lookup) = Box::pin(self.lookups.get_or_insert_async(name, fresh)).await;
+        lookup
+    }
+}
+
+/// Judges a literal address, or one from `[network.resolve]`. Any other host passes.
+pub fn judge_without_dns(network: &NetworkConfig, host: &Host, port: u16) -> Result<(), Refusal> {
+    known_address(network, host, port)
+        .map_or(Ok(()), |address| permitted_among(network, host, [address]).map(drop))
+}
+
+/// The address, or else the name to look up.
+fn known_address<'a>(
+    network: &NetworkConfig,
+    host: &'a Host,
+    port: u16,
+) -> Result<SocketAddr, &'a Arc<str>> {
+    match (network.resolve.get(host, port), host) {
+        (Some(address), _) => Ok(address),
+        (None, Host::Address(ip)) => Ok(SocketAddr::new(*ip, port)),
+        (None, Host::Name(name)) => Err(name),
+    }
+}
+
+fn permitted_among(
+    network: &NetworkConfig,
+    host: &Host,
+    addresses: impl IntoIterator<Item = SocketAddr>,
+) -> Result<Vec<SocketAddr>, Refusal> {
+    let (mut permitted, mut denied) = (Vec::new(), None);
+    for address in addresses {
+        match network.addresses.judge(address) {
+            Ok(()) => permitted.push(SocketAddr::new(address.ip().to_canonical(), address.port())),
+            Err(denial) => denied = denied.or(Some((address, denial))),
+        }
+    }
+    match denied {
+        Some((address, denial)) if permitted.is_empty() => {
+            Err(Reason::AddressDenied.because(format!("{host} is at {address}, which {denial}")))
+        }
+        _ => Ok(permitted),
+    }
+}
+
+async fn ask_the_system(name: &str, limit: Duration) -> Lookup {
+    let answer = match tokio::time::timeout(limit, tokio::net::lookup_host((name, 0))).await {
+        Ok(Ok(addresses)) => {
+            Ok(addresses.map(|address| address.ip()).take(MAX_ADDRESSES).collect())
+        }
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err(format!("no answer within {}", duration(limit))),
+    };
+    let expires = Instant::now() + if answer.is_ok() { KEEP_ANSWER } else { KEEP_FAILURE };
+    Lookup { answer, expires }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn of_a_hosts_addresses_only_the_permitted_are_dialled() {
+        let network = Config::from_text("[network]\nprivate = \"deny\"").unwrap().network;
+        let host = Host::parse("a.test").unwrap();
+        let [private, public] = ["10.0.0.1:80", "203.0.113.7:80"].map(|text| text.parse().unwrap());
+        assert_eq!(permitted_among(&network, &host, [private, public]).unwrap(), [public]);
+        assert_eq!(
+            permitted_among(&network, &host, [private]).unwrap_err().reason,
+            Reason::AddressDenied
+        );
+    }
+
+    #[tokio::test]
+    async fn a_failed_lookup_is_upstream_dns_with_its_cause() {
+        let (resolver, config) = (Resolver::default(), Config::from_text("").unwrap());
+        let failed =
+            Lookup { answer: Err("no such name".into()), expires: Instant::now() + KEEP_ANSWER };
+        resolver.lookups.insert("a.test".into(), Arc::new(failed));
+        let refusal = resolver
+            .permitted(&config.network, &Host::parse("a.test").unwrap(), 80)
+            .await
+            .unwrap_err();
+        assert_eq!(
+            (refusal.reason, &*refusal.cause),
+            (Reason::UpstreamDns, "cannot resolve a.test: no such name")
+        );
+    }
+}
