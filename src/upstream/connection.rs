@@ -34,10 +34,12 @@ impl<B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + '
 {
 }
 
+type Driver<B> = http1::Connection<TokioIo<SiteIo>, B>;
+
 pub struct Connection<B: RequestBody> {
     sender: http1::SendRequest<B>,
     /// `None` once the connection has ended.
-    driver: Option<Pin<Box<http1::Connection<TokioIo<SiteIo>, B>>>>,
+    driver: Option<Pin<Box<Driver<B>>>>,
     has_spoken: Arc<AtomicBool>,
 }
 

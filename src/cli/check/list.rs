@@ -163,9 +163,8 @@ fn take_line<'a>(text: &mut &'a str) -> Option<&'a str> {
 fn has_content(line: &str) -> bool {
     let is_filler = |c: char| is_space(c) || SEPARATORS.contains(&c) || c == '"';
     let start = tidy(line);
-    !line.chars().all(is_filler)
-        && !start.starts_with('#')
-        && !(start.starts_with("sep=") && start.len() <= 5)
+    let is_separator_hint = start.starts_with("sep=") && start.len() <= 5;
+    !(line.chars().all(is_filler) || start.starts_with('#') || is_separator_hint)
 }
 
 fn is_url_heading(cell: &str) -> bool {

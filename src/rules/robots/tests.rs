@@ -236,10 +236,9 @@ fn naive_check(groups: &[Group], agent: &str, path: &str) -> (String, (bool, Opt
 fn groups() -> impl Strategy<Value = Vec<Group>> {
     let names = prop::collection::vec(prop::sample::select(&["*", "a", "ab"][..]), 1..3);
     // The long stems make prefixes tie beyond the first eight bytes.
-    let rules = prop::collection::vec(
-        (any::<bool>(), "(/|\\*|/abababa|/ababababababab)[ab/*$]{0,5}"),
-        1..25,
-    );
+    let pattern =
+        prop::string::string_regex("(/|\\*|/abababa|/ababababababab)[ab/*$]{0,5}").unwrap();
+    let rules = prop::collection::vec((any::<bool>(), pattern), 1..25);
     prop::collection::vec((names, rules), 1..4)
 }
 

@@ -71,7 +71,8 @@ mod tests {
     #[test]
     fn damaged_or_endless_gzip_is_an_error_and_never_an_empty_file() {
         let whole = gzip(b"User-agent: *\nDisallow: /");
-        let endless = gzip(b"").repeat(MAX_BODY / 20 + 1);
+        // A header, and then stored blocks that hold nothing.
+        let endless = [&whole[..10], &b"\0\0\0\xff\xff".repeat(MAX_BODY / 5)].concat();
         for body in [whole[..whole.len() - 9].to_vec(), gzip(&gzip(&whole)), endless] {
             assert!(unpack(body).is_err());
         }

@@ -1,0 +1,62 @@
+//! Sites, clients and the product, each started afresh by the test that uses it.
+
+mod pki;
+mod product;
+mod site;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+pub use self::pki::*;
+pub use self::product::*;
+pub use self::site::*;
+pub use self::wire::*;
+
+pub const PRIVATE: &str = "User-agent: *\nDisallow: /private/\n";
+/// The time allowed for anything that should happen at once.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "waited in vain for {what}");
+        std::thread::sleep(ms(10));
+    }
+}
+
+/// Gives the proxy time to act on something whose effect cannot be seen from outside.
+pub fn settle() {
+    std::thread::sleep(ms(400));
+}
+
+/// The site saw this many pages, none sooner than `gap` after the one before.
+#[track_caller]
+pub fn assert_paced(mut pages: Vec<Message>, gap: Duration, count: usize) {
+    assert_eq!(pages.len(), count, "the number of pages that the site saw");
+    pages.sort_by_key(|page| page.at);
+    for pair in pages.windows(2) {
+        let found = pair[1].at - pair[0].at;
+        assert!(
+            found >= gap,
+            "{} came only {found:?} after {}",
+            pair[1].target(),
+            pair[0].target()
+        );
+    }
+}
+
+/// A port that refuses connections for as long as the socket lives.
+pub fn closed_port() -> (socket2::Socket, u16) {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    socket.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let port = socket.local_addr().unwrap().as_socket().unwrap().port();
+    (socket, port)
+}

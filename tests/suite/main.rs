@@ -1,0 +1,13 @@
+//! The `crawlgate` binary, tested over real sockets and real TLS against sites on loopback.
+
+mod ca;
+mod check;
+mod clients;
+mod commands;
+mod forwarding;
+mod harness;
+mod hosts;
+mod limits;
+mod logging;
+mod pace;
+mod robots;
