@@ -17,7 +17,7 @@ fn main() -> std::io::Result<()> {
     thread::spawn(move || serve_robots_txt(&listener));
 
     let folder = tempfile::tempdir()?;
-    let url = |n| {
+    let url = |n: usize| {
         format!(
             "http://s{}.test:{port}/{}/{n}\n",
             n % ORIGINS,

@@ -38,6 +38,13 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
                 "tunnelled and blocked hosts are not paced, so this entry's pace has no effect",
             ));
         }
+        if table.value("action").is_none() && !entry.sets_a_pace() && entry.on_auth_error.is_none()
+        {
+            warnings.extend(table.remark(
+                "reason",
+                "this entry has no action, so its hosts are enforced as usual; add one",
+            ));
+        }
         for (pattern, value) in patterns {
             if skips_robots && pattern == HostPattern::Any {
                 return Err(

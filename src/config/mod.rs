@@ -38,7 +38,7 @@ pub struct Config {
     pub network: NetworkConfig,
     pub log: LogConfig,
     hosts: HostMap<Arc<HostEntry>>,
-    /// Settings that are valid but have no effect.
+    /// Settings that are valid but probably not meant.
     pub warnings: Vec<String>,
 }
 

@@ -155,6 +155,10 @@ impl<'a> Table<'a> {
         self.value(key).map(read).transpose()
     }
 
+    pub fn remark(&self, key: &str, remark: &str) -> Option<String> {
+        self.value(key).map(|value| value.remark(remark))
+    }
+
     pub fn list<T>(&self, key: &str, read: impl Fn(&Value<'a>) -> Result<T>) -> Result<Vec<T>> {
         self.value(key).map(Value::items).unwrap_or_default().iter().map(read).collect()
     }

@@ -14,6 +14,7 @@ use super::{
 use crate::rules::address::AddressPolicy;
 use crate::rules::identity::{Agent, Identity, leading_name};
 use crate::rules::robots::MAX_AGE;
+use crate::rules::text;
 
 pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let document = source.parse()?;
@@ -35,9 +36,9 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         file: source.file.clone(),
         listen,
         state_dir: state_dir.map(|path| std::path::absolute(&path).unwrap_or(path)),
-        identity: identity(&root)?,
+        identity: identity(&root, &mut warnings)?,
         robots: robots(&root)?,
-        pace: pace(&root)?,
+        pace: pace(&root, &mut warnings)?,
         tls: tls(&root)?,
         network: network(&root, listen)?,
         log: log(&root)?,
@@ -46,12 +47,17 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     })
 }
 
-fn identity(root: &Table) -> Result<Identity> {
+fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
     let table = root.section("identity", &["user_agent", "robots_name", "require_contact"])?;
-    Ok(Identity {
-        fixed: fixed_agent(&table)?,
-        require_contact: table.get("require_contact", switch)?.unwrap_or(false),
-    })
+    let fixed = fixed_agent(&table)?;
+    let require_contact = table.get("require_contact", switch)?.unwrap_or(false);
+    if require_contact && fixed.as_ref().is_some_and(|agent| !agent.has_contact()) {
+        warnings.extend(table.remark(
+            "user_agent",
+            "require_contact will refuse every request; add a URL or an e-mail address",
+        ));
+    }
+    Ok(Identity { fixed, require_contact })
 }
 
 /// The site must see the name whose rules are obeyed, so `robots_name` cannot borrow another's.
@@ -90,15 +96,23 @@ fn robots(root: &Table) -> Result<RobotsConfig> {
     })
 }
 
-fn pace(root: &Table) -> Result<PaceConfig> {
+fn pace(root: &Table, warnings: &mut Vec<String>) -> Result<PaceConfig> {
     let table = root.section("pace", &["delay", "concurrency", "max_wait", "max_queue"])?;
-    Ok(PaceConfig {
+    let pace = PaceConfig {
         delay: table.get("delay", duration)?.unwrap_or(Duration::from_secs(1)),
         concurrency: table.get("concurrency", count_from(1))?.unwrap_or(1),
         // n8n, aiohttp and Node's fetch give up at 300 s.
         max_wait: table.get("max_wait", duration)?.unwrap_or(Duration::from_secs(270)),
         max_queue: table.get("max_queue", count_from(0))?.unwrap_or(1000),
-    })
+    };
+    if pace.delay > pace.max_wait {
+        let remark = format!(
+            "{} is longer than max_wait, so a request that follows another will be refused; raise max_wait, or check the unit",
+            text::duration(pace.delay)
+        );
+        warnings.extend(table.remark("delay", &remark));
+    }
+    Ok(pace)
 }
 
 fn tls(root: &Table) -> Result<TlsConfig> {

@@ -105,9 +105,18 @@ fn an_entry_inherits_nothing_from_a_wider_one() {
 }
 
 #[test]
-fn a_pace_on_a_tunnelled_host_is_warned_of() {
-    let text = "[[hosts]]\nmatch = \"a.test\"\naction = \"tunnel\"\nreason = \"pinned\"\ndelay = 1";
-    assert!(Config::from_text(text).unwrap().warnings[0].contains("no effect"));
+fn a_likely_mistake_is_warned_of() {
+    for (text, warning) in [
+        (
+            "hosts = [{match = 'a.test', action = 'tunnel', reason = 'pinned', delay = 1}]",
+            "no effect",
+        ),
+        ("hosts = [{match = 'a.test', reason = 'their letter'}]", "no action"),
+        ("pace.delay = 500", "longer than max_wait"),
+        ("identity = {user_agent = 'Bot/1', require_contact = true}", "refuse every request"),
+    ] {
+        assert!(Config::from_text(text).unwrap().warnings[0].contains(warning), "{text}");
+    }
 }
 
 #[test]

@@ -31,6 +31,10 @@ impl Progress {
         *self.movement() = Movement { at: super::now(), is_uploading: false };
     }
 
+    pub fn is_uploading(&self) -> bool {
+        self.movement().is_uploading
+    }
+
     pub fn last_moved(&self) -> Instant {
         self.movement().at
     }
@@ -155,10 +159,10 @@ impl Flights {
         }
     }
 
-    /// A request that ends with no answer starts its gap then.
+    /// A request that was sent and ends with no answer starts its gap then.
     fn release(&mut self, now: Instant, at: usize) {
         let flight = self.flights.swap_remove(at);
-        if flight.gap_is_pending() {
+        if flight.stage == Stage::Sent && flight.gap_is_pending() {
             self.pace.start_gap(now, flight.terms);
         }
     }

@@ -10,19 +10,14 @@ pub type Ticket = Arc<Notify>;
 
 #[derive(Default)]
 pub struct Lanes {
+    /// None is empty.
     lanes: VecDeque<Lane>,
     waiting: usize,
 }
 
 struct Lane {
     client: Arc<str>,
-    requests: VecDeque<Request>,
-}
-
-struct Request {
-    ticket: Ticket,
-    /// False while the request is still being judged.
-    is_waiting: bool,
+    tickets: VecDeque<Ticket>,
 }
 
 impl Lanes {
@@ -31,44 +26,34 @@ impl Lanes {
     }
 
     pub fn join(&mut self, client: &Arc<str>, ticket: &Ticket, at_front: bool) {
-        let request = Request { ticket: ticket.clone(), is_waiting: false };
+        let ticket = ticket.clone();
         match self.lanes.iter_mut().find(|lane| lane.client == *client) {
-            Some(lane) if at_front => lane.requests.push_front(request),
-            Some(lane) => lane.requests.push_back(request),
-            None => {
-                self.lanes.push_back(Lane { client: client.clone(), requests: [request].into() })
-            }
+            Some(lane) if at_front => lane.tickets.push_front(ticket),
+            Some(lane) => lane.tickets.push_back(ticket),
+            None => self.lanes.push_back(Lane { client: client.clone(), tickets: [ticket].into() }),
         }
-    }
-
-    pub fn start_waiting(&mut self, client: &str, ticket: &Ticket) {
-        if let Some((lane, at)) = self.find(client, ticket) {
-            let was_waiting =
-                std::mem::replace(&mut self.lanes[lane].requests[at].is_waiting, true);
-            self.waiting += usize::from(!was_waiting);
-        }
+        self.waiting += 1;
     }
 
     /// Whether no waiting request comes before this one.
     pub fn is_first(&self, ticket: &Ticket) -> bool {
-        let first = self
-            .fronts()
-            .find(|request| request.is_waiting || Arc::ptr_eq(&request.ticket, ticket));
-        first.is_some_and(|request| Arc::ptr_eq(&request.ticket, ticket))
+        self.first().is_none_or(|first| Arc::ptr_eq(first, ticket))
     }
 
     pub fn wake_first(&self) {
-        if let Some(first) = self.fronts().find(|request| request.is_waiting) {
-            first.ticket.notify_one();
+        if let Some(first) = self.first() {
+            first.notify_one();
         }
     }
 
     /// A client that was served goes behind the others. One that merely left keeps its turn.
     pub fn leave(&mut self, client: &str, ticket: &Ticket, was_served: bool) {
-        let Some((lane, at)) = self.find(client, ticket) else { return };
-        let request = self.lanes[lane].requests.remove(at);
-        self.waiting -= usize::from(request.is_some_and(|request| request.is_waiting));
-        if self.lanes[lane].requests.is_empty() {
+        let Some(lane) = self.lanes.iter().position(|lane| *lane.client == *client) else { return };
+        let tickets = &mut self.lanes[lane].tickets;
+        let Some(at) = tickets.iter().position(|other| Arc::ptr_eq(other, ticket)) else { return };
+        tickets.remove(at);
+        self.waiting -= 1;
+        if tickets.is_empty() {
             self.lanes.remove(lane);
         } else if was_served && let Some(served) = self.lanes.remove(lane) {
             self.lanes.push_back(served);
@@ -76,18 +61,7 @@ impl Lanes {
         self.wake_first();
     }
 
-    fn fronts(&self) -> impl Iterator<Item = &Request> {
-        self.lanes.iter().filter_map(|lane| lane.requests.front())
-    }
-
-    fn find(&self, client: &str, ticket: &Ticket) -> Option<(usize, usize)> {
-        let lane = self.lanes.iter().position(|lane| *lane.client == *client)?;
-        Some((
-            lane,
-            self.lanes[lane]
-                .requests
-                .iter()
-                .position(|request| Arc::ptr_eq(&request.ticket, ticket))?,
-        ))
+    fn first(&self) -> Option<&Ticket> {
+        self.lanes.front()?.tickets.front()
     }
 }

@@ -4,6 +4,7 @@
 //! No turn is handed out in advance, so a client that leaves costs nothing and a pause applies at
 //! once. Only a host's first waiter has a timer for the next turn.
 
+mod arrivals;
 mod flights;
 mod lanes;
 mod place;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 
+use self::arrivals::{Arrivals, Stream};
 use self::flights::Flights;
 pub use self::flights::Progress;
 use self::lanes::Lanes;
@@ -24,6 +26,7 @@ pub use self::slot::Slot;
 use crate::config::PaceConfig;
 use crate::rules::host::Host;
 use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Origin;
 
 const MAX_HOSTS: usize = 100_000;
 const SWEEP_AT_MOST_EVERY: Duration = Duration::from_secs(1);
@@ -42,6 +45,7 @@ struct Queue {
 
 #[derive(Default)]
 struct State {
+    arrivals: Arrivals,
     lanes: Lanes,
     flights: Flights,
 }
@@ -53,16 +57,20 @@ impl Default for Pacer {
 }
 
 impl Pacer {
-    /// Fixes a request's order among its client's. It delays no other client until it asks to go.
+    /// Called before the request is judged, to fix its order among its client's.
     pub fn arrive(
         &self,
         limits: &PaceConfig,
-        host: &Host,
+        origin: &Origin,
         client: &Arc<str>,
     ) -> Result<Place, Refusal> {
-        let known = self.queues.get(host).map(|queue| queue.clone());
-        let queue = known.map_or_else(|| self.add_queue(host), Ok)?;
-        Ok(Place::new(queue, client.clone(), limits))
+        let known = self.queues.get(&origin.host).map(|queue| queue.clone());
+        let queue = known.map_or_else(|| self.add_queue(&origin.host), Ok)?;
+        Ok(Place::new(
+            queue,
+            Stream { client: client.clone(), scheme: origin.scheme, port: origin.port },
+            limits,
+        ))
     }
 
     fn add_queue(&self, host: &Host) -> Result<Arc<Queue>, Refusal> {

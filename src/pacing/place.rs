@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::arrivals::Stream;
 use super::flights::Outlook;
 use super::lanes::Ticket;
 use super::{Progress, Queue, Slot, State, now};
@@ -14,26 +15,31 @@ use crate::rules::text::duration;
 /// Dropping it leaves the queue.
 pub struct Place {
     queue: Arc<Queue>,
-    client: Arc<str>,
+    stream: Stream,
     ticket: Ticket,
-    is_in_line: bool,
-    is_waiting: bool,
+    stage: Stage,
     max_queue: usize,
     max_wait: Duration,
     deadline: Instant,
 }
 
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Stage {
+    Arriving,
+    Waiting,
+    Out,
+}
+
 impl Place {
-    pub(super) fn new(queue: Arc<Queue>, client: Arc<str>, limits: &PaceConfig) -> Self {
+    pub(super) fn new(queue: Arc<Queue>, stream: Stream, limits: &PaceConfig) -> Self {
         let ticket = Ticket::default();
-        queue.lock().lanes.join(&client, &ticket, false);
+        queue.lock().arrivals.join(&stream, &ticket);
         let PaceConfig { max_queue, max_wait, .. } = *limits;
         Self {
             queue,
-            client,
+            stream,
             ticket,
-            is_in_line: true,
-            is_waiting: false,
+            stage: Stage::Arriving,
             max_queue,
             max_wait,
             deadline: now() + max_wait,
@@ -41,21 +47,30 @@ impl Place {
     }
 
     /// A slot, if it is this request's turn now. Otherwise the request is waiting from here on.
-    pub fn try_go(
+    pub async fn try_go(
         &mut self,
         terms: Terms,
         progress: &Arc<Progress>,
     ) -> Result<Option<Slot>, Refusal> {
+        while self.stage == Stage::Arriving
+            && !self.queue.lock().arrivals.is_first(&self.stream, &self.ticket)
+        {
+            self.ticket.notified().await;
+        }
         let mut state = self.queue.lock();
         let now = now();
+        if self.stage == Stage::Arriving {
+            state.arrivals.leave(&self.stream, &self.ticket);
+            self.stage = Stage::Out;
+        }
         let outlook = self.outlook(&mut state, now, terms)?;
         if outlook.is_free {
             state.flights.take_off(progress, terms);
-            state.lanes.leave(&self.client, &self.ticket, true);
-            (self.is_in_line, self.is_waiting) = (false, false);
+            state.lanes.leave(&self.stream.client, &self.ticket, true);
+            self.stage = Stage::Out;
             return Ok(Some(Slot::new(self.queue.clone(), progress.clone(), terms)));
         }
-        if !self.is_waiting {
+        if self.stage == Stage::Out {
             if state.lanes.waiting() >= self.max_queue {
                 let cause = format!(
                     "{} requests are already waiting for {}",
@@ -64,8 +79,8 @@ impl Place {
                 );
                 return Err(Reason::QueueFull.because(cause).retry_after(outlook.earliest - now));
             }
-            state.lanes.start_waiting(&self.client, &self.ticket);
-            self.is_waiting = true;
+            state.lanes.join(&self.stream.client, &self.ticket, false);
+            self.stage = Stage::Waiting;
         }
         Ok(None)
     }
@@ -85,8 +100,8 @@ impl Place {
 
     /// Queues again, ahead of the client's later requests, to send a request a second time.
     pub fn rejoin(&mut self) {
-        self.queue.lock().lanes.join(&self.client, &self.ticket, true);
-        self.is_in_line = true;
+        self.queue.lock().lanes.join(&self.stream.client, &self.ticket, true);
+        self.stage = Stage::Waiting;
     }
 
     fn outlook(&self, state: &mut State, now: Instant, terms: Terms) -> Result<Outlook, Refusal> {
@@ -113,8 +128,12 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        if self.is_in_line {
-            self.queue.lock().lanes.leave(&self.client, &self.ticket, false);
+        match self.stage {
+            Stage::Arriving => self.queue.lock().arrivals.leave(&self.stream, &self.ticket),
+            Stage::Waiting => {
+                self.queue.lock().lanes.leave(&self.stream.client, &self.ticket, false)
+            }
+            Stage::Out => {}
         }
     }
 }

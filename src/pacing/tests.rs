@@ -13,6 +13,7 @@ fn ms(count: u64) -> Duration {
 #[derive(Clone, Debug, Default)]
 struct Visit {
     host: u8,
+    port: u8,
     client: u8,
     arrives: u64,
     /// How long robots.txt keeps it from asking to go.
@@ -80,8 +81,10 @@ impl Stage {
     }
 
     async fn queue(&self, visit: &Visit) -> Result<Slot, Refusal> {
-        let host = Host::parse(&format!("h{}.test", visit.host)).unwrap();
-        let mut place = self.pacer.arrive(&self.limits, &host, &visit.client.to_string().into())?;
+        let origin =
+            Origin::parse("http", &format!("h{}.test:8{}", visit.host, visit.port)).unwrap();
+        let mut place =
+            self.pacer.arrive(&self.limits, &origin, &visit.client.to_string().into())?;
         sleep(ms(visit.judging)).await;
         let terms = Terms {
             gap: ms(visit.gap),
@@ -90,7 +93,7 @@ impl Stage {
         };
         let progress = Progress::new(visit.upload_stalls);
         loop {
-            match place.try_go(terms, &progress)? {
+            match place.try_go(terms, &progress).await? {
                 Some(slot) => return Ok(slot),
                 None => place.wait(terms).await?,
             }
@@ -141,9 +144,34 @@ async fn clients_take_turns() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_that_is_slow_to_be_judged_keeps_its_order_but_holds_up_no_other_client() {
-    let visits = [Visit { judging: 5000, ..at(0) }, at(1), Visit { client: 1, ..at(2) }];
-    assert_eq!(send_times(1, &visits).await, [5000, 6000, 2]);
+async fn a_request_that_is_slow_to_be_judged_keeps_its_order_but_holds_up_no_other_client_or_origin()
+ {
+    let visits = [
+        Visit { judging: 5000, ..at(0) },
+        at(1),
+        Visit { client: 1, ..at(2) },
+        Visit { port: 1, ..at(3) },
+    ];
+    assert_eq!(send_times(1, &visits).await, [5000, 6000, 2, 1002]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_judged_in_reverse_fill_the_slots_and_then_the_queue_in_order() {
+    let visits = [0, 1, 2, 3, 4].map(|n| Visit {
+        arrives: n,
+        judging: 100 - 10 * n,
+        thinking: 50,
+        ..Visit::default()
+    });
+    let found = Stage::new(3, 9000, 1).play(&visits).await;
+    assert!(matches!(
+        found[2..],
+        [
+            End::Served { sent: 100, .. },
+            End::Served { sent: 150, .. },
+            End::Refused(Reason::QueueFull, 100)
+        ]
+    ));
 }
 
 #[tokio::test(start_paused = true)]
@@ -223,6 +251,7 @@ fn any_visits() -> impl Strategy<Value = Vec<Visit>> {
                 patience,
                 connecting,
                 upload_stalls: false,
+                port: 0,
                 thinking,
                 retry_after,
                 body,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
 use super::{Proxy, headers};
 use crate::pacing::{Progress, Slot};
@@ -98,7 +98,7 @@ pub struct Download {
     exchange: Option<Exchange>,
     may_fall_silent: bool,
     silence: Option<Pin<Box<Sleep>>>,
-    is_silent: bool,
+    silent_since: Option<Instant>,
     is_complete: bool,
 }
 
@@ -110,19 +110,24 @@ impl Download {
             exchange: Some(exchange),
             may_fall_silent,
             silence: None,
-            is_silent: false,
+            silent_since: None,
             is_complete,
         }
     }
 
-    fn poll_silence(&mut self, limit: Duration, cx: &mut Context<'_>) -> Poll<()> {
+    /// Ready when neither body has moved for `limit`, and the site is the one being waited for.
+    fn poll_silence(
+        &mut self,
+        limit: Duration,
+        last_moved: Instant,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
         if self.may_fall_silent {
             return Poll::Pending;
         }
-        let timer = self.silence.get_or_insert_with(|| Box::pin(sleep(limit)));
-        if !std::mem::replace(&mut self.is_silent, true) {
-            timer.as_mut().reset(Instant::now() + limit);
-        }
+        let deadline = last_moved.max(*self.silent_since.get_or_insert_with(Instant::now)) + limit;
+        let timer = self.silence.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        timer.as_mut().reset(deadline);
         timer.as_mut().poll(cx)
     }
 
@@ -154,8 +159,8 @@ impl Body for Download {
                 if let Some(trailers) = frame.trailers_mut() {
                     headers::prepare_trailers(trailers);
                 }
-                (this.is_silent, this.is_complete) =
-                    (false, frame.is_trailers() || this.body.is_end_stream());
+                (this.silent_since, this.is_complete) =
+                    (None, frame.is_trailers() || this.body.is_end_stream());
                 Poll::Ready(Some(Ok(frame)))
             }
             Poll::Ready(None) => {
@@ -164,8 +169,9 @@ impl Body for Download {
             }
             Poll::Ready(Some(Err(error))) => this.fail(&error_chain(&error), cx),
             Poll::Pending => {
-                let limit = exchange.response_timeout;
-                ready!(this.poll_silence(limit, cx));
+                let (limit, last_moved) =
+                    (exchange.response_timeout, exchange.progress.last_moved());
+                ready!(this.poll_silence(limit, last_moved.into(), cx));
                 this.fail(&format!("nothing came for {}", duration(limit)), cx)
             }
         }

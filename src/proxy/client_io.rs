@@ -83,6 +83,10 @@ impl ClientIo {
         Poll::Ready(())
     }
 
+    pub async fn is_gone(&self) -> bool {
+        poll_fn(|cx| Poll::Ready(self.poll_gone(cx).is_ready())).await
+    }
+
     /// The next byte, left unread. `None` at the end of the stream.
     pub async fn peek(&self) -> Option<u8> {
         poll_fn(|cx| {

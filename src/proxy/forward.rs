@@ -51,11 +51,7 @@ impl Attempt<'_> {
         let is_reused = pooled.is_some();
         let mut connection = match pooled {
             Some(connection) => connection,
-            None => {
-                self.session
-                    .while_wanted(Box::pin(proxy.facts.upstream.connect(self.config, self.origin)))
-                    .await?
-            }
+            None => self.session.while_wanted(Box::pin(self.connect())).await?,
         };
         let copy = is_reused.then(|| copy_if_repeatable(&request)).flatten();
         let may_pool = !authenticates_the_connection(request.headers());
@@ -69,9 +65,16 @@ impl Attempt<'_> {
             }
             Err(mut error) => match error.unsent.take().map(|unsent| *unsent).or(copy) {
                 Some(again) if is_reused && !error.was_answered => Ok(Outcome::SendAgain(again)),
+                _ if self.session.io.is_gone().await => Err(Stop::ClientLeft),
                 _ => Err(error.refusal(self.origin).into()),
             },
         }
+    }
+
+    async fn connect(&self) -> Result<Connection<Upload>, Refusal> {
+        let connected = self.session.proxy.facts.upstream.connect(self.config, self.origin).await;
+        // A site that is down should not be knocked at any faster than one that is up.
+        connected.inspect_err(|_| self.slot.iter().for_each(Slot::sent))
     }
 
     /// The time counts from the upload's last progress, so that a long upload is not cut.
@@ -86,21 +89,21 @@ impl Attempt<'_> {
             match timeout_at(deadline(), head.as_mut()).await {
                 Ok(answer) => return Ok(answer),
                 Err(_) if Instant::now() < deadline() => {}
-                Err(_) => {
-                    return Err(Reason::UpstreamTimeout.because(format!(
-                        "{} did not answer within {}",
-                        self.origin,
-                        duration(limit)
-                    )));
-                }
+                Err(_) => break,
             }
         }
+        let (origin, limit) = (self.origin, duration(limit));
+        Err(Reason::UpstreamTimeout.because(if self.progress.is_uploading() {
+            format!("the upload to {origin} stood still for {limit}")
+        } else {
+            format!("{origin} did not answer within {limit}")
+        }))
     }
 
     fn pass_back(
         self,
         response: Response<Incoming>,
-        connection: Connection<Upload>,
+        mut connection: Connection<Upload>,
         may_pool: bool,
         journal: &mut Journal,
     ) -> Result<Response<Answer>, Refusal> {
@@ -111,6 +114,9 @@ impl Attempt<'_> {
         if head.status.is_informational() {
             return Err(Reason::UpstreamProtocol
                 .because(format!("{} switched protocols unasked", self.origin)));
+        }
+        if self.progress.is_uploading() {
+            connection.run_in_background();
         }
         let is_event_stream = is_event_stream(&head.headers);
         headers::prepare_response(&mut head, self.config, journal.waited());

@@ -58,9 +58,9 @@ pub fn prepare_response(head: &mut response::Parts, config: &Config, waited: Dur
     head.version = Version::HTTP_11;
     let headers = &mut head.headers;
     // hyper frames the body anew. A coding beneath the chunks is still the client's to undo.
-    let coding = only(headers, &header::TRANSFER_ENCODING);
-    let is_just_chunked =
-        coding.is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked"));
+    let is_just_chunked = tokens(headers, header::TRANSFER_ENCODING).all(|coding| {
+        coding.eq_ignore_ascii_case(b"chunked") || coding.eq_ignore_ascii_case(b"identity")
+    });
     remove_hop_by_hop(headers, |name| match name {
         "transfer-encoding" => is_just_chunked,
         "proxy-connection" | "proxy-authenticate" => true,
@@ -87,12 +87,7 @@ fn is_ours(name: &str) -> bool {
 
 /// RFC 9110 §7.6.1. The headers that frame a body stay, whatever Connection lists.
 fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
-    let tokens = headers
-        .get_all(header::CONNECTION)
-        .iter()
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    let listed: HashSet<HeaderName> = tokens
-        .map(<[u8]>::trim_ascii)
+    let listed: HashSet<HeaderName> = tokens(headers, header::CONNECTION)
         .filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"))
         .filter_map(|token| HeaderName::from_bytes(token).ok())
         .collect();
@@ -119,6 +114,12 @@ fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool)
             headers.append(name, value);
         }
     }
+}
+
+/// The items of a comma-separated list, across all of its lines.
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
 fn only<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {

@@ -99,7 +99,7 @@ async fn pass_on(
     let progress = Progress::new(!body.is_end_stream());
     let mut place = entry
         .is_paced()
-        .then(|| proxy.pacer.arrive(&config.pace, &target.origin.host, &session.client))
+        .then(|| proxy.pacer.arrive(&config.pace, &target.origin, &session.client))
         .transpose()?;
     let mut request = Request::from_parts(head, Upload::new(body, &progress));
     let mut may_reuse = true;
@@ -137,7 +137,7 @@ async fn admit(
         let terms = question.terms(&verdict);
         journal.allowed_by(verdict.outcome?);
         let Some(place) = &mut place else { return Ok(None) };
-        if let Some(slot) = place.try_go(terms, progress)? {
+        if let Some(slot) = place.try_go(terms, progress).await? {
             journal.stop_waiting();
             return Ok(Some(slot));
         }

@@ -32,7 +32,7 @@ struct Failure {
     until: Instant,
 }
 
-/// An agent that got a 401 or 403. It stays listed until a fetch of its own ends otherwise.
+/// An agent that got a 401 or 403. It stays listed until a fetch of its own gets rules.
 #[derive(Clone)]
 struct ShutOut {
     name: String,
@@ -59,7 +59,7 @@ impl Entry {
             }
         }
         if let Some(failure) = self.failure.as_ref().filter(|failure| now < failure.until) {
-            return Some(self.despite(failure, now));
+            return Some(self.despite(failure, now, agent));
         }
         let (fetched, robots) = self.good.as_ref()?;
         (shut_out.is_none() && now < *fetched + config.robots.ttl).then(|| Ok(robots.clone()))
@@ -74,8 +74,10 @@ impl Entry {
         agent: &Agent,
         fetched: Fetched,
     ) -> Standing {
-        self.shut_out.retain(|shut_out| !agent.is_named(Some(&shut_out.name)));
-        self.failure = None;
+        if !matches!(fetched, Fetched::Failed { .. }) {
+            self.shut_out.retain(|shut_out| !agent.is_named(Some(&shut_out.name)));
+            self.failure = None;
+        }
         match fetched {
             Fetched::Rules(robots) => Ok(self.good.insert((now, Arc::new(robots))).1.clone()),
             Fetched::AuthError(status) => {
@@ -94,7 +96,7 @@ impl Entry {
                     cause,
                     until: now + config.robots.error_ttl.max(retry_after.unwrap_or_default()),
                 };
-                let standing = self.despite(&failure, now);
+                let standing = self.despite(&failure, now, agent);
                 self.failure = Some(failure);
                 standing
             }
@@ -121,8 +123,9 @@ impl Entry {
     }
 
     /// With no recent copy the rules are unknown, so nothing may be fetched (RFC 9309 §2.3.1.4).
-    fn despite(&self, failure: &Failure, now: Instant) -> Standing {
-        match &self.good {
+    /// Another agent's copy does not stand in for one that the site last shut out.
+    fn despite(&self, failure: &Failure, now: Instant, agent: &Agent) -> Standing {
+        match self.good.as_ref().filter(|_| !self.has_shut_out(agent.name.as_deref())) {
             Some((fetched, robots)) if now < *fetched + MAX_AGE => Ok(robots.clone()),
             _ => Err(Reason::RobotsUnreachable
                 .because(&failure.cause)

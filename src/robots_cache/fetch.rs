@@ -11,6 +11,7 @@ use http::header::{
 use http::{HeaderMap, Request, Response};
 use http_body_util::Empty;
 use hyper::body::Incoming;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 use url::{Position, Url};
 
@@ -25,6 +26,10 @@ use crate::rules::text::{duration, error_chain};
 use crate::upstream::{Connection, Upstream};
 
 const MAX_REDIRECTS: usize = 10;
+
+/// Nearly all files are smaller than this. Larger ones take turns, which bounds their memory.
+const LARGE_FILE: usize = 32 * 1024;
+static LARGE_FILES: Semaphore = Semaphore::const_new(128);
 
 pub enum Fetched {
     /// Empty where the site has none.
@@ -89,7 +94,15 @@ impl Miss {
 
 impl From<Refusal> for Miss {
     fn from(refusal: Refusal) -> Self {
-        Self { may_pass: refusal.reason == Reason::UpstreamConnect, ..Self::new(refusal.cause) }
+        let cure = if refusal.reason == Reason::UpstreamTls {
+            " (a private CA belongs in [tls] extra_roots)"
+        } else {
+            ""
+        };
+        Self {
+            may_pass: refusal.reason == Reason::UpstreamConnect,
+            ..Self::new(refusal.cause + cure)
+        }
     }
 }
 
@@ -172,7 +185,7 @@ async fn read_rules(
     response: Response<Incoming>,
 ) -> Result<Robots, Miss> {
     let (head, mut incoming) = response.into_parts();
-    let mut body = Vec::new();
+    let (mut body, mut permit) = (Vec::new(), None);
     while body.len() < MAX_BODY
         && let Some(frame) = poll_fn(|cx| connection.poll_body(&mut incoming, cx)).await
     {
@@ -180,6 +193,9 @@ async fn read_rules(
             Miss::new(format!("its body was cut short: {}", error_chain(&error)))
         })?;
         body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        if body.len() > LARGE_FILE && permit.is_none() {
+            permit = Some(LARGE_FILES.acquire().await);
+        }
     }
     // The largest files take milliseconds, which other requests should not wait for.
     let parsed = tokio::task::spawn_blocking(move || decode(&head.headers, body)).await;

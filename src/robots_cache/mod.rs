@@ -12,7 +12,7 @@ use std::time::Duration;
 use dashmap::{DashMap, Entry as Slot};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use self::entry::Entry;
@@ -27,16 +27,13 @@ use crate::upstream::Upstream;
 
 const MAX_BYTES: u64 = 256 * 1024 * 1024;
 const MAX_ORIGINS: u64 = 200_000;
-/// Each running fetch may hold a whole file.
-const MAX_RUNNING_FETCHES: usize = 512;
 /// A fetch outlives its request, so the limit on connections does not bound them.
-const MAX_PENDING_FETCHES: usize = 20_000;
+const MAX_PENDING_FETCHES: usize = 10_000;
 
 pub struct RobotsCache<F = Upstream> {
     fetcher: Arc<F>,
     entries: Cache<Origin, Arc<Entry>, BySize, RandomState>,
     flights: DashMap<Origin, watch::Receiver<Option<Landed>>>,
-    running: Semaphore,
 }
 
 /// How a fetch ended. Waiters take it from here, since the entry may expire or be evicted at once.
@@ -65,12 +62,7 @@ impl<F: Fetch> RobotsCache<F> {
             RandomState::new(),
             DefaultLifecycle::default(),
         );
-        Arc::new(Self {
-            fetcher,
-            entries,
-            flights: DashMap::new(),
-            running: Semaphore::new(MAX_RUNNING_FETCHES),
-        })
+        Arc::new(Self { fetcher, entries, flights: DashMap::new() })
     }
 
     /// The rules for this agent, after a fetch if none are fresh.
@@ -132,7 +124,6 @@ impl<F: Fetch> RobotsCache<F> {
         let (cache, config, origin, agent) =
             (self.clone(), config.clone(), origin.clone(), agent.clone());
         tokio::spawn(async move {
-            let _permit = cache.running.acquire().await;
             // The copy that may have to stand in could be evicted during the fetch.
             let mut entry =
                 cache.entries.peek(&origin).map(Arc::unwrap_or_clone).unwrap_or_default();

@@ -136,6 +136,16 @@ async fn a_403_binds_the_agent_that_met_it_until_its_own_fetch_succeeds() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failed_fetch_does_not_let_in_an_agent_that_was_shut_out() {
+    let site =
+        Fixture::new("", [Fetched::AuthError(403), lax(), down(None), Fetched::AuthError(403)]);
+    for expected in ["robots-auth-error", "robots-unreachable", "robots-auth-error"] {
+        assert_eq!((site.ask("a").await, site.ask("b").await), (expected, "allowed"));
+        advance(MINUTE).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_allowed_auth_error_means_no_rules_for_ttl() {
     let site =
         Fixture::new("[robots]\non_auth_error = \"allow\"", [Fetched::AuthError(401), strict()]);

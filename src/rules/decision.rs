@@ -1,5 +1,6 @@
 //! How a request ended, in the form that is safe to log.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -110,7 +111,10 @@ fn push_redacted(url: &mut String, path_and_query: &str) {
 }
 
 fn is_secret(name: &str) -> bool {
-    let name = name.as_bytes();
+    // Only the end matters, and decoding all of each name would be quadratic.
+    let end = &name.as_bytes()[name.len().saturating_sub(40)..];
+    let decoded = Cow::from(percent_encoding::percent_decode(end));
+    let name = decoded.strip_suffix(b"[]").unwrap_or(&decoded);
     SECRET_ENDINGS.iter().any(|ending| {
         name[name.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending.as_bytes())
     })
@@ -144,6 +148,7 @@ mod tests {
                 "/?API_Key=REDACTED&a=1&X-Amz-Signature=REDACTED",
             ),
             ("/?a=1;token=hu;sh&b", "/?a=1;token=REDACTED&b"),
+            ("/?to%6Ben=hush&key%5B%5D=hush", "/?to%6Ben=REDACTED&key%5B%5D=REDACTED"),
             ("/?next=/in?password=hush", "/?next=/in?password=REDACTED"),
         ] {
             assert_eq!(

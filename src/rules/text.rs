@@ -8,14 +8,23 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 /// Decodes a file as editors and spreadsheets save it, with every line ending as `\n`.
 pub fn decode_saved(bytes: &[u8]) -> String {
-    let encoding = match bytes {
+    let unmarked = match bytes {
         [0, 1..=255, ..] => UTF_16BE,
         [1..=255, 0, ..] => UTF_16LE,
-        _ if str::from_utf8(bytes).is_ok() => UTF_8,
-        _ => WINDOWS_1252,
+        _ => UTF_8,
     };
-    let encoding = Encoding::for_bom(bytes).map_or(encoding, |(marked, _)| marked);
-    let (text, _) = encoding.decode_without_bom_handling(bytes);
+    let encoding = Encoding::for_bom(bytes).map_or(unmarked, |(marked, _)| marked);
+    // By line, so that one Latin-1 comment does not garble the UTF-8 around it.
+    let decode_line = |line| {
+        str::from_utf8(line)
+            .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(line).0, Cow::Borrowed)
+    };
+    let text: String = if encoding == UTF_8 {
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        bytes.split_inclusive(|byte| b"\r\n".contains(byte)).map(decode_line).collect()
+    } else {
+        encoding.decode_without_bom_handling(bytes).0.into()
+    };
     // DOS tools end a file with Ctrl-Z.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
     text.replace("\r\n", "\n").replace('\r', "\n")
@@ -98,6 +107,11 @@ mod tests {
         ] {
             assert_eq!(decode_saved(&bytes), "café\nb", "{bytes:x?}");
         }
+    }
+
+    #[test]
+    fn a_line_in_another_encoding_does_not_garble_the_rest() {
+        assert_eq!(decode_saved(b"# J\xfcrgen\ncaf\xc3\xa9"), "# Jürgen\ncafé");
     }
 
     #[test]

@@ -15,6 +15,7 @@ use http::{Request, Response};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::site_io::{SiteIo, Stream};
 use crate::rules::refusal::{Reason, Refusal};
@@ -38,8 +39,9 @@ type Driver<B> = http1::Connection<TokioIo<SiteIo>, B>;
 
 pub struct Connection<B: RequestBody> {
     sender: http1::SendRequest<B>,
-    /// `None` once the connection has ended.
+    /// `None` once the connection has ended, or runs in the background.
     driver: Option<Pin<Box<Driver<B>>>>,
+    background: Option<AbortOnDropHandle<hyper::Result<()>>>,
     has_spoken: Arc<AtomicBool>,
 }
 
@@ -65,7 +67,7 @@ impl<B: RequestBody> Connection<B> {
             .handshake(TokioIo::new(SiteIo::new(stream, has_spoken.clone())))
             .await
             .map_err(|error| no_valid_answer(origin, &error))?;
-        Ok(Self { sender, driver: Some(Box::pin(driver)), has_spoken })
+        Ok(Self { sender, driver: Some(Box::pin(driver)), background: None, has_spoken })
     }
 
     /// Sends a request and waits for the response's head.
@@ -99,11 +101,17 @@ impl<B: RequestBody> Connection<B> {
     /// Whether the connection is open and could take a request now.
     pub fn is_idle(&mut self) -> bool {
         self.drive(&mut Context::from_waker(Waker::noop()));
-        self.is_open() && self.sender.is_ready()
+        self.driver.is_some() && self.sender.is_ready()
     }
 
     pub fn is_open(&self) -> bool {
-        self.driver.is_some()
+        !self.sender.is_closed()
+    }
+
+    /// For an upload that outlasts the response's head: it must go on while nobody reads the body.
+    pub fn run_in_background(&mut self) {
+        self.background =
+            self.driver.take().map(|driver| AbortOnDropHandle::new(tokio::spawn(driver)));
     }
 
     /// Lets an upload run to its end after the site has answered.

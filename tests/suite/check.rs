@@ -81,11 +81,16 @@ fn a_skipped_line_shows_no_password_and_cannot_drive_a_terminal() {
         "--robots",
         "robots.txt",
         "http://ann:hush@a.test/private/",
+        "http://ann:hu/sh@a.test/",
         "http://a.test/\x1b[2J",
     ]);
     ended.assert_exit(
         0,
-        &["skip http://REDACTED@a.test/private/: robots-disallow", r"\u{1b}[2J: invalid-url"],
+        &[
+            "skip http://REDACTED@a.test/private/: robots-disallow",
+            "skip http://REDACTED@a.test/: invalid-url",
+            r"\u{1b}[2J: invalid-url",
+        ],
     );
 }
 

@@ -222,3 +222,35 @@ fn malformed_requests_end_their_own_connection_and_reach_no_site() {
     proxy.wait_for_log("percent-encode");
     assert_eq!((site.connections(), proxy.get(&site, "/").outcome()), (0, "200"));
 }
+
+#[test]
+fn an_identity_coding_is_not_passed_on() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+    site.on("/", [raw("HTTP/1.1 200 OK\r\nTransfer-Encoding: identity\r\n\r\nhello"), Step::Close]);
+    let response = proxy.get(&site, "/");
+    assert_eq!(
+        (response.header("transfer-encoding"), &*response.text()),
+        (Some("chunked"), "hello")
+    );
+}
+
+#[test]
+fn an_upload_goes_on_while_its_client_reads_nothing_and_counts_as_progress() {
+    let (proxy, site) = (Proxy::start("network.response_timeout = '2s'"), Site::http("a.test", ""));
+    site.on("/", [raw("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n"), Step::ReadBody, raw("ok")]);
+    let mut wire = proxy.send("PUT", &site, "/", &["Content-Length: 30"]);
+    for _ in 0..30 {
+        std::thread::sleep(ms(100));
+        wire.write("x").unwrap();
+    }
+    assert_eq!(wire.response().text(), "ok");
+}
+
+#[test]
+fn a_client_that_leaves_in_mid_upload_has_abandoned_its_request() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+    let wire = proxy.send("PUT", &site, "/", &["Content-Length: 9"]);
+    site.wait_for("/");
+    drop(wire);
+    assert_eq!(proxy.decisions(1)[0]["decision"], "abandoned");
+}

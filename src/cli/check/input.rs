@@ -25,7 +25,7 @@ pub fn read_lists(inputs: &[OsString]) -> Result<List, Failure> {
             for input in inputs {
                 entries.extend(read_list(input)?.entries);
             }
-            Ok(List { columns: None, entries })
+            Ok(List { entries, ..List::default() })
         }
     }
 }
@@ -33,7 +33,7 @@ pub fn read_lists(inputs: &[OsString]) -> Result<List, Failure> {
 fn read_list(input: &OsStr) -> Result<List, Failure> {
     let name = input.to_string_lossy();
     if name.contains("://") {
-        return Ok(List { columns: None, entries: vec![Entry::alone(name.trim())] });
+        return Ok(List { entries: vec![Entry::alone(name.trim())], ..List::default() });
     }
     let (name, bytes) = if name == "-" {
         if io::stdin().is_terminal() {
@@ -56,7 +56,9 @@ fn read_list(input: &OsStr) -> Result<List, Failure> {
     if text.contains('\0') || BINARY_STARTS.iter().any(|start| bytes.starts_with(start)) {
         return Err(unreadable("it is not text; unpack it, or save it as CSV".into()));
     }
-    List::parse(&text).map_err(unreadable)
+    let list = List::parse(&text).map_err(unreadable)?;
+    list.notes.iter().for_each(|note| say(&format!("{name}: {note}")));
+    Ok(list)
 }
 
 pub fn read_robots(path: &Path) -> Result<Robots, Failure> {
@@ -68,7 +70,11 @@ pub fn read_robots(path: &Path) -> Result<Robots, Failure> {
             path.display()
         ))
     };
-    Ok(Robots::parse(&text.map_err(unreadable)?))
+    let robots = Robots::parse(&text.map_err(unreadable)?);
+    if robots.names_nobody() {
+        say(&format!("{} has no User-agent line, so it allows everything", path.display()));
+    }
+    Ok(robots)
 }
 
 fn read_at_most(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {

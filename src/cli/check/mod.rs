@@ -55,6 +55,7 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<ExitCode, Failure> {
         let config = Arc::new(config::load(&self.common.overrides())?);
+        config.warnings.iter().for_each(|warning| super::say(warning));
         let agent =
             self.agent.or(config.identity.fixed.clone()).unwrap_or(Agent::new(OWN_USER_AGENT));
         let given = self.robots.as_deref().map(input::read_robots).transpose()?;

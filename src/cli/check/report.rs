@@ -41,7 +41,7 @@ pub fn write(list: &List, findings: &[Finding], agent: &Agent, as_json: bool) ->
             let _ = writeln!(
                 stderr,
                 "skip {}: {code} ({})",
-                printable(&without_credentials(&entry.url)),
+                printable(&without_credentials(&entry.url, finding.is_ok())),
                 printable(cause)
             );
         }
@@ -128,10 +128,10 @@ fn citation(finding: &Finding) -> Option<&Citation> {
 }
 
 /// stderr usually ends up in a log file.
-fn without_credentials(url: &str) -> Cow<'_, str> {
-    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
-    let authority = &rest[..rest.find(['/', '?', '#']).unwrap_or(rest.len())];
-    authority
-        .rfind('@')
-        .map_or(url.into(), |at| format!("{scheme}://REDACTED{}", &rest[at..]).into())
+fn without_credentials(url: &str, is_valid: bool) -> Cow<'_, str> {
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
+    // In what is no URL, a password may itself hold a slash.
+    let authority = &rest[..rest.find(['/', '?', '#']).filter(|_| is_valid).unwrap_or(rest.len())];
+    let at = authority.rfind('@').filter(|&at| is_valid || rest[..at].contains(':'));
+    at.map_or(url.into(), |at| format!("{scheme}REDACTED{}", &rest[at..]).into())
 }

@@ -105,6 +105,10 @@ impl Robots {
         self.longest_delay
     }
 
+    pub(crate) fn names_nobody(&self) -> bool {
+        self.members.is_empty()
+    }
+
     pub(crate) fn bytes_held(&self) -> usize {
         size_of::<Self>()
             + self.text.len()

@@ -1,0 +1,44 @@
+//! Keeps requests in their order of arrival while they are being judged.
+//!
+//! Requests that wait for one robots.txt are woken in any order. They pass on from here in the
+//! order in which they came, and wait for nobody of another client or origin.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::lanes::Ticket;
+use crate::rules::target::Scheme;
+
+/// One client's requests to one of the host's origins.
+#[derive(Clone, Eq, PartialEq)]
+pub struct Stream {
+    pub client: Arc<str>,
+    pub scheme: Scheme,
+    pub port: u16,
+}
+
+#[derive(Default)]
+pub struct Arrivals(VecDeque<(Stream, Ticket)>);
+
+impl Arrivals {
+    pub fn join(&mut self, stream: &Stream, ticket: &Ticket) {
+        self.0.push_back((stream.clone(), ticket.clone()));
+    }
+
+    pub fn is_first(&self, stream: &Stream, ticket: &Ticket) -> bool {
+        self.first(stream).is_some_and(|first| Arc::ptr_eq(first, ticket))
+    }
+
+    pub fn leave(&mut self, stream: &Stream, ticket: &Ticket) {
+        if let Some(at) = self.0.iter().position(|(_, other)| Arc::ptr_eq(other, ticket)) {
+            self.0.remove(at);
+        }
+        if let Some(next) = self.first(stream) {
+            next.notify_one();
+        }
+    }
+
+    fn first(&self, stream: &Stream) -> Option<&Ticket> {
+        self.0.iter().find(|(other, _)| other == stream).map(|(_, ticket)| ticket)
+    }
+}
