@@ -3,43 +3,60 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 
 use crate::config::Config;
 use crate::failure::Failure;
 use crate::proxy::Proxy;
-use crate::tls::Authority;
 use crate::{log, upstream};
 
 const BACKLOG: u32 = 4096;
 
+/// The threads on which a command's work runs. Dropping it ends that work.
+pub struct Workers(Option<Runtime>);
+
+impl Workers {
+    pub fn start() -> Result<Self, Failure> {
+        let failed = |error| {
+            Failure::other(format!(
+                "cannot start: {error}; check this user's limits on threads and files"
+            ))
+        };
+        Ok(Self(Some(Runtime::new().map_err(failed)?)))
+    }
+
+    pub fn handle(&self) -> &Handle {
+        self.0.as_ref().expect("it is taken only on drop").handle()
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        // A DNS lookup cannot be cancelled, but dropped requests should still get to log themselves.
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_timeout(Duration::from_millis(500));
+        }
+        log::flush();
+    }
+}
+
 /// Runs a command's work to its end, and does not wait for what it leaves behind.
 pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    // Each request can need two sockets, and the usual soft limit is 1024.
+    raise_open_file_limit();
+    Workers::start()?.handle().block_on(work)
+}
+
+/// Each request can need two sockets, and the usual soft limit is 1024.
+pub fn raise_open_file_limit() {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
-    let runtime = Runtime::new().map_err(|error| {
-        Failure::other(format!(
-            "cannot start: {error}; check this user's limits on threads and files"
-        ))
-    })?;
-    let result = runtime.block_on(work);
-    // A DNS lookup cannot be cancelled, but dropped requests should still get to log themselves.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
-    log::flush();
-    result
 }
 
-/// A proxy that is listening but not yet serving.
-pub struct Bound {
-    pub proxy: Arc<Proxy>,
-    pub listener: TcpListener,
-    pub address: SocketAddr,
-}
-
-pub fn bind(mut config: Config, authority: Authority) -> Result<Bound, Failure> {
-    let (listener, address) = listen(config.listen).map_err(|error| {
+/// Binds `listen`, and notes there the port that it got.
+pub fn listen(config: &mut Config) -> Result<TcpListener, Failure> {
+    let (listener, address) = bind(config.listen).map_err(|error| {
         let cure = if error.kind() == io::ErrorKind::AddrInUse {
             "stop the program that has it, or choose"
         } else {
@@ -50,12 +67,11 @@ pub fn bind(mut config: Config, authority: Authority) -> Result<Bound, Failure> 
             config.listen
         ))
     })?;
-    // Port 0 has become a real one.
-    config.network.addresses.own = vec![address];
-    Ok(Bound { proxy: Proxy::new(config, authority), listener, address })
+    (config.listen, config.network.addresses.own) = (address, vec![address]);
+    Ok(listener)
 }
 
-fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // On Windows this option would let another program take the port.
     socket.set_reuseaddr(cfg!(unix))?;
@@ -67,15 +83,19 @@ fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
 }
 
 /// Serves until SIGINT or SIGTERM. A second signal ends the grace period.
-pub async fn serve_until_signalled(bound: Bound, mut signals: StopSignals) {
+pub async fn serve_until_signalled(
+    proxy: Arc<Proxy>,
+    listener: TcpListener,
+    mut signals: StopSignals,
+) {
     let stop = async {
         signals.next().await;
         tracing::info!("shutting down");
-        bound.proxy.stop();
+        proxy.stop();
         signals.next().await;
     };
     tokio::select! {
-        () = bound.proxy.clone().serve(bound.listener) => {}
+        () = proxy.clone().serve(listener) => {}
         () = stop => {}
     }
 }

@@ -63,13 +63,15 @@ impl Question<'_> {
     }
 
     /// The pace that an allowed request is held to. The site's own delay is never shortened.
-    pub fn terms(&self, verdict: &Verdict) -> Terms {
+    pub fn terms(&self, verdict: &Verdict, is_asset: bool) -> Terms {
         let entry = self.config.entry(&self.target.origin.host);
         let general =
             if entry.action == Action::Enforce { self.config.pace.delay } else { Duration::ZERO };
         let delay = entry.delay.unwrap_or(general);
+        let asset_delay = entry.asset_delay.unwrap_or(self.config.pace.asset_delay);
+        let own = if is_asset { delay.min(asset_delay) } else { delay };
         Terms {
-            gap: delay.max(verdict.crawl_delay.unwrap_or_default()),
+            gap: own.max(verdict.crawl_delay.unwrap_or_default()),
             longest_gap: delay.max(verdict.longest_delay.unwrap_or_default()),
             concurrency: entry.concurrency.unwrap_or(self.config.pace.concurrency),
         }

@@ -7,9 +7,10 @@ mod cli;
 
 mod app;
 
-mod failure;
-
+mod launch;
 mod proxy;
+
+mod failure;
 
 mod gate;
 

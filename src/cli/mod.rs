@@ -2,6 +2,9 @@
 
 mod ca;
 mod check;
+mod completions;
+mod env;
+mod run;
 mod serve;
 mod validate;
 
@@ -15,9 +18,14 @@ use crate::config::Overrides;
 use crate::failure::Failure;
 use crate::rules::text::printable;
 
+const EXAMPLES: &str = "Examples:
+  crawlgate run -- python scrape.py
+  crawlgate check urls.txt > allowed.csv
+  crawlgate serve --config config.toml";
+
 /// A forward proxy that makes any scraper obey robots.txt and Crawl-delay.
 #[derive(Parser)]
-#[command(name = "crawlgate", version, max_term_width = 100)]
+#[command(name = "crawlgate", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -25,14 +33,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Run),
     Serve(serve::Serve),
+    Env(env::Env),
     Check(check::Check),
     Ca(ca::Ca),
     Validate(validate::Validate),
+    Completions(completions::Completions),
 }
 
 /// The flags that every command takes.
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Config", next_display_order = 100)]
 struct Common {
     /// The config file
@@ -58,16 +69,25 @@ impl Common {
 
 /// Runs the `crawlgate` command with this process's arguments.
 pub fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(failure) = crate::launch::capture::enter_if_asked() {
+        return exit_with(failure);
+    }
     let result = match Cli::parse().command {
+        Command::Run(command) => command.run(),
+        Command::Env(command) => command.run(),
+        Command::Completions(command) => command.run(),
         Command::Serve(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Ca(command) => command.run(),
         Command::Validate(command) => command.run(),
     };
-    result.unwrap_or_else(|failure| {
-        failure.message.iter().for_each(|message| say(message));
-        failure.exit_code.into()
-    })
+    result.unwrap_or_else(exit_with)
+}
+
+fn exit_with(failure: Failure) -> ExitCode {
+    failure.message.iter().for_each(|message| say(message));
+    failure.exit_code.into()
 }
 
 /// One line on stderr. Unlike `eprintln!`, it does not panic on a closed pipe.

@@ -1,8 +1,11 @@
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use super::Common;
 use crate::app::{self, StopSignals};
 use crate::failure::Failure;
+use crate::launch::Format;
+use crate::proxy::Proxy;
 use crate::tls::Authority;
 use crate::{config, log};
 
@@ -25,7 +28,7 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let config = config::load(&self.common.overrides().with_listen_flag(self.listen))?;
+        let mut config = config::load(&self.common.overrides().with_listen_flag(self.listen))?;
         let authority = Authority::open(&config.ca_dir()?)?;
         log::init(config.log);
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -37,15 +40,17 @@ impl Serve {
         app::block_on(async {
             let signals = StopSignals::new()
                 .map_err(|error| Failure::other(format!("cannot catch signals: {error}")))?;
-            let bound = app::bind(config, authority)?;
-            let (address, quoted) = (bound.address, ca.replace('\'', r"'\''"));
+            let listener = app::listen(&mut config)?;
+            let (address, quoted) = (config.listen, Format::Sh.quote(&ca));
             tracing::info!("listening on {address} with {source}");
             tracing::info!("clients must trust the CA in {ca}");
             tracing::info!(
-                "to send a script here: export http_proxy=http://{address} https_proxy=http://{address} \
-                 SSL_CERT_FILE='{quoted}' CURL_CA_BUNDLE='{quoted}' REQUESTS_CA_BUNDLE='{quoted}'"
+                "for curl and Python: export http_proxy=http://{address} https_proxy=http://{address} \
+                 SSL_CERT_FILE={quoted} CURL_CA_BUNDLE={quoted} REQUESTS_CA_BUNDLE={quoted}"
             );
-            app::serve_until_signalled(bound, signals).await;
+            tracing::info!("for any client: eval \"$(crawlgate env)\", with this command's flags");
+            let proxy = Proxy::new(config, authority, vec![Arc::new(log::DecisionLog)], None);
+            app::serve_until_signalled(proxy, listener, signals).await;
             Ok(ExitCode::SUCCESS)
         })
     }

@@ -8,7 +8,8 @@ use super::values::{self, choice, count_from, duration};
 use crate::rules::host::{Host, HostMap, HostPattern, split_port};
 use crate::rules::host_policy::{Action, HostEntry};
 
-const ENTRY_KEYS: &[&str] = &["match", "action", "reason", "delay", "concurrency", "on_auth_error"];
+const ENTRY_KEYS: &[&str] =
+    &["match", "action", "reason", "delay", "asset_delay", "concurrency", "on_auth_error"];
 const ACTIONS: &[(&str, Action)] = &[
     ("enforce", Action::Enforce),
     ("exempt", Action::Exempt),
@@ -69,12 +70,13 @@ fn entry(table: &Table) -> Result<HostEntry> {
             .filter(|reason| !reason.is_empty())
             .map(str::to_owned),
         delay: table.get("delay", duration)?,
+        asset_delay: table.get("asset_delay", duration)?,
         concurrency: table.get("concurrency", count_from(1))?,
         on_auth_error: table.get("on_auth_error", values::on_auth_error)?,
     })
 }
 
-fn parse_pattern(text: &str) -> std::result::Result<HostPattern, String> {
+pub fn parse_pattern(text: &str) -> std::result::Result<HostPattern, String> {
     HostPattern::parse(text).ok_or_else(|| {
         format!("{text:?} is not a host pattern; write \"shop.example\" or \"*.shop.example\", with no scheme, port or path")
     })

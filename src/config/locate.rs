@@ -18,6 +18,7 @@ pub struct Overrides {
     pub config: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
     pub listen: Option<Override>,
+    pub upstream_proxy: Option<Override>,
 }
 
 /// A value for a key, and the flag or variable that it came from.
@@ -49,6 +50,7 @@ pub fn load(flags: &Overrides) -> Result<Config, ConfigError> {
         config: flags.config.or_else(|| variable("CRAWLGATE_CONFIG").map(PathBuf::from)),
         state_dir: flags.state_dir.or_else(|| variable("CRAWLGATE_STATE_DIR").map(PathBuf::from)),
         listen: flags.listen.or_else(|| Override::from_variable("CRAWLGATE_LISTEN")),
+        upstream_proxy: Override::from_variable("CRAWLGATE_UPSTREAM_PROXY"),
     };
     let source = match overrides.config.clone().or_else(users_config) {
         Some(path) => {

@@ -17,12 +17,13 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use tracing::level_filters::LevelFilter;
 
-pub use self::hosts::ResolveTable;
-pub use self::locate::{Overrides, load};
+pub use self::hosts::{ResolveTable, parse_pattern};
+pub use self::locate::{Overrides, load, read_bounded};
 use crate::rules::address::AddressPolicy;
-use crate::rules::host::{Host, HostMap};
+use crate::rules::host::{Host, HostMap, HostPattern};
 use crate::rules::host_policy::{Action, HostEntry, OnAuthError};
 use crate::rules::identity::Identity;
+use crate::rules::proxy_url::ProxyUrl;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -54,6 +55,7 @@ pub struct RobotsConfig {
 #[derive(Clone, Debug)]
 pub struct PaceConfig {
     pub delay: Duration,
+    pub asset_delay: Duration,
     pub concurrency: usize,
     pub max_wait: Duration,
     pub max_queue: usize,
@@ -73,6 +75,7 @@ pub struct NetworkConfig {
     pub response_timeout: Duration,
     pub max_connections: usize,
     pub resolve: ResolveTable,
+    pub upstream_proxy: Option<ProxyUrl>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,12 +88,15 @@ pub struct LogConfig {
 pub enum LogFormat {
     Text,
     Json,
+    /// For `run`, whose lines mingle with its command's. The config cannot choose it.
+    Brief,
 }
 
 static NO_ENTRY: HostEntry = HostEntry {
     action: Action::Enforce,
     reason: None,
     delay: None,
+    asset_delay: None,
     concurrency: None,
     on_auth_error: None,
 };
@@ -99,6 +105,13 @@ impl Config {
     /// The most specific `[[hosts]]` entry, or one that sets nothing.
     pub fn entry(&self, host: &Host) -> &HostEntry {
         self.hosts.matching(host).next().map_or(&NO_ENTRY, |entry| entry)
+    }
+
+    /// Returns false if the pattern had an entry already.
+    pub fn exempt(&mut self, pattern: HostPattern, reason: String) -> bool {
+        let entry =
+            HostEntry { action: Action::Exempt, reason: Some(reason), ..HostEntry::default() };
+        self.hosts.insert(pattern, Arc::new(entry)).is_none()
     }
 
     pub fn on_auth_error(&self, host: &Host) -> OnAuthError {

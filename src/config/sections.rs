@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
-use super::locate::{Overrides, default_state_dir};
+use super::locate::{Override, Overrides, default_state_dir};
 use super::reader::{Result, Source, Table, Value};
 use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::identity::{Agent, Identity, leading_name};
+use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::robots::MAX_AGE;
 use crate::rules::text;
 
@@ -21,10 +22,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let keys =
         &["listen", "state_dir", "identity", "robots", "pace", "tls", "network", "log", "hosts"];
     let root = Value::root(source, &document).table(keys)?;
-    let listen = match &overrides.listen {
-        Some(listen) => Some(listen.read(values::parse_listen)?),
-        None => root.get("listen", |value| value.parsed(values::parse_listen))?,
-    };
+    let listen = overridable(&overrides.listen, &root, "listen", values::parse_listen)?;
     let listen = listen.unwrap_or((Ipv4Addr::LOCALHOST, 9309).into());
     let state_dir = overrides
         .state_dir
@@ -40,11 +38,23 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         robots: robots(&root)?,
         pace: pace(&root, &mut warnings)?,
         tls: tls(&root)?,
-        network: network(&root, listen)?,
+        network: network(&root, listen, overrides)?,
         log: log(&root)?,
         hosts: hosts::entries(&root, &mut warnings)?,
         warnings,
     })
+}
+
+fn overridable<T>(
+    given: &Option<Override>,
+    table: &Table,
+    key: &str,
+    parse: fn(&str) -> std::result::Result<T, String>,
+) -> Result<Option<T>> {
+    given.as_ref().map_or_else(
+        || table.get(key, |value| value.parsed(parse)),
+        |given| given.read(parse).map(Some),
+    )
 }
 
 fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
@@ -97,9 +107,11 @@ fn robots(root: &Table) -> Result<RobotsConfig> {
 }
 
 fn pace(root: &Table, warnings: &mut Vec<String>) -> Result<PaceConfig> {
-    let table = root.section("pace", &["delay", "concurrency", "max_wait", "max_queue"])?;
+    let table =
+        root.section("pace", &["delay", "asset_delay", "concurrency", "max_wait", "max_queue"])?;
     let pace = PaceConfig {
         delay: table.get("delay", duration)?.unwrap_or(Duration::from_secs(1)),
+        asset_delay: table.get("asset_delay", duration)?.unwrap_or(Duration::from_millis(100)),
         concurrency: table.get("concurrency", count_from(1))?.unwrap_or(1),
         // n8n, aiohttp and Node's fetch give up at 300 s.
         max_wait: table.get("max_wait", duration)?.unwrap_or(Duration::from_secs(270)),
@@ -123,7 +135,7 @@ fn tls(root: &Table) -> Result<TlsConfig> {
     })
 }
 
-fn network(root: &Table, listen: SocketAddr) -> Result<NetworkConfig> {
+fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<NetworkConfig> {
     let keys = &[
         "private",
         "allow",
@@ -132,6 +144,7 @@ fn network(root: &Table, listen: SocketAddr) -> Result<NetworkConfig> {
         "connect_timeout",
         "response_timeout",
         "max_connections",
+        "upstream_proxy",
         "resolve",
     ];
     let table = root.section("network", keys)?;
@@ -150,6 +163,12 @@ fn network(root: &Table, listen: SocketAddr) -> Result<NetworkConfig> {
             .get("response_timeout", timeout)?
             .unwrap_or(Duration::from_secs(300)),
         max_connections: table.get("max_connections", count_from(1))?.unwrap_or(10_000),
+        upstream_proxy: overridable(
+            &overrides.upstream_proxy,
+            &table,
+            "upstream_proxy",
+            ProxyUrl::parse,
+        )?,
         resolve: table.get("resolve", hosts::resolve_table)?.unwrap_or_default(),
     })
 }

@@ -34,6 +34,7 @@ impl Line {
     fn new(format: LogFormat, level: Level) -> Self {
         let (time, mut out) = (jiff::Timestamp::now(), String::with_capacity(256));
         let _ = match format {
+            LogFormat::Brief => write!(out, "crawlgate:"),
             LogFormat::Text => write!(out, "{time:.3} {:5}", level.as_str()),
             LogFormat::Json => write!(
                 out,
@@ -49,7 +50,9 @@ impl Line {
             !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"')
         };
         match self.format {
-            LogFormat::Text if name == "message" => self.out.extend([" ", &printable(value)]),
+            LogFormat::Text | LogFormat::Brief if name == "message" => {
+                self.out.extend([" ", &printable(value)])
+            }
             LogFormat::Text if is_one_word(value) => self.bare(name, value),
             _ => self.bare(name, printable_json(&serde_json::to_string(value).unwrap_or_default())),
         }
@@ -58,6 +61,7 @@ impl Line {
     fn bare(&mut self, name: &str, value: impl fmt::Display) {
         let _ = match self.format {
             LogFormat::Text => write!(self.out, " {name}={value}"),
+            LogFormat::Brief => Ok(()),
             LogFormat::Json => write!(self.out, ",\"{name}\":{value}"),
         };
     }

@@ -8,7 +8,7 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 
 pub use self::writer::flush;
 use crate::config::LogConfig;
-use crate::rules::decision::{Decision, Ending};
+use crate::rules::decision::{Decision, Ending, Observer};
 
 pub fn init(config: LogConfig) {
     writer::start(config.format);
@@ -16,10 +16,21 @@ pub fn init(config: LogConfig) {
     let _ = tracing::subscriber::set_global_default(Log(config));
 }
 
-pub fn decision(decision: &Decision) {
+/// Writes each decision as one line.
+pub struct DecisionLog;
+
+impl Observer for DecisionLog {
+    fn decided(&self, decision: &Decision) {
+        log_decision(decision);
+    }
+}
+
+fn log_decision(decision: &Decision) {
     let cause = match &decision.ending {
         Ending::Refused(_, refusal) => Some(&*refusal.cause),
-        Ending::Abandoned if decision.sent => Some("the client left before the site answered"),
+        Ending::Abandoned if decision.with_site.is_some() => {
+            Some("the client left before the site answered")
+        }
         Ending::Abandoned => Some("the client left before the request was sent"),
         Ending::Forwarded(_) => None,
     };
@@ -37,6 +48,7 @@ pub fn decision(decision: &Decision) {
                 line = decision.rule().map(|citation| citation.line),
                 agent = decision.agent.as_deref(),
                 client = &*decision.client,
+                run = decision.run.as_deref(),
                 wait_ms = decision.wait.as_millis() as u64,
                 cause,
             )

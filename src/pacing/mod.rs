@@ -21,7 +21,7 @@ use self::arrivals::{Arrivals, Stream};
 use self::flights::Flights;
 pub use self::flights::Progress;
 use self::lanes::Lanes;
-pub use self::place::Place;
+pub use self::place::{Place, Turn};
 pub use self::slot::Slot;
 use crate::config::PaceConfig;
 use crate::rules::host::Host;

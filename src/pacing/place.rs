@@ -8,7 +8,7 @@ use super::flights::Outlook;
 use super::lanes::Ticket;
 use super::{Progress, Queue, Slot, State, now};
 use crate::config::PaceConfig;
-use crate::rules::pace::Terms;
+use crate::rules::pace::{Forecast, Terms};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::text::duration;
 
@@ -28,6 +28,11 @@ enum Stage {
     Arriving,
     Waiting,
     Out,
+}
+
+pub enum Turn {
+    Now(Slot),
+    Later(Forecast),
 }
 
 impl Place {
@@ -51,7 +56,7 @@ impl Place {
         &mut self,
         terms: Terms,
         progress: &Arc<Progress>,
-    ) -> Result<Option<Slot>, Refusal> {
+    ) -> Result<Turn, Refusal> {
         while self.stage == Stage::Arriving
             && !self.queue.lock().arrivals.is_first(&self.stream, &self.ticket)
         {
@@ -68,7 +73,7 @@ impl Place {
             state.flights.take_off(progress, terms);
             state.lanes.leave(&self.stream.client, &self.ticket, true);
             self.stage = Stage::Out;
-            return Ok(Some(Slot::new(self.queue.clone(), progress.clone(), terms)));
+            return Ok(Turn::Now(Slot::new(self.queue.clone(), progress.clone(), terms)));
         }
         if self.stage == Stage::Out {
             if state.lanes.waiting() >= self.max_queue {
@@ -82,7 +87,11 @@ impl Place {
             state.lanes.join(&self.stream.client, &self.ticket, false);
             self.stage = Stage::Waiting;
         }
-        Ok(None)
+        Ok(Turn::Later(Forecast {
+            gap: terms.gap,
+            next_turn: outlook.earliest - now,
+            requests_ahead: state.lanes.waiting() - 1,
+        }))
     }
 
     /// Waits until the host is free for this request, but takes nothing: the rules may have

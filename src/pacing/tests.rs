@@ -94,8 +94,8 @@ impl Stage {
         let progress = Progress::new(visit.upload_stalls);
         loop {
             match place.try_go(terms, &progress).await? {
-                Some(slot) => return Ok(slot),
-                None => place.wait(terms).await?,
+                Turn::Now(slot) => return Ok(slot),
+                Turn::Later(_) => place.wait(terms).await?,
             }
         }
     }

@@ -3,7 +3,9 @@
 use http::header::HOST;
 use http::request::Parts;
 use http::uri::{Authority, PathAndQuery};
+use http::{HeaderValue, Method, Version};
 
+use super::headers::upgrades_to_websocket;
 use crate::rules::host::Host;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{Origin, Scheme, Target};
@@ -68,4 +70,17 @@ fn mismatch(named: &str, tunnel: &Origin) -> Refusal {
         shorten(named, 260),
         tunnel.host
     ))
+}
+
+/// A browser says what it wants a file for.
+pub fn is_asset(head: &Parts) -> bool {
+    let destination = head.headers.get("sec-fetch-dest").map(HeaderValue::as_bytes);
+    matches!(destination, Some(b"image" | b"style" | b"script" | b"font"))
+}
+
+/// No other upgrade passes: after `h2c`, further requests would go by unread.
+pub fn is_websocket(head: &Parts) -> bool {
+    head.method == Method::GET
+        && head.version == Version::HTTP_11
+        && upgrades_to_websocket(&head.headers)
 }

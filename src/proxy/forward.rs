@@ -15,6 +15,7 @@ use super::headers;
 use super::journal::Journal;
 use super::pipeline::Stop;
 use super::session::Session;
+use super::tunnel::Tunnel;
 use crate::config::Config;
 use crate::pacing::{Progress, Slot};
 use crate::rules::pace::Feedback;
@@ -32,6 +33,7 @@ pub struct Attempt<'a> {
     pub slot: Option<Slot>,
     pub progress: &'a Arc<Progress>,
     pub may_reuse: bool,
+    pub is_websocket: bool,
 }
 
 pub enum Outcome {
@@ -61,7 +63,14 @@ impl Attempt<'_> {
         self.slot.iter().for_each(Slot::sent);
         match self.within_response_timeout(connection.send(request)).await? {
             Ok(response) => {
-                Ok(Outcome::Answered(self.pass_back(response, connection, may_pool, journal)?))
+                if let Some(slot) = &self.slot {
+                    slot.answered(feedback(response.status(), response.headers()));
+                }
+                Ok(Outcome::Answered(if response.status().is_informational() {
+                    Box::pin(self.switch_to_websocket(response, connection, journal)).await?
+                } else {
+                    self.pass_back(response, connection, may_pool, journal)
+                }))
             }
             Err(mut error) => match error.unsent.take().map(|unsent| *unsent).or(copy) {
                 Some(again) if is_reused && !error.was_answered => Ok(Outcome::SendAgain(again)),
@@ -100,21 +109,35 @@ impl Attempt<'_> {
         }))
     }
 
+    /// A WebSocket gives up its slot here, at the head.
+    async fn switch_to_websocket(
+        self,
+        response: Response<Incoming>,
+        connection: Connection<Upload>,
+        journal: &mut Journal,
+    ) -> Result<Response<Answer>, Refusal> {
+        let (mut head, _) = response.into_parts();
+        let is_agreed = self.is_websocket && headers::upgrades_to_websocket(&head.headers);
+        let site = if is_agreed { connection.into_stream().await } else { None };
+        let unasked = || {
+            Reason::UpstreamProtocol.because(format!("{} switched protocols unasked", self.origin))
+        };
+        let (stream, first_bytes) = site.ok_or_else(unasked)?;
+        headers::prepare_response(&mut head, self.config, journal.waited());
+        headers::keep_websocket_upgrade(&mut head.headers);
+        journal.forwarded(head.status);
+        self.session.sequel().tunnel = Some(Tunnel::WebSocket(Box::new(stream), first_bytes));
+        Ok(Response::from_parts(head, Either::Left(Default::default())))
+    }
+
     fn pass_back(
         self,
         response: Response<Incoming>,
         mut connection: Connection<Upload>,
         may_pool: bool,
         journal: &mut Journal,
-    ) -> Result<Response<Answer>, Refusal> {
+    ) -> Response<Answer> {
         let (mut head, body) = response.into_parts();
-        if let Some(slot) = &self.slot {
-            slot.answered(feedback(head.status, &head.headers));
-        }
-        if head.status.is_informational() {
-            return Err(Reason::UpstreamProtocol
-                .because(format!("{} switched protocols unasked", self.origin)));
-        }
         if self.progress.is_uploading() {
             connection.run_in_background();
         }
@@ -130,10 +153,7 @@ impl Attempt<'_> {
             progress: self.progress.clone(),
             response_timeout: self.config.network.response_timeout,
         };
-        Ok(Response::from_parts(
-            head,
-            Either::Right(Download::new(body, exchange, is_event_stream)),
-        ))
+        Response::from_parts(head, Either::Right(Download::new(body, exchange, is_event_stream)))
     }
 }
 

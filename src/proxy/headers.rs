@@ -76,6 +76,16 @@ pub fn prepare_response(head: &mut response::Parts, config: &Config, waited: Dur
     }
 }
 
+pub fn upgrades_to_websocket(headers: &HeaderMap) -> bool {
+    tokens(headers, header::UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case(b"websocket"))
+}
+
+/// Puts back the two hop-by-hop headers that a WebSocket's handshake needs.
+pub fn keep_websocket_upgrade(headers: &mut HeaderMap) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+}
+
 pub fn prepare_trailers(trailers: &mut HeaderMap) {
     remove_where(trailers, |name| is_ours(name.as_str()));
 }

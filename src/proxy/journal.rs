@@ -1,40 +1,37 @@
 //! Gathers a request's one decision, and reports it however the request ends.
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
+use super::Proxy;
 use super::session::Session;
-use crate::log;
-use crate::rules::decision::{Decision, Ending};
+use crate::rules::decision::{Decision, Ending, LONG_HOLD};
 use crate::rules::host_policy::Action;
 use crate::rules::identity::Agent;
+use crate::rules::pace::Forecast;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::Citation;
 use crate::rules::target::Target;
 
 /// A disconnect drops the request's handler, so the decision is reported on drop.
 pub struct Journal {
+    proxy: Arc<Proxy>,
     decision: Decision,
     waiting_since: Option<Instant>,
+    sent_at: Option<Instant>,
     is_void: bool,
 }
 
 impl Journal {
     pub fn open(session: &Session, method: &Method) -> Self {
-        let decision = Decision {
-            client: session.client.clone(),
-            method: method.clone(),
-            target: None,
-            action: Action::Enforce,
-            agent: None,
-            allowed_by: None,
-            wait: Duration::ZERO,
-            sent: false,
-            ending: Ending::Abandoned,
-        };
-        Self { decision, waiting_since: None, is_void: false }
+        let proxy = session.proxy.clone();
+        let run = proxy.job.as_ref().map(|job| job.run.clone());
+        let decision = Decision::new(session.client.clone(), run, method.clone());
+        Self { proxy, decision, waiting_since: None, sent_at: None, is_void: false }
     }
 
     pub fn aimed_at(&mut self, target: &Target, action: Action) {
@@ -49,8 +46,16 @@ impl Journal {
         self.decision.allowed_by = rule;
     }
 
-    pub fn start_waiting(&mut self) {
+    /// Times a wait for a turn, and tells the observers if it is a long one.
+    pub async fn wait<T>(&mut self, forecast: Forecast, turn: impl Future<Output = T>) -> T {
         self.waiting_since.get_or_insert_with(Instant::now);
+        self.decision.forecast.get_or_insert(forecast);
+        let mut turn = pin!(turn);
+        if let Ok(soon) = timeout(LONG_HOLD, &mut turn).await {
+            return soon;
+        }
+        self.proxy.observers.iter().for_each(|observer| observer.held(&self.decision));
+        turn.await
     }
 
     pub fn stop_waiting(&mut self) {
@@ -63,7 +68,7 @@ impl Journal {
     }
 
     pub fn sent(&mut self) {
-        self.decision.sent = true;
+        self.sent_at = Some(Instant::now());
     }
 
     pub fn forwarded(&mut self, status: StatusCode) {
@@ -84,7 +89,8 @@ impl Drop for Journal {
     fn drop(&mut self) {
         if !self.is_void {
             self.stop_waiting();
-            log::decision(&self.decision);
+            self.decision.with_site = self.sent_at.map(|sent| sent.elapsed());
+            self.proxy.observers.iter().for_each(|observer| observer.decided(&self.decision));
         }
     }
 }

@@ -21,6 +21,7 @@ use self::bodies::Upload;
 use crate::config::Config;
 use crate::gate::CachedFacts;
 use crate::pacing::Pacer;
+use crate::rules::decision::Observer;
 use crate::tls::Authority;
 use crate::upstream::Pool;
 
@@ -30,17 +31,32 @@ pub struct Proxy {
     facts: CachedFacts,
     pacer: Pacer,
     pool: Pool<Upload>,
+    observers: Vec<Arc<dyn Observer>>,
+    job: Option<Job>,
     stopping: CancellationToken,
 }
 
+/// The one command that a `run` serves.
+pub struct Job {
+    pub name: Arc<str>,
+    pub run: Arc<str>,
+}
+
 impl Proxy {
-    pub fn new(config: Config, authority: Authority) -> Arc<Self> {
+    pub fn new(
+        config: Config,
+        authority: Authority,
+        observers: Vec<Arc<dyn Observer>>,
+        job: Option<Job>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             config: Arc::new(config),
             authority,
             facts: CachedFacts::default(),
             pacer: Pacer::default(),
             pool: Pool::default(),
+            observers,
+            job,
             stopping: CancellationToken::new(),
         })
     }

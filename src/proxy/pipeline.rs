@@ -14,7 +14,7 @@ use super::journal::Journal;
 use super::session::Session;
 use super::{form, headers, respond, tunnel};
 use crate::gate::Question;
-use crate::pacing::{Place, Progress, Slot};
+use crate::pacing::{Place, Progress, Slot, Turn};
 use crate::rules::refusal::{Reason, Refusal};
 
 /// Why a request gets no answer from its site.
@@ -35,6 +35,7 @@ pub async fn answer(session: &Session, request: Request<Incoming>) -> io::Result
     let (is_connect, has_body) = (head.method == Method::CONNECT, !body.is_end_stream());
     {
         let mut sequel = session.sequel();
+        sequel.has_had_a_request = true;
         sequel.may_be_sending = has_body || is_connect;
         sequel.reads_until_close = head.version == Version::HTTP_10;
     }
@@ -91,8 +92,13 @@ async fn pass_on(
     let entry = config.entry(&target.origin.host);
     journal.aimed_at(&target, entry.action);
     form::check_host(&head, session.tunnel.as_ref())?;
+    let (is_asset, is_websocket) =
+        (form::is_asset(&head), form::is_websocket(&head) && body.is_end_stream());
     let agent = headers::prepare_request(&mut head, config, entry, &target)?;
     journal.sent_as(&agent);
+    if is_websocket {
+        headers::keep_websocket_upgrade(&mut head.headers);
+    }
 
     let method = head.method.clone();
     let question = Question { config, method: &method, target: &target, agent: &agent };
@@ -105,7 +111,7 @@ async fn pass_on(
     let mut may_reuse = true;
     loop {
         let slot = session
-            .while_wanted(admit(session, &question, place.as_mut(), &progress, journal))
+            .while_wanted(admit(session, &question, is_asset, place.as_mut(), &progress, journal))
             .await?;
         let attempt = Attempt {
             session,
@@ -114,6 +120,7 @@ async fn pass_on(
             slot,
             progress: &progress,
             may_reuse,
+            is_websocket,
         };
         match attempt.send(request, journal).await? {
             Outcome::Answered(response) => return Ok(response),
@@ -128,20 +135,22 @@ async fn pass_on(
 async fn admit(
     session: &Session,
     question: &Question<'_>,
+    is_asset: bool,
     mut place: Option<&mut Place>,
     progress: &Arc<Progress>,
     journal: &mut Journal,
 ) -> Result<Option<Slot>, Refusal> {
     loop {
         let verdict = question.judge(&session.proxy.facts).await;
-        let terms = question.terms(&verdict);
+        let terms = question.terms(&verdict, is_asset);
         journal.allowed_by(verdict.outcome?);
         let Some(place) = &mut place else { return Ok(None) };
-        if let Some(slot) = place.try_go(terms, progress).await? {
-            journal.stop_waiting();
-            return Ok(Some(slot));
+        match place.try_go(terms, progress).await? {
+            Turn::Now(slot) => {
+                journal.stop_waiting();
+                return Ok(Some(slot));
+            }
+            Turn::Later(forecast) => journal.wait(forecast, place.wait(terms)).await?,
         }
-        journal.start_waiting();
-        place.wait(terms).await?;
     }
 }

@@ -15,6 +15,7 @@ use super::session::{HEAD_TIMEOUT, Session};
 use crate::rules::host::Host;
 use crate::rules::text::shorten;
 use crate::tls::{HANDSHAKE_RECORD, Hello, HelloReader};
+use crate::upstream::Stream;
 
 const BUFFER: usize = 16 * 1024;
 const MAX_HELLO: usize = 128 * 1024;
@@ -34,6 +35,15 @@ pub async fn unread(session: &Session, host: &Host, mut site: TcpStream) {
         copy(session.io.clone(), to_site, &has_moved).await
     };
     let downstream = copy(from_site, session.io.clone(), &has_moved);
+    both_ways(upstream, downstream, &has_moved, session.proxy.config.network.response_timeout)
+        .await;
+}
+
+pub async fn websocket(session: &Session, site: impl Stream, first_bytes: &[u8]) {
+    let (from_site, to_site) = tokio::io::split(site);
+    let has_moved = AtomicBool::new(false);
+    let upstream = copy(session.io.clone(), to_site, &has_moved);
+    let downstream = copy(first_bytes.chain(from_site), session.io.clone(), &has_moved);
     both_ways(upstream, downstream, &has_moved, session.proxy.config.network.response_timeout)
         .await;
 }

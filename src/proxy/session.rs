@@ -12,15 +12,15 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
 use super::client_io::ClientIo;
 use super::pipeline::{self, Stop};
-use super::tunnel::Tunnel;
+use super::tunnel::{Tunnel, warn_of_distrust};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::Origin;
+use crate::rules::target::{Origin, Scheme};
 use crate::rules::text::error_chain;
 
 const MAX_HEAD: usize = 64 * 1024;
@@ -31,6 +31,9 @@ pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BUFFER: usize = 256 * 1024;
 /// Closing with bytes unread resets the connection, and the client would lose the answer.
 const DISCARD_FOR: Duration = Duration::from_secs(5);
+
+/// A client that rejects a certificate hangs up at once. A browser's spare connection lasts longer.
+const HANG_UP_WITHIN: Duration = Duration::from_millis(250);
 
 pub struct Session {
     pub proxy: Arc<Proxy>,
@@ -48,6 +51,7 @@ pub struct Session {
 #[derive(Default)]
 pub struct Sequel {
     pub tunnel: Option<Tunnel>,
+    pub has_had_a_request: bool,
     pub may_be_sending: bool,
     /// An HTTP/1.0 client takes an orderly close for the end of the body.
     pub reads_until_close: bool,
@@ -58,8 +62,11 @@ impl Session {
         let _ = stream.set_nodelay(true);
         Self {
             stopping: proxy.stopping.child_token(),
+            client: proxy.job.as_ref().map_or_else(
+                || peer.ip().to_canonical().to_string().into(),
+                |job| job.name.clone(),
+            ),
             proxy,
-            client: peer.ip().to_canonical().to_string().into(),
             io: ClientIo::new(stream),
             tunnel: None,
             is_past_the_limit: false,
@@ -114,8 +121,16 @@ impl Session {
 
     /// Serves until the connection is closed, or has become a tunnel.
     async fn serve_requests(&self) -> Option<Tunnel> {
+        let start = Instant::now();
         let result = self.speak_http().await;
         let sequel = std::mem::take(&mut *self.sequel());
+        if let Some(origin) = self.tunnel.as_ref().filter(|origin| origin.scheme == Scheme::Https)
+            && !(sequel.has_had_a_request
+                || self.stopping.is_cancelled()
+                || start.elapsed() > HANG_UP_WITHIN)
+        {
+            warn_of_distrust(self, &origin.host, "was followed by no request");
+        }
         match &result {
             Ok(()) if sequel.tunnel.is_some() => return sequel.tunnel,
             Ok(()) => {}

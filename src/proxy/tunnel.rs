@@ -1,7 +1,8 @@
-//! CONNECT: intercepted so that each request inside is checked, or relayed for `tunnel` hosts.
+//! What a connection can turn into: an intercepted CONNECT, an unread one, or a WebSocket.
 
 use std::io;
 
+use bytes::Bytes;
 use http::request::Parts;
 use http::{Response, StatusCode};
 use tokio::net::TcpStream;
@@ -14,14 +15,18 @@ use super::journal::Journal;
 use super::pipeline::Stop;
 use super::session::{HEAD_TIMEOUT, Session};
 use super::{form, relay, respond};
+use crate::rules::host::Host;
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::Reason;
 use crate::rules::target::{Origin, Scheme, Target};
-use crate::tls::HANDSHAKE_RECORD;
+use crate::tls::{HANDSHAKE_RECORD, TRIAL_HOST};
+use crate::upstream::Stream;
 
 pub enum Tunnel {
     Intercepted(Origin),
     Unread(Origin, TcpStream),
+    /// The site, and what it has said already.
+    WebSocket(Box<dyn Stream>, Bytes),
 }
 
 /// Most clients hide a refused CONNECT's answer, so whatever can wait is refused inside.
@@ -66,6 +71,10 @@ impl Tunnel {
                 .run_until_cancelled(timeout(HEAD_TIMEOUT, intercept(session, origin)))
                 .await?
                 .ok()?,
+            Self::WebSocket(site, first_bytes) => {
+                relay::websocket(session, site, &first_bytes).await;
+                None
+            }
             Self::Unread(origin, site) => {
                 relay::unread(session, &origin.host, site).await;
                 None
@@ -87,16 +96,23 @@ async fn intercept(session: &Session, origin: Origin) -> Option<(ClientIo, Origi
         Ok(stream) => {
             return Some((ClientIo::new(stream), Origin { scheme: Scheme::Https, ..origin }));
         }
-        // Browsers drop connections that they opened in advance.
-        Err(error) if error.kind() != io::ErrorKind::InvalidData => {
-            tracing::debug!(client, "the client left during the TLS handshake for {host}: {error}");
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            warn_of_distrust(session, host, &format!("failed ({error})"))
         }
-        Err(error) => tracing::warn!(
-            client,
-            "the client's TLS handshake for {host} failed ({error}); make it trust {} (SSL_CERT_FILE, REQUESTS_CA_BUNDLE, \
-             NODE_EXTRA_CA_CERTS or curl --cacert), or set action = \"tunnel\" for a host that pins certificates or needs HTTP/2",
-            authority.path().display()
-        ),
+        Err(_) => warn_of_distrust(session, host, "was broken off"),
     }
     None
+}
+
+/// Some clients send an alert when they reject a certificate. Others just hang up.
+pub fn warn_of_distrust(session: &Session, host: &Host, what_happened: &str) {
+    // `run --proxy` tries a handshake for this name, and reports the result itself.
+    if !matches!(host, Host::Name(name) if **name == *TRIAL_HOST) {
+        tracing::warn!(
+            client = &*session.client,
+            "the client's TLS handshake for {host} {what_happened}; if it reports a certificate error, make it trust {} \
+             (docs/clients.md says how), or set action = \"tunnel\" for a host that it pins",
+            session.proxy.authority.path().display()
+        );
+    }
 }

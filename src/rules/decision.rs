@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::Method;
 
 use super::host_policy::Action;
+use super::pace::Forecast;
 use super::refusal::Refusal;
 use super::robots::Citation;
 use super::target::Target;
@@ -25,9 +26,22 @@ const SECRET_ENDINGS: &[&str] = &[
     "sessionid",
 ];
 
+/// Learns of each decision, on the request's own path, so it must not block.
+pub trait Observer: Send + Sync {
+    fn decided(&self, decision: &Decision);
+
+    /// The request is still waiting, after [`LONG_HOLD`].
+    fn held(&self, _so_far: &Decision) {}
+}
+
+/// Long enough for a script to look hung.
+pub const LONG_HOLD: Duration = Duration::from_secs(3);
+
 #[derive(Debug)]
 pub struct Decision {
     pub client: Arc<str>,
+    /// The id of the `run` that made the request.
+    pub run: Option<Arc<str>>,
     pub method: Method,
     /// `None` if the request named no valid target.
     pub target: Option<Target>,
@@ -36,8 +50,9 @@ pub struct Decision {
     /// The Allow line that let the request through.
     pub allowed_by: Option<Citation>,
     pub wait: Duration,
-    /// Whether the request was passed to the site.
-    pub sent: bool,
+    pub forecast: Option<Forecast>,
+    /// How long the site had the request before this decision. `None` if it was never sent.
+    pub with_site: Option<Duration>,
     pub ending: Ending,
 }
 
@@ -52,6 +67,23 @@ pub enum Ending {
 }
 
 impl Decision {
+    /// A request of which nothing is known yet.
+    pub fn new(client: Arc<str>, run: Option<Arc<str>>, method: Method) -> Self {
+        Self {
+            client,
+            run,
+            method,
+            target: None,
+            action: Action::Enforce,
+            agent: None,
+            allowed_by: None,
+            wait: Duration::ZERO,
+            forecast: None,
+            with_site: None,
+            ending: Ending::Abandoned,
+        }
+    }
+
     pub fn word(&self) -> &'static str {
         match (&self.ending, self.action) {
             (Ending::Abandoned, _) => "abandoned",
@@ -74,6 +106,17 @@ impl Decision {
         match &self.ending {
             Ending::Refused(_, refusal) => Some(refusal),
             _ => None,
+        }
+    }
+
+    /// Whether no rule forbade the URL, and yet the client did not get it this time.
+    pub fn is_loss(&self) -> bool {
+        match &self.ending {
+            Ending::Forwarded(_) => false,
+            Ending::Refused(_, refusal) => {
+                refusal.reason.is_failure() || refusal.retry_after.is_some()
+            }
+            Ending::Abandoned => true,
         }
     }
 
@@ -125,17 +168,8 @@ mod tests {
     use super::*;
 
     fn logged(method: Method, action: Action, path: &str) -> String {
-        let decision = Decision {
-            client: "job".into(),
-            method,
-            target: Target::parse(&format!("https://ann:hush@a.test{path}")).ok(),
-            action,
-            agent: None,
-            allowed_by: None,
-            wait: Duration::ZERO,
-            sent: true,
-            ending: Ending::Forwarded(200),
-        };
+        let target = Target::parse(&format!("https://ann:hush@a.test{path}")).ok();
+        let decision = Decision { target, action, ..Decision::new("job".into(), None, method) };
         decision.url().unwrap()
     }
 

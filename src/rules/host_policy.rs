@@ -25,13 +25,14 @@ pub struct HostEntry {
     pub action: Action,
     pub reason: Option<String>,
     pub delay: Option<Duration>,
+    pub asset_delay: Option<Duration>,
     pub concurrency: Option<usize>,
     pub on_auth_error: Option<OnAuthError>,
 }
 
 impl HostEntry {
     pub fn sets_a_pace(&self) -> bool {
-        self.delay.is_some() || self.concurrency.is_some()
+        self.delay.is_some() || self.asset_delay.is_some() || self.concurrency.is_some()
     }
 
     pub fn is_paced(&self) -> bool {

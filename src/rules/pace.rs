@@ -19,6 +19,15 @@ pub struct Terms {
     pub concurrency: usize,
 }
 
+/// What lay before a request when it began to wait.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Forecast {
+    pub gap: Duration,
+    /// Until the host's very next turn, at least.
+    pub next_turn: Duration,
+    pub requests_ahead: usize,
+}
+
 /// What a response's head says about the pace.
 #[derive(Clone, Copy, Debug)]
 pub enum Feedback {

@@ -7,16 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use quick_cache::sync::Cache;
 use rcgen::KeyPair;
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::ServerCertVerifier;
+use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::NoServerSessionStorage;
-use rustls::{RootCertStore, ServerConfig};
 
 use super::ca_files::{self, CaError, Pair};
 use super::leaf::Signer;
-use super::{HTTP_1_1, PROVIDER, server_name};
+use super::{HTTP_1_1, PROVIDER, certificates, to_pem};
 use crate::rules::host::Host;
 
 const MAX_LEAVES: usize = 4096;
@@ -27,7 +25,6 @@ pub struct Authority {
     path: PathBuf,
     /// The CA first, then any certificates above it.
     chain: Vec<CertificateDer<'static>>,
-    is_root: bool,
     signer: Signer,
     servers: Cache<Host, (SystemTime, Arc<ServerConfig>)>,
 }
@@ -46,11 +43,8 @@ impl Authority {
 
     fn from_pair(path: PathBuf, pair: &Pair) -> Result<Self, String> {
         let damaged = "ca.pem holds no readable PEM certificate";
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(pair.certificate.as_bytes())
-            .collect::<Result<_, _>>()
-            .or(Err(damaged))?;
-        let (_, ca) =
-            x509_parser::parse_x509_certificate(chain.first().ok_or(damaged)?).or(Err(damaged))?;
+        let chain = certificates(&pair.certificate).ok_or(damaged)?;
+        let (_, ca) = x509_parser::parse_x509_certificate(&chain[0]).or(Err(damaged))?;
         let may_sign =
             ca.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
         if !ca.is_ca() || !may_sign {
@@ -66,26 +60,14 @@ impl Authority {
         let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())
             .ok()
             .and_then(|key| KeyPair::try_from(&key).ok());
-        let signer =
-            Signer::new(&ca, key.ok_or("ca.key holds no readable PEM key without a passphrase")?);
-        let is_root = ca.subject().as_raw() == ca.issuer().as_raw();
-        let authority = Self { path, chain, is_root, signer, servers: Cache::new(MAX_LEAVES) };
-        authority.verify_a_trial_leaf().map_err(|error| {
-            format!("what ca.key signs does not verify against ca.pem ({error})")
-        })?;
-        Ok(authority)
-    }
-
-    /// The wrong key would otherwise show only as a failed handshake in every client.
-    fn verify_a_trial_leaf(&self) -> Result<(), Box<dyn Error>> {
-        let host = Host::Name("crawlgate.test".into());
-        let (leaf, _) = self.signer.issue(&host)?;
-        let mut roots = RootCertStore::empty();
-        roots.add(self.chain[0].clone())?;
-        let verifier =
-            WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone()).build()?;
-        verifier.verify_server_cert(&leaf, &[], &server_name(&host)?, &[], UnixTime::now())?;
-        Ok(())
+        let key = key.ok_or("ca.key holds no readable PEM key without a passphrase")?;
+        // The wrong key would otherwise show only as a failed handshake in every client. Signing a
+        // trial leaf would tell too, but seeding the random generator would slow every start.
+        if key.public_key_raw() != ca.public_key().subject_public_key.as_ref() {
+            return Err("ca.key is not the key of ca.pem".into());
+        }
+        let signer = Signer::new(&ca, key);
+        Ok(Self { path, chain, signer, servers: Cache::new(MAX_LEAVES) })
     }
 
     pub fn path(&self) -> &Path {
@@ -94,12 +76,11 @@ impl Authority {
 
     /// Encoded afresh, so that a key that the user keeps in the same file is never handed out.
     pub fn pem(&self) -> String {
-        let blocks: Vec<_> =
-            self.chain.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
-        pem::encode_many_config(
-            &blocks,
-            pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
-        )
+        to_pem(&self.chain)
+    }
+
+    pub fn chain(&self) -> &[CertificateDer<'static>] {
+        &self.chain
     }
 
     pub fn server_config(
@@ -112,12 +93,12 @@ impl Authority {
             return Ok(config);
         }
         let (leaf, key) = self.signer.issue(host)?;
-        let above = if self.is_root { &[][..] } else { &self.chain };
+        // A root is sent too, because Chromium can trust it by its key only if it is in the chain.
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(
-                [&[leaf][..], above].concat(),
+                [&[leaf][..], &self.chain].concat(),
                 PrivateKeyDer::Pkcs8(key.serialize_der().into()),
             )?;
         config.alpn_protocols = vec![HTTP_1_1.into(), b"http/1.0".into()];

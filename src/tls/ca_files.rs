@@ -123,7 +123,7 @@ fn generate() -> Result<Pair, rcgen::Error> {
     let serial = leaf::random_serial()?;
     let mut params = CertificateParams::default();
     // Trust stores mix up CAs of one name, so each gets its own.
-    let tag: String = serial.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect();
+    let tag = text::hex(&serial.as_ref()[..4]);
     params.distinguished_name.push(DnType::CommonName, format!("crawlgate CA {tag}"));
     params.distinguished_name.push(DnType::OrganizationName, CA_ORGANISATION);
     params.serial_number = Some(serial);

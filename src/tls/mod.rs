@@ -9,16 +9,20 @@ mod roots;
 use std::sync::{Arc, LazyLock};
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
 
 pub use self::authority::Authority;
 pub use self::ca_files::CaError;
 pub use self::hello::{HANDSHAKE_RECORD, Hello, HelloReader};
-pub use self::roots::site_config;
+pub use self::roots::{client_config, site_config, system_roots};
 use crate::rules::host::Host;
 
 /// Marks the CAs that crawlgate makes, so that it never trusts one of them for a site.
 const CA_ORGANISATION: &str = "crawlgate";
+
+/// The name for which `run --proxy` tries out a CA. It is never dialled.
+pub const TRIAL_HOST: &str = "crawlgate.test";
 
 /// HTTP/2 has no status phrase, which is all of a refusal that many clients show.
 const HTTP_1_1: &[u8] = b"http/1.1";
@@ -28,4 +32,17 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> =
 
 pub fn server_name(host: &Host) -> Result<ServerName<'static>, rustls::Error> {
     ServerName::try_from(host.bare()).map_err(|_| rustls::Error::UnsupportedNameType)
+}
+
+/// The certificates in a PEM text. `None` if there are none, or one is damaged.
+pub fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> =
+        CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
+    (!found.is_empty()).then_some(found)
+}
+
+pub fn to_pem(certificates: &[CertificateDer]) -> String {
+    let blocks: Vec<_> =
+        certificates.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
+    pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
 }

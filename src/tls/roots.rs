@@ -9,21 +9,27 @@ use rustls::{ClientConfig, RootCertStore};
 use super::{Authority, CA_ORGANISATION, HTTP_1_1, PROVIDER};
 use crate::config::Config;
 
-/// Reads the system's store, which takes some milliseconds.
 pub fn site_config(config: &Config) -> Result<Arc<ClientConfig>, rustls::Error> {
     let own = config.ca_dir().ok().and_then(|folder| {
         CertificateDer::from_pem_file(Authority::certificate_path(&folder)).ok()
     });
+    let system = system_roots().into_iter().filter(|root| Some(root) != own.as_ref());
+    client_config(system.chain(config.tls.extra_roots.iter().cloned()))
+}
+
+/// Mozilla's where the system has none. Reading them takes some milliseconds.
+pub fn system_roots() -> Vec<CertificateDer<'static>> {
+    let mut roots = rustls_native_certs::load_native_certs().certs;
     // SSL_CERT_FILE, set for the clients in the same shell, may name the intercepting CA.
-    let system = rustls_native_certs::load_native_certs().certs.into_iter();
+    roots.retain(|root| !is_made_by_crawlgate(root));
+    if roots.is_empty() { webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec() } else { roots }
+}
+
+pub fn client_config(
+    trusted: impl IntoIterator<Item = CertificateDer<'static>>,
+) -> Result<Arc<ClientConfig>, rustls::Error> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        system.filter(|root| Some(root) != own.as_ref() && !is_made_by_crawlgate(root)),
-    );
-    if roots.is_empty() {
-        roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-    }
-    roots.add_parsable_certificates(config.tls.extra_roots.iter().cloned());
+    roots.add_parsable_certificates(trusted);
     let mut client = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
@@ -33,7 +39,9 @@ pub fn site_config(config: &Config) -> Result<Arc<ClientConfig>, rustls::Error> 
 }
 
 fn is_made_by_crawlgate(root: &CertificateDer) -> bool {
-    x509_parser::parse_x509_certificate(root).is_ok_and(|(_, root)| {
-        root.subject().iter_organization().any(|name| name.as_str() == Ok(CA_ORGANISATION))
-    })
+    // The search spares nearly every root from being parsed.
+    memchr::memmem::find(root, CA_ORGANISATION.as_bytes()).is_some()
+        && x509_parser::parse_x509_certificate(root).is_ok_and(|(_, root)| {
+            root.subject().iter_organization().any(|name| name.as_str() == Ok(CA_ORGANISATION))
+        })
 }

@@ -17,7 +17,9 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::parent::{WRONG_CREDENTIALS, address_to_parent};
 use super::site_io::{SiteIo, Stream};
+use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Origin;
 use crate::rules::text::error_chain;
@@ -40,17 +42,27 @@ type Driver<B> = http1::Connection<TokioIo<SiteIo>, B>;
 pub struct Connection<B: RequestBody> {
     sender: http1::SendRequest<B>,
     /// `None` once the connection has ended, or runs in the background.
-    driver: Option<Pin<Box<Driver<B>>>>,
+    driver: Option<Box<Driver<B>>>,
     background: Option<AbortOnDropHandle<hyper::Result<()>>>,
+    /// The stream, and the bytes already read from it, after HTTP has ended on it.
+    remains: Option<(SiteIo, Bytes)>,
     has_spoken: Arc<AtomicBool>,
+    /// Set if the other end is an HTTP parent, and not the origin itself.
+    parent: Option<Box<(ProxyUrl, Origin)>>,
 }
 
 pub struct SendError<B> {
-    error: hyper::Error,
+    fault: Fault,
     /// The request, if none of it was written.
     pub unsent: Option<Box<Request<B>>>,
     /// Whether any byte of an answer came.
     pub was_answered: bool,
+}
+
+enum Fault {
+    Http(hyper::Error),
+    /// Passed on, a parent's 407 would read as the site's, and as a robots.txt with no rules.
+    ParentRefused,
 }
 
 impl<B: RequestBody> Connection<B> {
@@ -67,22 +79,54 @@ impl<B: RequestBody> Connection<B> {
             .handshake(TokioIo::new(SiteIo::new(stream, has_spoken.clone())))
             .await
             .map_err(|error| no_valid_answer(origin, &error))?;
-        Ok(Self { sender, driver: Some(Box::pin(driver)), background: None, has_spoken })
+        Ok(Self {
+            sender,
+            driver: Some(Box::new(driver)),
+            background: None,
+            remains: None,
+            parent: None,
+            has_spoken,
+        })
+    }
+
+    pub(super) fn through(self, parent: &ProxyUrl, origin: &Origin) -> Self {
+        Self { parent: Some(Box::new((parent.clone(), origin.clone()))), ..self }
     }
 
     /// Sends a request and waits for the response's head.
-    pub async fn send(&mut self, request: Request<B>) -> Result<Response<Incoming>, SendError<B>> {
+    pub async fn send(
+        &mut self,
+        mut request: Request<B>,
+    ) -> Result<Response<Incoming>, SendError<B>> {
+        if let Some((parent, origin)) = self.parent.as_deref() {
+            address_to_parent(&mut request, parent, origin);
+        }
         self.has_spoken.store(false, Ordering::Relaxed);
         let mut response = pin!(self.sender.try_send_request(request));
         let result = poll_fn(|cx| {
             self.drive(cx);
             response.as_mut().poll(cx)
         });
-        result.await.map_err(|mut error| SendError {
-            unsent: error.take_message().map(Box::new),
-            error: error.into_error(),
-            was_answered: self.has_spoken.load(Ordering::Relaxed),
+        let (fault, unsent) = match result.await {
+            Ok(response) if self.parent.is_none() || response.status() != 407 => {
+                return Ok(response);
+            }
+            Ok(_) => (Fault::ParentRefused, None),
+            Err(mut error) => {
+                let unsent = error.take_message().map(Box::new);
+                (Fault::Http(error.into_error()), unsent)
+            }
+        };
+        Err(SendError { fault, unsent, was_answered: self.has_spoken.load(Ordering::Relaxed) })
+    }
+
+    /// After a 101: the stream, and the first bytes of the new protocol.
+    pub async fn into_stream(mut self) -> Option<(impl Stream, Bytes)> {
+        poll_fn(|cx| {
+            self.drive(cx);
+            if self.driver.is_some() { Poll::Pending } else { Poll::Ready(self.remains.take()) }
         })
+        .await
     }
 
     pub fn poll_body(
@@ -125,18 +169,23 @@ impl<B: RequestBody> Connection<B> {
 
     /// A failure reaches the caller through the response or its body.
     fn drive(&mut self, cx: &mut Context<'_>) {
-        if self.driver.as_mut().is_some_and(|driver| driver.as_mut().poll(cx).is_ready()) {
-            self.driver = None;
+        let ended = self.driver.take_if(|driver| driver.poll_without_shutdown(cx).is_ready());
+        if let Some(parts) = ended.map(|driver| driver.into_parts()) {
+            self.remains = Some((parts.io.into_inner(), parts.read_buf));
         }
     }
 }
 
 impl<B> SendError<B> {
     pub fn refusal(&self, origin: &Origin) -> Refusal {
-        if self.error.is_user() {
-            return Reason::BadRequest.because("the request's body is malformed or was cut short");
+        match &self.fault {
+            Fault::Http(error) if error.is_user() => {
+                Reason::BadRequest.because("the request's body is malformed or was cut short")
+            }
+            Fault::Http(error) => no_valid_answer(origin, error),
+            Fault::ParentRefused => Reason::UpstreamConnect
+                .because(format!("upstream_proxy gave no way to {origin}: {WRONG_CREDENTIALS}")),
         }
-        no_valid_answer(origin, &self.error)
     }
 }
 

@@ -16,13 +16,20 @@ use crate::rules::text::duration;
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub async fn first_to_answer(addresses: &[SocketAddr], limit: Duration) -> io::Result<TcpStream> {
-    let too_slow = |_| {
-        io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {}", duration(limit)))
-    };
-    let stream = timeout(limit, race(addresses)).await.map_err(too_slow)??;
+    let stream = within(limit, race(addresses)).await?;
     stream.set_nodelay(true)?;
     keep_alive(SockRef::from(&stream))?;
     Ok(stream)
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    step: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let too_slow = |_| {
+        io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {}", duration(limit)))
+    };
+    timeout(limit, step).await.map_err(too_slow)?
 }
 
 /// Makes the system notice a peer that vanished, which would hold a quiet stream open for ever.

@@ -41,16 +41,21 @@ impl Resolver {
         host: &Host,
         port: u16,
     ) -> Result<Vec<SocketAddr>, Refusal> {
+        permitted_among(network, host, self.addresses(network, host, port).await?)
+    }
+
+    pub async fn addresses(
+        &self,
+        network: &NetworkConfig,
+        host: &Host,
+        port: u16,
+    ) -> Result<Vec<SocketAddr>, Refusal> {
         let name = match known_address(network, host, port) {
-            Ok(address) => return permitted_among(network, host, [address]),
+            Ok(address) => return Ok(vec![address]),
             Err(name) => name,
         };
         match &self.lookup(name, network.connect_timeout).await.answer {
-            Ok(addresses) => permitted_among(
-                network,
-                host,
-                addresses.iter().map(|&ip| SocketAddr::new(ip, port)),
-            ),
+            Ok(addresses) => Ok(addresses.iter().map(|&ip| SocketAddr::new(ip, port)).collect()),
             Err(cause) => {
                 Err(Reason::UpstreamDns.because(format!("cannot resolve {host}: {cause}")))
             }
@@ -69,10 +74,14 @@ impl Resolver {
     }
 }
 
-/// Judges a literal address, or one from `[network.resolve]`. Any other host passes.
+/// Judges a literal address, or one from `[network.resolve]` unless a parent resolves the names.
 pub fn judge_without_dns(network: &NetworkConfig, host: &Host, port: u16) -> Result<(), Refusal> {
-    known_address(network, host, port)
-        .map_or(Ok(()), |address| permitted_among(network, host, [address]).map(drop))
+    let address = match host {
+        _ if network.upstream_proxy.is_none() => known_address(network, host, port).ok(),
+        Host::Address(ip) => Some(SocketAddr::new(*ip, port)),
+        Host::Name(_) => None,
+    };
+    permitted_among(network, host, address).map(drop)
 }
 
 /// The address, or else the name to look up.

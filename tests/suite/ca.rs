@@ -60,7 +60,7 @@ fn a_pair_that_cannot_serve_exits_2_and_stays_untouched() {
         (None, Some(own.key_pem()), "cannot read ca.pem"),
         (Some("junk".into()), Some(own.key_pem()), "no readable PEM certificate"),
         (Some(own.pem()), Some("junk".into()), "no readable PEM key"),
-        (Some(own.pem()), Some(other.key_pem()), "does not verify"),
+        (Some(own.pem()), Some(other.key_pem()), "not the key of"),
         (Some(expired.pem()), Some(expired.key_pem()), "valid only from"),
         (Some(no_ca.pem()), Some(no_ca.key_pem()), "may sign others"),
         (Some(own.pem()), Some(newer), "newer crawlgate"),

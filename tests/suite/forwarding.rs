@@ -254,3 +254,31 @@ fn a_client_that_leaves_in_mid_upload_has_abandoned_its_request() {
     drop(wire);
     assert_eq!(proxy.decisions(1)[0]["decision"], "abandoned");
 }
+
+#[test]
+fn a_websocket_is_checked_then_relayed_and_holds_no_slot() {
+    let proxy = Proxy::start("");
+    let upgrade = ["Connection: keep-alive, Upgrade", "Upgrade: WebSocket"];
+    for site in Site::both("a.test", PRIVATE) {
+        site.on(
+            "/chat",
+            [raw("HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nfirst")],
+        );
+        assert_eq!(
+            proxy.send("GET", &site, "/private/chat", &upgrade).response().outcome(),
+            "robots-disallow"
+        );
+        let mut socket = proxy.send("GET", &site, "/chat", &upgrade);
+        let head = socket.head().unwrap();
+        assert_eq!(
+            (head.outcome(), head.header("upgrade"), socket.take(5).unwrap()),
+            ("101", Some("websocket"), b"first".into())
+        );
+        assert_eq!(
+            (site.pages()[0].header("connection"), proxy.get(&site, "/").outcome()),
+            (Some("Upgrade"), "200")
+        );
+        // The mock reads frames as requests, which shows that they pass untouched.
+        assert_eq!((&*socket.get("/frame").text(), site.pages()[2].header("via")), ("ok", None));
+    }
+}

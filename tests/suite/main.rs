@@ -1,13 +1,17 @@
 //! The `crawlgate` binary, tested over real sockets and real TLS against sites on loopback.
 
 mod ca;
+mod capture;
 mod check;
 mod clients;
 mod commands;
+mod env;
 mod forwarding;
 mod harness;
 mod hosts;
 mod limits;
 mod logging;
 mod pace;
+mod parents;
 mod robots;
+mod run;

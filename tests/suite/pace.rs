@@ -148,3 +148,22 @@ fn only_a_repeatable_request_is_sent_again_and_it_keeps_the_gap() {
     assert_eq!(site.paths(), ["/warm", "/dies", "/dies", "/order", "/warm", "/began"]);
     assert_paced(site.pages(), ms(150), 6);
 }
+
+#[test]
+fn a_browsers_assets_get_the_shorter_delay_unless_the_site_asks_for_more() {
+    let proxy = Proxy::start("pace.delay = '1h'");
+    for (host, robots, gap) in
+        [("a.test", "", 100), ("b.test", "User-agent: *\nCrawl-delay: 0.3", 300)]
+    {
+        let site = Site::http(host, robots);
+        let ask = |kind| {
+            proxy
+                .send("GET", &site, "/", &[&format!("Sec-Fetch-Dest: {kind}")])
+                .response()
+                .outcome()
+                .to_owned()
+        };
+        assert_eq!(["image", "font", "document"].map(ask), ["200", "200", "wait-too-long"]);
+        assert_paced(site.pages(), ms(gap), 2);
+    }
+}

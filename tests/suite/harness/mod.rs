@@ -1,5 +1,6 @@
 //! Sites, clients and the product, each started afresh by the test that uses it.
 
+mod job;
 mod pki;
 mod product;
 mod site;
@@ -7,6 +8,7 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
+pub use self::job::*;
 pub use self::pki::*;
 pub use self::product::*;
 pub use self::site::*;

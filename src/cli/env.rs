@@ -1,0 +1,80 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::{Common, print, say};
+use crate::failure::Failure;
+use crate::launch::{self, DEFAULT_NO_PROXY, Environment, Format, Trust};
+use crate::rules::proxy_url::{Protocol, ProxyUrl};
+use crate::tls::Authority;
+use crate::{app, config};
+
+/// Print the environment that points any client at `serve`
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  eval \"$(crawlgate env)\"
+  crawlgate env --format fish | source
+  crawlgate env --format powershell | Out-String | Invoke-Expression
+  crawlgate env --format dotenv --proxy http://gate.example:9309 --ca ca.pem > .env")]
+pub struct Env {
+    #[arg(long, value_enum, default_value_t, help = "The syntax to print")]
+    format: Format,
+
+    /// The proxy's URL, instead of the config's listen
+    #[arg(long, value_name = "URL")]
+    proxy: Option<String>,
+
+    /// That proxy's CA certificate
+    ///
+    /// Default: the one that it serves if it is on this machine, else this config's own.
+    #[arg(long, value_name = "FILE", requires = "proxy")]
+    ca: Option<PathBuf>,
+
+    /// The hosts that go around the proxy, whatever was inherited
+    #[arg(long, value_name = "LIST", default_value = DEFAULT_NO_PROXY)]
+    no_proxy: String,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Env {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let config = config::load(&self.common.overrides())?;
+        let other = self.proxy.as_deref().map(parse_proxy).transpose()?;
+        let others_ca = match (&other, &self.ca) {
+            (Some(proxy), Some(path)) => Some(launch::read_ca(path, proxy)?),
+            (Some(proxy), None) => app::block_on(async { Ok(launch::fetch_ca(proxy).await) })?,
+            (None, _) => None,
+        };
+        let ca = match others_ca {
+            Some(ca) => ca,
+            None => {
+                let own = Authority::open(&config.ca_dir()?)?;
+                if let Some(proxy) = &other {
+                    say(&format!(
+                        "assuming that {proxy} uses the CA in {}; if not, pass --ca FILE",
+                        own.path().display()
+                    ));
+                }
+                own.chain().to_vec()
+            }
+        };
+        launch::dropped_from_no_proxy(&self.no_proxy).iter().for_each(|warning| say(warning));
+        let proxy = other.unwrap_or(ProxyUrl::local(config.listen));
+        print(&self.format.write(&Environment::new(
+            &proxy,
+            &self.no_proxy,
+            Trust::prepare(&config, &ca)?,
+        )))
+    }
+}
+
+/// Not a value parser, because clap would repeat the URL and its secret in the error.
+pub fn parse_proxy(text: &str) -> Result<ProxyUrl, Failure> {
+    let proxy = ProxyUrl::parse(text).ok().filter(|proxy| proxy.protocol == Protocol::Http);
+    proxy.ok_or_else(|| {
+        Failure::usage(
+            "--proxy is not a crawlgate's URL; write it like http://name:secret@gate.example:9309",
+        )
+    })
+}

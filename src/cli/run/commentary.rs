@@ -1,0 +1,50 @@
+//! What `run` says while its command works: refusals, and that a long silence is only the pace.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::rules::decision::{Decision, Ending, Observer};
+use crate::rules::text::duration;
+
+const NOTE_AT_MOST_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Commentary {
+    last_note: Mutex<Option<Instant>>,
+}
+
+impl Observer for Commentary {
+    fn decided(&self, decision: &Decision) {
+        let (word, url) = (decision.word(), || decision.url().unwrap_or("a request".into()));
+        match &decision.ending {
+            Ending::Refused(_, refusal) => {
+                tracing::warn!("{word} {}: {} ({})", url(), refusal.reason.code(), refusal.cause)
+            }
+            Ending::Forwarded(status) => tracing::info!(
+                "{word} {}: {status} after waiting {}",
+                url(),
+                duration(decision.wait)
+            ),
+            Ending::Abandoned => {
+                tracing::info!("{word} {} after waiting {}", url(), duration(decision.wait))
+            }
+        }
+    }
+
+    fn held(&self, so_far: &Decision) {
+        let mut last_note = self.last_note.lock().unwrap_or_else(PoisonError::into_inner);
+        if let (Some(target), Some(forecast)) = (&so_far.target, so_far.forecast)
+            && last_note.is_none_or(|last| last.elapsed() >= NOTE_AT_MOST_EVERY)
+        {
+            *last_note = Some(Instant::now());
+            let why = if forecast.next_turn > forecast.gap {
+                format!("which asked for a pause of {}", duration(forecast.next_turn))
+            } else if forecast.gap.is_zero() {
+                "which is still busy with earlier ones".into()
+            } else {
+                format!("which gets one every {}", duration(forecast.gap))
+            };
+            tracing::warn!("requests are waiting their turn at {}, {why}", target.origin.host);
+        }
+    }
+}

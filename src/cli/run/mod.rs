@@ -1,0 +1,206 @@
+//! `crawlgate run`: one command behind a proxy.
+
+mod command;
+mod commentary;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use tracing::level_filters::LevelFilter;
+
+use self::command::Launch;
+use self::commentary::Commentary;
+use super::env::parse_proxy;
+use super::{Common, say};
+use crate::app::{self, Workers};
+use crate::config::{self, Config, LogConfig, LogFormat};
+use crate::failure::Failure;
+use crate::launch::{self, DEFAULT_NO_PROXY, Forward, Summary, Tally};
+use crate::log;
+use crate::proxy::{Job, Proxy};
+use crate::rules::decision::Observer;
+use crate::rules::host::HostPattern;
+use crate::rules::proxy_url::ProxyUrl;
+use crate::tls::Authority;
+
+/// Run a command behind a proxy of its own
+///
+/// The command needs no change. Its stdio, signals and exit code pass through, and a summary on
+/// stderr says what was refused and what was lost.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  crawlgate run -- python scrape.py
+  crawlgate run --capture --forward 5432 -- node scrape.js
+  crawlgate run --quiet --fail-on lost,no-requests -- ./nightly.sh
+  crawlgate run --exempt 'api.acme.example=our own API' -- python scrape.py")]
+pub struct Run {
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    /// Also catch programs that ignore the proxy variables (Linux)
+    ///
+    /// The command gets a network of its own that leads only to the proxy. Connections by name to
+    /// ports 80 and 443 are checked, and all others fail.
+    #[arg(long)]
+    capture: bool,
+
+    /// Keep one other address, such as a database, reachable under --capture
+    #[arg(long, value_name = "[HOST:]PORT", requires = "capture", value_parser = Forward::parse)]
+    forward: Vec<Forward>,
+
+    /// Turn exit code 0 into 1 on any of these
+    #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',')]
+    fail_on: Vec<Trouble>,
+
+    /// Print nothing unless something was lost or no request came
+    #[arg(long, short)]
+    quiet: bool,
+
+    /// Print every request, and not only the refused ones
+    #[arg(long, short, conflicts_with = "quiet")]
+    verbose: bool,
+
+    /// The client's name in decisions [default: the script's]
+    #[arg(long)]
+    name: Option<String>,
+
+    /// Skip robots.txt for a host of your own, for this run
+    #[arg(long, value_name = "HOST=REASON", value_parser = parse_exemption)]
+    exempt: Vec<(HostPattern, String)>,
+
+    /// Use a team's proxy instead, with no summary
+    #[arg(long, value_name = "URL", requires = "ca", conflicts_with_all = ["fail_on", "exempt", "name", "verbose"])]
+    proxy: Option<String>,
+
+    /// That proxy's CA certificate
+    #[arg(long, value_name = "FILE", requires = "proxy")]
+    ca: Option<PathBuf>,
+
+    /// The hosts that go around the proxy, whatever was inherited
+    #[arg(long, value_name = "LIST", default_value = DEFAULT_NO_PROXY)]
+    no_proxy: String,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Trouble {
+    /// The job never got a URL that no rule forbade
+    Lost,
+    /// A request was refused
+    Refused,
+    /// No request came
+    NoRequests,
+}
+
+impl Trouble {
+    fn is_in(self, summary: &Summary) -> bool {
+        match self {
+            Self::Lost => summary.lost > 0,
+            Self::Refused => summary.refused > 0,
+            Self::NoRequests => summary.requests == 0,
+        }
+    }
+}
+
+impl Run {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let config = config::load(
+            &self.common.clone().overrides().with_listen_flag(Some("127.0.0.1:0".into())),
+        )?;
+        log::init(self.log_config(&config));
+        let warnings =
+            config.warnings.iter().cloned().chain(launch::dropped_from_no_proxy(&self.no_proxy));
+        warnings.for_each(|warning| tracing::warn!("{warning}"));
+        let workers = Workers::start()?;
+        let exit_code = match (&self.proxy, &self.ca) {
+            (Some(proxy), Some(ca)) => {
+                self.behind_team_proxy(workers, &config, &parse_proxy(proxy)?, ca)?
+            }
+            _ => self.behind_own_proxy(workers, config)?,
+        };
+        Ok(exit_code.into())
+    }
+
+    fn behind_team_proxy(
+        &self,
+        workers: Workers,
+        config: &Config,
+        proxy: &ProxyUrl,
+        ca_path: &Path,
+    ) -> Result<u8, Failure> {
+        let ca = launch::read_ca(ca_path, proxy)?;
+        workers.handle().block_on(launch::check_team_proxy(proxy, &ca, ca_path))?;
+        Launch::new(self, config, proxy, &ca)?.run(&workers)
+    }
+
+    fn behind_own_proxy(&self, workers: Workers, mut config: Config) -> Result<u8, Failure> {
+        for (pattern, reason) in self.exempt.iter().cloned() {
+            if !config.exempt(pattern.clone(), reason) {
+                return Err(Failure::usage(format!(
+                    "--exempt: {pattern} has a [[hosts]] entry or an --exempt already; keep one"
+                )));
+            }
+        }
+        let authority = Authority::open(&config.ca_dir()?)?;
+        let listener = workers.handle().block_on(async { app::listen(&mut config) })?;
+        let launch =
+            Launch::new(self, &config, &ProxyUrl::local(config.listen), authority.chain())?;
+
+        let (tally, max_wait) = (Arc::<Tally>::default(), config.pace.max_wait);
+        let printer: Arc<dyn Observer> = if config.log.format == LogFormat::Json {
+            Arc::new(log::DecisionLog)
+        } else {
+            Arc::<Commentary>::default()
+        };
+        let name = self.name.clone().unwrap_or_else(|| launch::script_name(&self.command));
+        let job = Job { name: name.into(), run: launch::new_run_id().into() };
+        workers.handle().spawn(
+            Proxy::new(config, authority, vec![tally.clone(), printer], Some(job)).serve(listener),
+        );
+        let exit_code = launch.run(&workers)?;
+
+        // Whatever is still waiting has lost its client, and is counted as it is dropped.
+        drop(workers);
+        let summary = tally.summary(max_wait);
+        if !self.quiet || Trouble::Lost.is_in(&summary) || Trouble::NoRequests.is_in(&summary) {
+            summary.lines.iter().for_each(|line| say(line));
+        }
+        let has_failed =
+            exit_code == 0 && self.fail_on.iter().any(|trouble| trouble.is_in(&summary));
+        Ok(if has_failed { 1 } else { exit_code })
+    }
+
+    fn log_config(&self, config: &Config) -> LogConfig {
+        let level = match (self.quiet, self.verbose) {
+            (true, _) => LevelFilter::ERROR,
+            (_, true) => config.log.level.max(LevelFilter::INFO),
+            _ => config.log.level.min(LevelFilter::WARN),
+        };
+        LogConfig {
+            level,
+            format: if config.log.format == LogFormat::Json {
+                LogFormat::Json
+            } else {
+                LogFormat::Brief
+            },
+        }
+    }
+}
+
+fn parse_exemption(text: &str) -> Result<(HostPattern, String), String> {
+    let (host, reason) = text
+        .split_once('=')
+        .filter(|(_, reason)| !reason.trim().is_empty())
+        .ok_or("give a reason, as in 'api.acme.example=our own API'")?;
+    match config::parse_pattern(host.trim())? {
+        HostPattern::Any => {
+            Err("\"*\" would switch robots.txt off everywhere; name the hosts".into())
+        }
+        pattern => Ok((pattern, reason.trim().into())),
+    }
+}

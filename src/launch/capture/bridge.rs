@@ -1,0 +1,114 @@
+//! Serves the captured network's listeners from outside it.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+
+use super::names::Names;
+use super::{WEB_PORTS, dns};
+use crate::launch::Forward;
+use crate::rules::host::Host;
+use crate::rules::proxy_url::ProxyUrl;
+use crate::upstream::open_tunnel;
+
+pub struct Bridge {
+    proxy: ProxyUrl,
+    names: Mutex<Names>,
+    /// From an address inside to one outside.
+    routes: Vec<(SocketAddr, Forward)>,
+}
+
+impl Bridge {
+    pub fn new(proxy: ProxyUrl, names: Names, routes: Vec<(SocketAddr, Forward)>) -> Self {
+        Self { proxy, names: Mutex::new(names), routes }
+    }
+
+    pub fn route_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.routes.iter().map(|&(address, _)| address)
+    }
+
+    pub fn spawn(
+        self,
+        dns: std::net::UdpSocket,
+        listeners: Vec<std::net::TcpListener>,
+    ) -> io::Result<()> {
+        let bridge = Arc::new(self);
+        dns.set_nonblocking(true)?;
+        tokio::spawn(bridge.clone().answer_queries(UdpSocket::from_std(dns)?));
+        for listener in listeners {
+            listener.set_nonblocking(true)?;
+            tokio::spawn(bridge.clone().accept(TcpListener::from_std(listener)?));
+        }
+        Ok(())
+    }
+
+    async fn answer_queries(self: Arc<Self>, socket: UdpSocket) {
+        let mut query = [0; 1500];
+        loop {
+            if let Ok((length, asker)) = socket.recv_from(&mut query).await
+                && let Some(answer) =
+                    dns::answer(&query[..length], |name| self.names().address_of(name))
+            {
+                let _ = socket.send_to(&answer, asker).await;
+            }
+        }
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        loop {
+            let Ok((inside, _)) = listener.accept().await else {
+                // Out of file descriptors, which passes.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            tokio::spawn(self.clone().carry(inside));
+        }
+    }
+
+    async fn carry(self: Arc<Self>, mut inside: TcpStream) -> io::Result<()> {
+        let mut outside = self
+            .way_out(inside.local_addr()?)
+            .await
+            .inspect_err(|error| tracing::warn!("{error}"))?;
+        inside.set_nodelay(true)?;
+        outside.set_nodelay(true)?;
+        tokio::io::copy_bidirectional(&mut inside, &mut outside).await.map(drop)
+    }
+
+    async fn way_out(&self, dialled: SocketAddr) -> io::Result<TcpStream> {
+        let failed = |host: &Host, port, error| {
+            io::Error::other(format!("cannot carry a connection to {host}:{port}: {error}"))
+        };
+        if let Some((_, Forward { host, port })) =
+            self.routes.iter().find(|(address, _)| *address == dialled)
+        {
+            return TcpStream::connect((host.bare(), *port))
+                .await
+                .map_err(|error| failed(host, *port, error));
+        }
+        let name = match dialled.ip() {
+            IpAddr::V4(address) if WEB_PORTS.contains(&dialled.port()) => {
+                self.names().name_at(address)
+            }
+            _ => None,
+        };
+        let unknown = || {
+            io::Error::other(format!(
+                "closed a connection to {dialled}; ask for the site by name, or use --forward"
+            ))
+        };
+        let (host, port) = (Host::Name(name.ok_or_else(unknown)?), dialled.port());
+        let tunnel = async {
+            let stream = TcpStream::connect((self.proxy.host.bare(), self.proxy.port)).await?;
+            open_tunnel(stream, &self.proxy, &host, port).await
+        };
+        tunnel.await.map_err(|error| failed(&host, port, error))
+    }
+
+    fn names(&self) -> MutexGuard<'_, Names> {
+        self.names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

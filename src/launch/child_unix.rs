@@ -1,0 +1,89 @@
+//! Runs the command as `env` or `time` would: same stdio, same terminal, signals passed on.
+
+use std::io;
+use std::process::{Child, Command};
+
+use nix::libc;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+
+const PASSED_ON: [Signal; 7] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+];
+
+pub struct Supervisor {
+    signals: SignalsInfo<WithOrigin>,
+    #[cfg(target_os = "linux")]
+    strays: super::strays::Strays,
+}
+
+impl Supervisor {
+    /// Catches signals from here on, so that none is lost while the command starts.
+    pub fn new() -> io::Result<Self> {
+        // A signal that is ignored, as under nohup, must stay so for the command.
+        let caught =
+            PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)).chain([Signal::SIGCHLD]);
+        Ok(Self {
+            signals: SignalsInfo::new(caught.map(|signal| signal as i32))?,
+            #[cfg(target_os = "linux")]
+            strays: super::strays::Strays::adopt(),
+        })
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        #[cfg(target_os = "linux")]
+        super::strays::end_with_us(command);
+        command.spawn()
+    }
+
+    /// The command's exit code, or 128 and the number of the signal that ended it.
+    pub fn wait(&mut self, child: &mut Child) -> io::Result<u8> {
+        use std::os::unix::process::ExitStatusExt;
+        let pid = Pid::from_raw(child.id() as i32);
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(
+                    status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1) as u8,
+                );
+            }
+            for caught in self.signals.wait() {
+                match Signal::try_from(caught.signal)? {
+                    #[cfg(target_os = "linux")]
+                    Signal::SIGCHLD => super::strays::reap_all_but(pid),
+                    #[cfg(not(target_os = "linux"))]
+                    Signal::SIGCHLD => {}
+                    // The terminal has told the command too, and a second Ctrl-C would mean "at once".
+                    Signal::SIGINT | Signal::SIGQUIT
+                        if caught.process.is_none_or(|sender| sender.pid == 0) => {}
+                    signal => drop(kill(pid, signal)),
+                }
+            }
+        }
+    }
+
+    /// Ends what the command left running, and returns how many processes that were.
+    pub fn end_strays(&self) -> usize {
+        #[cfg(target_os = "linux")]
+        return self.strays.end();
+        #[cfg(not(target_os = "linux"))]
+        0
+    }
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: nix cannot ask for a disposition without setting one. With no new action, sigaction
+    // only fills `current`, for which all zeroes are a valid value.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as i32, std::ptr::null(), &mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
+}

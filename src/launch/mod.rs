@@ -1,0 +1,42 @@
+//! Starting an unmodified program behind a proxy: its environment, its process, and its tally.
+
+#[cfg(target_os = "linux")]
+pub mod capture;
+#[cfg_attr(unix, path = "child_unix.rs")]
+#[cfg_attr(windows, path = "child_windows.rs")]
+mod child;
+mod environment;
+mod format;
+mod job;
+mod keystore;
+#[cfg(target_os = "linux")]
+mod strays;
+mod tally;
+mod team;
+mod trust;
+
+use std::ffi::OsStr;
+use std::io;
+
+pub use self::child::Supervisor;
+pub use self::environment::{DEFAULT_NO_PROXY, Environment, dropped_from_no_proxy};
+pub use self::format::Format;
+pub use self::job::{Forward, new_run_id, script_name};
+pub use self::tally::{Summary, Tally};
+pub use self::team::{check_team_proxy, fetch_ca, read_ca};
+pub use self::trust::Trust;
+use crate::failure::Failure;
+
+/// The exit codes are those of `env` and the shells.
+pub fn cannot_start(program: &OsStr, error: &io::Error) -> Failure {
+    let (exit_code, cure) = match error.kind() {
+        io::ErrorKind::NotFound => {
+            (127, "check its spelling and PATH, and write ./ before a script in this folder")
+        }
+        _ => (126, "make it executable, or put its interpreter first"),
+    };
+    Failure {
+        exit_code,
+        message: Some(format!("cannot run {}: {error}; {cure}", program.display())),
+    }
+}

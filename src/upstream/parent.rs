@@ -1,0 +1,79 @@
+//! Asks another proxy for a way to a host. Names are resolved there.
+
+use std::io;
+
+use http::header::PROXY_AUTHORIZATION;
+use http::{Request, Uri};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_socks::TargetAddr;
+use tokio_socks::tcp::Socks5Stream;
+
+use crate::rules::host::Host;
+use crate::rules::proxy_url::{Protocol, ProxyUrl};
+use crate::rules::target::Origin;
+use crate::rules::text::shorten;
+
+const MAX_HEAD: usize = 16 * 1024;
+
+/// Turns a connection to the proxy into one to the host. The caller sets the time-out.
+pub async fn open_tunnel(
+    mut stream: TcpStream,
+    proxy: &ProxyUrl,
+    host: &Host,
+    port: u16,
+) -> io::Result<TcpStream> {
+    if proxy.protocol == Protocol::Http {
+        return http_connect(&mut stream, proxy, &format!("{host}:{port}")).await.map(|()| stream);
+    }
+    let target = match host {
+        Host::Name(name) => TargetAddr::Domain((&**name).into(), port),
+        Host::Address(address) => TargetAddr::Ip((*address, port).into()),
+    };
+    let opened = match &proxy.credentials {
+        Some((name, secret)) => {
+            Socks5Stream::connect_with_password_and_socket(stream, target, name, secret).await
+        }
+        None => Socks5Stream::connect_with_socket(stream, target).await,
+    };
+    opened.map(Socks5Stream::into_inner).map_err(io::Error::other)
+}
+
+async fn http_connect(stream: &mut TcpStream, proxy: &ProxyUrl, authority: &str) -> io::Result<()> {
+    let mut request = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n").into_bytes();
+    if let Some(authorization) = proxy.authorization() {
+        request.extend([b"Proxy-Authorization: ", authorization.as_bytes(), b"\r\n"].concat());
+    }
+    request.extend(b"\r\n");
+    stream.write_all(&request).await?;
+    // Byte by byte, because what follows the head already belongs to the site.
+    let mut head = Vec::new();
+    while !(head.ends_with(b"\n\r\n") || head.ends_with(b"\n\n")) {
+        head.push(stream.read_u8().await?);
+        if head.len() > MAX_HEAD || !b"HTTP/".starts_with(&head[..head.len().min(5)]) {
+            return Err(io::Error::other("it is no HTTP proxy"));
+        }
+    }
+    let head = String::from_utf8_lossy(&head);
+    match head.lines().next().and_then(|line| line.split_once(' ')).map_or("", |(_, status)| status)
+    {
+        status if status.starts_with('2') => Ok(()),
+        status if status.starts_with("407") => Err(io::Error::other(WRONG_CREDENTIALS)),
+        status => Err(io::Error::other(format!("it answered {}", shorten(status, 80)))),
+    }
+}
+
+pub const WRONG_CREDENTIALS: &str = "it answered 407, so check the name and secret in its URL";
+
+/// Plain HTTP goes to an HTTP parent as an ordinary proxy request: most refuse a CONNECT to port 80.
+pub fn address_to_parent<B>(request: &mut Request<B>, parent: &ProxyUrl, origin: &Origin) {
+    let mut parts = request.uri().clone().into_parts();
+    (parts.scheme, parts.authority) =
+        (Some(http::uri::Scheme::HTTP), origin.authority().try_into().ok());
+    if let Ok(absolute) = Uri::from_parts(parts) {
+        *request.uri_mut() = absolute;
+    }
+    if let Some(authorization) = parent.authorization() {
+        request.headers_mut().insert(PROXY_AUTHORIZATION, authorization);
+    }
+}
