@@ -7,6 +7,7 @@ use http::Method;
 
 use crate::config::Config;
 use crate::robots_cache::{RobotsCache, Standing};
+use crate::rules::decision::Decision;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::Agent;
 use crate::rules::pace::Terms;
@@ -41,23 +42,37 @@ pub struct Verdict {
     pub outcome: Result<Option<Citation>, Refusal>,
     /// The site's own Crawl-delay for this agent.
     pub crawl_delay: Option<Duration>,
+    /// Identifies the robots.txt that was consulted.
+    pub robots_digest: Option<i64>,
     longest_delay: Option<Duration>,
+}
+
+impl Verdict {
+    /// Notes the verdict in a decision, and returns the refusal if there is one.
+    pub fn enter_in(&self, decision: &mut Decision) -> Option<Refusal> {
+        (decision.crawl_delay, decision.robots_digest) = (self.crawl_delay, self.robots_digest);
+        decision.allowed_by = self.outcome.as_ref().ok().cloned().flatten();
+        self.outcome.as_ref().err().cloned()
+    }
 }
 
 impl Question<'_> {
     pub async fn judge(&self, facts: &impl Facts) -> Verdict {
         let robots = match self.rules_to_obey(facts).await {
             Ok(Some(robots)) => robots,
-            Ok(None) => {
-                return Verdict { outcome: Ok(None), crawl_delay: None, longest_delay: None };
-            }
-            Err(refusal) => {
-                return Verdict { outcome: Err(refusal), crawl_delay: None, longest_delay: None };
+            without_rules => {
+                return Verdict {
+                    outcome: without_rules.map(|_| None),
+                    crawl_delay: None,
+                    robots_digest: None,
+                    longest_delay: None,
+                };
             }
         };
         Verdict {
             outcome: if self.is_for_robots_txt() { Ok(None) } else { self.apply(&robots) },
             crawl_delay: robots.crawl_delay(self.agent.name.as_deref()),
+            robots_digest: Some(robots.digest),
             longest_delay: robots.longest_delay(),
         }
     }
@@ -126,25 +141,20 @@ impl Question<'_> {
 }
 
 /// The facts as a running proxy has them.
-pub struct CachedFacts {
-    pub upstream: Arc<Upstream>,
-    robots: Arc<RobotsCache>,
+pub struct CachedFacts<'a> {
+    pub upstream: &'a Arc<Upstream>,
+    pub robots: &'a Arc<RobotsCache>,
 }
 
-impl Default for CachedFacts {
-    fn default() -> Self {
-        let upstream = Arc::<Upstream>::default();
-        Self { robots: RobotsCache::new(upstream.clone()), upstream }
-    }
-}
-
-impl Facts for CachedFacts {
+impl Facts for CachedFacts<'_> {
     async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
         self.upstream.judge_address(config, origin).await
     }
 
     async fn standing(&self, question: &Question<'_>) -> Standing {
-        self.robots.standing(question.config, &question.target.origin, question.agent).await
+        self.robots
+            .standing(self.upstream, question.config, &question.target.origin, question.agent)
+            .await
     }
 
     fn held(&self, origin: &Origin) -> Option<Arc<Robots>> {

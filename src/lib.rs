@@ -7,6 +7,8 @@ mod cli;
 
 mod app;
 
+mod admin;
+
 mod launch;
 mod proxy;
 
@@ -20,6 +22,8 @@ mod robots_cache;
 mod upstream;
 
 mod log;
+mod metrics;
+mod record;
 mod tls;
 
 mod config;

@@ -4,8 +4,11 @@ mod ca;
 mod check;
 mod completions;
 mod env;
+mod log;
+mod report;
 mod run;
 mod serve;
+mod token;
 mod validate;
 
 use std::io::{self, Write};
@@ -14,8 +17,9 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::Overrides;
+use crate::config::{Config, Overrides};
 use crate::failure::Failure;
+use crate::record::{self, Reader, RecordError};
 use crate::rules::text::printable;
 
 const EXAMPLES: &str = "Examples:
@@ -37,6 +41,9 @@ enum Command {
     Serve(serve::Serve),
     Env(env::Env),
     Check(check::Check),
+    Log(log::Log),
+    Report(report::ReportCommand),
+    Token(token::Token),
     Ca(ca::Ca),
     Validate(validate::Validate),
     Completions(completions::Completions),
@@ -53,7 +60,7 @@ struct Common {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Where state such as the CA is kept
+    /// Where state such as the CA and the record is kept
     ///
     /// Default: $CRAWLGATE_STATE_DIR, else the config's state_dir, else crawlgate/ in your state
     /// folder.
@@ -79,6 +86,9 @@ pub fn main() -> ExitCode {
         Command::Completions(command) => command.run(),
         Command::Serve(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Log(command) => command.run(),
+        Command::Report(command) => command.run(),
+        Command::Token(command) => command.run(),
         Command::Ca(command) => command.run(),
         Command::Validate(command) => command.run(),
     };
@@ -103,4 +113,31 @@ fn print(result: &str) -> Result<ExitCode, Failure> {
         .and_then(|()| stdout.flush())
         .map_err(Failure::of_output)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// csv's own error would hide a closed pipe behind another kind.
+fn write_csv_row(
+    csv: &mut csv::Writer<impl Write>,
+    cells: impl IntoIterator<Item = impl AsRef<[u8]>>,
+) -> io::Result<()> {
+    csv.write_record(cells).map_err(|error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    })
+}
+
+/// The reader, and what turns its errors into a failure that names the file.
+fn open_record(
+    config: &Config,
+) -> Result<(Reader, impl Fn(RecordError) -> Failure + use<>), Failure> {
+    let path = record::path_in(config.state_dir()?);
+    if !path.exists() {
+        say(&format!(
+            "nothing has been recorded in {} yet; --config and --state-dir choose another",
+            path.display()
+        ));
+    }
+    let reader = Reader::open(&path);
+    let failed = move |error: RecordError| Failure::usage(error.describe(&path));
+    Ok((reader.map_err(&failed)?, failed))
 }

@@ -1,15 +1,14 @@
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use super::Common;
-use crate::app::{self, StopSignals};
+use crate::app::{self, Server};
 use crate::failure::Failure;
 use crate::launch::Format;
-use crate::proxy::Proxy;
+use crate::rules::proxy_url::ProxyUrl;
 use crate::tls::Authority;
 use crate::{config, log};
 
-/// Run the proxy until SIGINT or SIGTERM
+/// Run the proxy until SIGINT or SIGTERM; SIGHUP reloads the config
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  crawlgate serve &\n  curl -x 127.0.0.1:9309 --cacert \"$(crawlgate ca --path)\" https://shop.example/"
@@ -22,36 +21,53 @@ pub struct Serve {
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
 
+    /// The address of the dashboard, metrics and API, or off
+    ///
+    /// Default: $CRAWLGATE_ADMIN_LISTEN, else the config's, else 127.0.0.1:9310.
+    #[arg(long, value_name = "ADDR")]
+    admin_listen: Option<String>,
+
     #[command(flatten)]
     common: Common,
 }
 
 impl Serve {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let mut config = config::load(&self.common.overrides().with_listen_flag(self.listen))?;
+        let overrides = self.common.overrides().with_listen_flags(self.listen, self.admin_listen);
+        let config = config::load(&overrides)?;
         let authority = Authority::open(&config.ca_dir()?)?;
         log::init(config.log);
-        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        app::warn_about(&config);
         let source = config
             .file
             .as_ref()
             .map_or("the default settings".into(), |file| file.display().to_string());
-        let ca = authority.path().display().to_string();
+        let (ca, recorder) =
+            (authority.path().display().to_string(), app::start_recorder(&config, None)?);
         app::block_on(async {
-            let signals = StopSignals::new()
-                .map_err(|error| Failure::other(format!("cannot catch signals: {error}")))?;
-            let listener = app::listen(&mut config)?;
-            let (address, quoted) = (config.listen, Format::Sh.quote(&ca));
-            tracing::info!("listening on {address} with {source}");
-            tracing::info!("clients must trust the CA in {ca}");
-            tracing::info!(
-                "for curl and Python: export http_proxy=http://{address} https_proxy=http://{address} \
-                 SSL_CERT_FILE={quoted} CURL_CA_BUNDLE={quoted} REQUESTS_CA_BUNDLE={quoted}"
-            );
-            tracing::info!("for any client: eval \"$(crawlgate env)\", with this command's flags");
-            let proxy = Proxy::new(config, authority, vec![Arc::new(log::DecisionLog)], None);
-            app::serve_until_signalled(proxy, listener, signals).await;
-            Ok(ExitCode::SUCCESS)
-        })
+            let server = Server::start(overrides, config, authority, recorder.clone())?;
+            announce(&server, &source, &ca);
+            server.run().await;
+            Ok(())
+        })?;
+        if let Err(complaint) = recorder.close() {
+            tracing::error!("{complaint}");
+        }
+        log::flush();
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+fn announce(server: &Server, source: &str, ca: &str) {
+    let (url, quoted) = (ProxyUrl::local(server.address), Format::Sh.quote(ca));
+    tracing::info!("listening on {} with {source}", server.address);
+    if let Some(address) = server.admin_address {
+        tracing::info!("the dashboard is at {}/", ProxyUrl::local(address));
+    }
+    tracing::info!("clients must trust the CA in {ca}");
+    tracing::info!(
+        "for curl and Python: export http_proxy={url} https_proxy={url} \
+         SSL_CERT_FILE={quoted} CURL_CA_BUNDLE={quoted} REQUESTS_CA_BUNDLE={quoted}"
+    );
+    tracing::info!("for any client: eval \"$(crawlgate env)\", with this command's flags");
 }

@@ -30,7 +30,7 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
         if patterns.is_empty() {
             return Err(item.error("this entry names no host; add match = \"shop.example\""));
         }
-        let skips_robots = matches!(entry.action, Action::Exempt | Action::Tunnel);
+        let skips_robots = entry.action.skips_robots_txt();
         if skips_robots && entry.reason.is_none() {
             return Err(item.error("this entry switches robots.txt off, so it needs a reason; add reason = \"our own site\""));
         }

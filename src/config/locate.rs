@@ -18,6 +18,7 @@ pub struct Overrides {
     pub config: Option<PathBuf>,
     pub state_dir: Option<PathBuf>,
     pub listen: Option<Override>,
+    pub admin_listen: Option<Override>,
     pub upstream_proxy: Option<Override>,
 }
 
@@ -39,8 +40,12 @@ impl Override {
 }
 
 impl Overrides {
-    pub fn with_listen_flag(self, text: Option<String>) -> Self {
-        Self { listen: text.map(|text| Override { name: "--listen", text }), ..self }
+    pub fn with_listen_flags(self, proxy: Option<String>, admin: Option<String>) -> Self {
+        Self {
+            listen: proxy.map(|text| Override { name: "--listen", text }),
+            admin_listen: admin.map(|text| Override { name: "--admin-listen", text }),
+            ..self
+        }
     }
 }
 
@@ -50,6 +55,9 @@ pub fn load(flags: &Overrides) -> Result<Config, ConfigError> {
         config: flags.config.or_else(|| variable("CRAWLGATE_CONFIG").map(PathBuf::from)),
         state_dir: flags.state_dir.or_else(|| variable("CRAWLGATE_STATE_DIR").map(PathBuf::from)),
         listen: flags.listen.or_else(|| Override::from_variable("CRAWLGATE_LISTEN")),
+        admin_listen: flags
+            .admin_listen
+            .or_else(|| Override::from_variable("CRAWLGATE_ADMIN_LISTEN")),
         upstream_proxy: Override::from_variable("CRAWLGATE_UPSTREAM_PROXY"),
     };
     let source = match overrides.config.clone().or_else(users_config) {

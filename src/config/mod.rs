@@ -1,5 +1,6 @@
 //! The config file, read into validated types.
 
+mod clients;
 mod hosts;
 mod locate;
 mod reader;
@@ -17,9 +18,12 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use tracing::level_filters::LevelFilter;
 
+pub use self::clients::parse_client_name;
 pub use self::hosts::{ResolveTable, parse_pattern};
 pub use self::locate::{Overrides, load, read_bounded};
+pub use self::values::parse_duration;
 use crate::rules::address::AddressPolicy;
+use crate::rules::clients::{Client, Mode, SecretHash};
 use crate::rules::host::{Host, HostMap, HostPattern};
 use crate::rules::host_policy::{Action, HostEntry, OnAuthError};
 use crate::rules::identity::Identity;
@@ -30,6 +34,7 @@ pub struct Config {
     /// `None` if no file was found and the defaults apply.
     pub file: Option<PathBuf>,
     pub listen: SocketAddr,
+    pub mode: Mode,
     /// `None` if it is unset and the user has no home folder.
     state_dir: Option<PathBuf>,
     pub identity: Identity,
@@ -38,6 +43,9 @@ pub struct Config {
     pub tls: TlsConfig,
     pub network: NetworkConfig,
     pub log: LogConfig,
+    pub record: RecordConfig,
+    pub admin: AdminConfig,
+    pub clients: Vec<Client>,
     hosts: HostMap<Arc<HostEntry>>,
     /// Settings that are valid but probably not meant.
     pub warnings: Vec<String>,
@@ -70,6 +78,8 @@ pub struct TlsConfig {
 #[derive(Clone, Debug)]
 pub struct NetworkConfig {
     pub addresses: AddressPolicy,
+    /// `None` for `auto`.
+    private: Option<bool>,
     pub via: bool,
     pub connect_timeout: Duration,
     pub response_timeout: Duration,
@@ -82,6 +92,28 @@ pub struct NetworkConfig {
 pub struct LogConfig {
     pub level: LevelFilter,
     pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RecordConfig {
+    pub kept: Kept,
+    pub keep: Duration,
+    pub max_size: u64,
+}
+
+/// Which decisions go into the record.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Kept {
+    All,
+    Refused,
+    Nothing,
+}
+
+#[derive(Clone, Debug)]
+pub struct AdminConfig {
+    /// `None` if it is off.
+    pub listen: Option<SocketAddr>,
+    pub secret: Option<SecretHash>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -118,6 +150,18 @@ impl Config {
         self.entry(host).on_auth_error.unwrap_or(self.robots.on_auth_error)
     }
 
+    /// In words. `None` if every request is enforced.
+    pub fn who_is_only_reported(&self) -> Option<String> {
+        let reported =
+            self.clients.iter().filter(|client| client.mode.unwrap_or(self.mode) == Mode::Report);
+        let names: Vec<&str> = reported.map(|client| &*client.name).collect();
+        match (self.mode, names.len()) {
+            (Mode::Report, count) if count == self.clients.len() => Some("every client".into()),
+            (_, 0) => None,
+            _ => Some(names.join(", ")),
+        }
+    }
+
     pub fn state_dir(&self) -> Result<&Path, ConfigError> {
         let unknown = || {
             ConfigError(
@@ -129,6 +173,48 @@ impl Config {
 
     pub fn ca_dir(&self) -> Result<PathBuf, ConfigError> {
         self.tls.ca_dir.clone().map_or_else(|| Ok(self.state_dir()?.join("ca")), Ok)
+    }
+
+    /// Takes over from a running config what only a restart can change, and names what differed.
+    pub fn keep_fixed_parts(
+        &mut self,
+        as_started: &Self,
+    ) -> Result<Vec<&'static str>, ConfigError> {
+        let differences = [
+            ("listen", self.listen != as_started.listen),
+            ("[admin] listen", self.admin.listen != as_started.admin.listen),
+            ("state_dir", self.state_dir != as_started.state_dir),
+            ("[tls] ca_dir", self.tls.ca_dir != as_started.tls.ca_dir),
+        ];
+        (self.listen, self.admin.listen) = (as_started.listen, as_started.admin.listen);
+        (self.state_dir, self.tls.ca_dir) =
+            (as_started.state_dir.clone(), as_started.tls.ca_dir.clone());
+        self.network.addresses.own.clone_from(&as_started.network.addresses.own);
+        self.settle_exposure()
+            .map_err(|(_, fault)| ConfigError(format!("until a restart, {fault}")))?;
+        Ok(differences.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect())
+    }
+
+    /// Applies what follows from the listen addresses. An error names the section and the fault.
+    fn settle_exposure(&mut self) -> Result<(), (&'static str, String)> {
+        let is_local = self.listen.ip().is_loopback();
+        self.network.addresses.allow_private = self.network.private.unwrap_or(is_local);
+        if !is_local && self.clients.is_empty() {
+            let fault = "is beyond loopback, where crawlgate would be an open proxy; add [[clients]] (crawlgate token NAME prints an entry), or use";
+            return Err((
+                "listen",
+                format!("{} {fault} 127.0.0.1:{}", self.listen, self.listen.port()),
+            ));
+        }
+        match self.admin.listen {
+            Some(admin) if !admin.ip().is_loopback() && self.admin.secret.is_none() => Err((
+                "admin",
+                format!(
+                    "{admin} is beyond loopback, where anyone could read the record; set [admin] token_sha256 (crawlgate token --admin prints one)"
+                ),
+            )),
+            _ => Ok(()),
+        }
     }
 
     #[cfg(test)]

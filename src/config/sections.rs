@@ -9,7 +9,8 @@ use super::locate::{Override, Overrides, default_state_dir};
 use super::reader::{Result, Source, Table, Value};
 use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
-    Config, LogConfig, LogFormat, NetworkConfig, PaceConfig, RobotsConfig, TlsConfig, hosts,
+    AdminConfig, Config, ConfigError, Kept, LogConfig, LogFormat, NetworkConfig, PaceConfig,
+    RecordConfig, RobotsConfig, TlsConfig, clients, hosts,
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::identity::{Agent, Identity, leading_name};
@@ -19,8 +20,20 @@ use crate::rules::text;
 
 pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let document = source.parse()?;
-    let keys =
-        &["listen", "state_dir", "identity", "robots", "pace", "tls", "network", "log", "hosts"];
+    let keys = &[
+        "listen",
+        "mode",
+        "state_dir",
+        "identity",
+        "robots",
+        "pace",
+        "tls",
+        "network",
+        "log",
+        "admin",
+        "hosts",
+        "clients",
+    ];
     let root = Value::root(source, &document).table(keys)?;
     let listen = overridable(&overrides.listen, &root, "listen", values::parse_listen)?;
     let listen = listen.unwrap_or((Ipv4Addr::LOCALHOST, 9309).into());
@@ -30,7 +43,9 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         .or(root.get("state_dir", values::path)?)
         .or_else(default_state_dir);
     let mut warnings = Vec::new();
-    Ok(Config {
+    let log_table = root.section("log", &["level", "format", "record", "keep", "max_size"])?;
+    let mut config = Config {
+        mode: root.get("mode", values::mode)?.unwrap_or_default(),
         file: source.file.clone(),
         listen,
         state_dir: state_dir.map(|path| std::path::absolute(&path).unwrap_or(path)),
@@ -39,10 +54,18 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         pace: pace(&root, &mut warnings)?,
         tls: tls(&root)?,
         network: network(&root, listen, overrides)?,
-        log: log(&root)?,
+        log: log(&log_table)?,
+        record: record(&log_table)?,
+        admin: admin(&root, overrides)?,
+        clients: clients::entries(&root)?,
         hosts: hosts::entries(&root, &mut warnings)?,
         warnings,
-    })
+    };
+    config.settle_exposure().map_err(|(key, fault)| {
+        root.value(key).map_or(ConfigError(fault.clone()), |value| value.error(fault))
+    })?;
+    config.network.addresses.own.extend(config.admin.listen);
+    Ok(config)
 }
 
 fn overridable<T>(
@@ -71,7 +94,7 @@ fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
 }
 
 /// The site must see the name whose rules are obeyed, so `robots_name` cannot borrow another's.
-fn fixed_agent(table: &Table) -> Result<Option<Agent>> {
+pub fn fixed_agent(table: &Table) -> Result<Option<Agent>> {
     let agent = table.get("user_agent", values::agent)?;
     let Some(value) = table.value("robots_name") else { return Ok(agent) };
     let name = value.text()?;
@@ -152,11 +175,12 @@ fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<Ne
         .get("private", choice(&[("auto", None), ("allow", Some(true)), ("deny", Some(false))]))?;
     Ok(NetworkConfig {
         addresses: AddressPolicy {
-            allow_private: private.flatten().unwrap_or(listen.ip().is_loopback()),
+            allow_private: false,
             allow: table.list("allow", values::range)?,
             deny: table.list("deny", values::range)?,
             own: vec![listen],
         },
+        private: private.flatten(),
         via: table.get("via", switch)?.unwrap_or(true),
         connect_timeout: table.get("connect_timeout", timeout)?.unwrap_or(Duration::from_secs(10)),
         response_timeout: table
@@ -173,8 +197,7 @@ fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<Ne
     })
 }
 
-fn log(root: &Table) -> Result<LogConfig> {
-    let table = root.section("log", &["level", "format"])?;
+fn log(table: &Table) -> Result<LogConfig> {
     let levels = &[
         ("off", LevelFilter::OFF),
         ("error", LevelFilter::ERROR),
@@ -186,5 +209,24 @@ fn log(root: &Table) -> Result<LogConfig> {
     Ok(LogConfig {
         level: table.get("level", choice(levels))?.unwrap_or(LevelFilter::INFO),
         format: table.get("format", choice(formats))?.unwrap_or(LogFormat::Text),
+    })
+}
+
+fn record(table: &Table) -> Result<RecordConfig> {
+    let kinds = &[("all", Kept::All), ("refused", Kept::Refused), ("off", Kept::Nothing)];
+    Ok(RecordConfig {
+        kept: table.get("record", choice(kinds))?.unwrap_or(Kept::All),
+        keep: table.get("keep", duration)?.unwrap_or(Duration::from_secs(30 * 86_400)),
+        max_size: table.get("max_size", values::size)?.unwrap_or(1 << 30),
+    })
+}
+
+fn admin(root: &Table, overrides: &Overrides) -> Result<AdminConfig> {
+    let table = root.section("admin", &["listen", "token_sha256"])?;
+    let listen =
+        overridable(&overrides.admin_listen, &table, "listen", values::parse_admin_listen)?;
+    Ok(AdminConfig {
+        listen: listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, 9310).into())),
+        secret: table.get("token_sha256", values::secret_hash)?,
     })
 }

@@ -50,6 +50,20 @@ fn an_error_names_the_file_the_line_the_key_and_the_cure() {
         ("state_dir = \"C:\\Users\\ann\"", "1: state_dir", "single quotes"),
         ("state_dir = \"C:\\temp\"", "1: state_dir", "single quotes"),
         ("listen = \"0.0.0.0:80\"", "1: listen", "use 127.0.0.1:80"),
+        ("[admin]\nlisten = '0.0.0.0:80'", "1: admin", "token_sha256"),
+        ("[log]\nmax_size = '1 gig'", "2: log.max_size", "1GiB"),
+        ("[[clients]]\nname = 'a'", "1: clients", "nothing identifies"),
+        ("[[clients]]\nname = 'a:b'", "2: clients.name", "colon"),
+        (
+            "[[clients]]\nname = 'a'\ntoken_sha256 = 'hush'",
+            "3: clients.token_sha256",
+            "not the secret",
+        ),
+        (
+            "clients = [{name = 'a', from = '::1'},\n{name = 'b', from = '::1'}]",
+            "2: clients",
+            "told apart",
+        ),
         ("listen = \"9309\"", "1: listen", "127.0.0.1:9309"),
         ("[tls]\nextra_roots = [\"gone.pem\"]", "2: tls.extra_roots", "gone.pem"),
         ("[network]\ndeny = [\n\"::1\",\n\"10.0.0.0/99\"]", "4: network.deny", "10.1.0.0/16"),
@@ -136,4 +150,21 @@ fn the_most_specific_resolve_key_wins() {
         assert_eq!(table.get(&host(name), port), address.parse().ok(), "{name}:{port}");
     }
     assert_eq!(table.get(&host("a.example"), 80), None);
+}
+
+#[test]
+fn a_reload_cannot_open_up_a_proxy_that_still_listens_beyond_loopback() {
+    let team = "clients = [{name = 'lab', from = '10.0.0.0/8'}]";
+    let started = Config::from_text(&format!("listen = '0.0.0.0:1'\n{team}")).unwrap();
+    assert!(
+        Config::from_text("")
+            .unwrap()
+            .keep_fixed_parts(&started)
+            .unwrap_err()
+            .to_string()
+            .contains("open proxy")
+    );
+    let mut moved = Config::from_text(team).unwrap();
+    assert_eq!(moved.keep_fixed_parts(&started).unwrap(), ["listen"]);
+    assert!(!moved.network.addresses.allow_private);
 }

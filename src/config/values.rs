@@ -11,6 +11,7 @@ use toml::de::DeValue;
 
 use super::locate::read_bounded;
 use super::reader::{Result, Value};
+use crate::rules::clients::{Mode, SecretHash};
 use crate::rules::host_policy::OnAuthError;
 use crate::rules::identity::Agent;
 use crate::rules::{address, text};
@@ -18,6 +19,8 @@ use crate::rules::{address, text};
 /// Ten years. Adding more to a clock could overflow it.
 const MAX_SECONDS: f64 = 3650.0 * 86_400.0;
 const MAX_COUNT: usize = 10_000_000;
+/// An empty record already takes about half of this.
+const MIN_SIZE: u64 = 100_000;
 
 pub fn duration(value: &Value) -> Result<Duration> {
     let written = value.as_written();
@@ -100,16 +103,56 @@ pub fn parse_listen(text: &str) -> std::result::Result<SocketAddr, String> {
         Some(port) => port.parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).ok(),
         None => text.parse().ok(),
     };
-    let address = address.ok_or(format!(
-        "{text:?} is not an address with a port; write it like \"127.0.0.1:9309\""
-    ))?;
-    if !address.ip().is_loopback() {
-        return Err(format!(
-            "{address} is beyond loopback, where crawlgate would be an open proxy because it cannot identify clients; use 127.0.0.1:{}",
-            address.port()
-        ));
+    address
+        .ok_or(format!("{text:?} is not an address with a port; write it like \"127.0.0.1:9309\""))
+}
+
+pub fn parse_admin_listen(text: &str) -> std::result::Result<Option<SocketAddr>, String> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(None);
     }
-    Ok(address)
+    parse_listen(text).map(Some).map_err(|_| {
+        format!(
+            "{text:?} is not an address with a port; write it like \"127.0.0.1:9310\", or \"off\""
+        )
+    })
+}
+
+pub fn mode(value: &Value) -> Result<Mode> {
+    choice(&[("enforce", Mode::Enforce), ("report", Mode::Report)])(value)
+}
+
+/// The error does not repeat the value, which may be the secret itself.
+pub fn secret_hash(value: &Value) -> Result<SecretHash> {
+    let hash = SecretHash::from_hex(value.text()?).filter(|hash| *hash != SecretHash::of(b""));
+    hash.ok_or_else(|| value.error("write the 64 hex digits of the secret's SHA-256, not the secret; crawlgate token prints both"))
+}
+
+pub fn size(value: &Value) -> Result<u64> {
+    const UNITS: &[(&str, f64)] = &[
+        ("", 1.0),
+        ("b", 1.0),
+        ("kb", 1e3),
+        ("mb", 1e6),
+        ("gb", 1e9),
+        ("tb", 1e12),
+        ("kib", 1024.0),
+        ("mib", 1_048_576.0),
+        ("gib", 1_073_741_824.0),
+        ("tib", 1_099_511_627_776.0),
+    ];
+    let written = value.as_written();
+    let text = value.raw().as_str().unwrap_or(&written).replace('_', "");
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
+    let bytes = unit
+        .zip(number.trim().parse::<f64>().ok())
+        .map(|((_, unit), number)| (unit * number) as u64);
+    bytes.filter(|&bytes| bytes >= MIN_SIZE).ok_or_else(|| {
+        value.error(format!(
+            "{written} is not a size of 100KB or more; write it like \"500MB\" or \"1GiB\""
+        ))
+    })
 }
 
 /// A relative path starts at the config file's folder.

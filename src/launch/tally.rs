@@ -64,7 +64,7 @@ impl Observer for Tally {
         if let Some(earlier) = url.and_then(|url| counts.lost_urls.remove(&url)) {
             counts.groups[earlier].lost -= 1;
         }
-        if let Ending::Forwarded(_) = decision.ending {
+        if let Ending::Allowed(_) = decision.ending {
             counts.allowed += 1;
             counts.answers = counts.answers.saturating_add(1);
             counts.answer_time += decision.with_site.unwrap_or_default();
@@ -210,7 +210,7 @@ mod tests {
 
     fn refused(reason: Reason, for_now: bool) -> Ending {
         let refusal = reason.because("");
-        Ending::Refused(0, if for_now { refusal.retry_after(Duration::ZERO) } else { refusal })
+        Ending::Refused(None, if for_now { refusal.retry_after(Duration::ZERO) } else { refusal })
     }
 
     fn summary(decisions: impl IntoIterator<Item = Decision>) -> Vec<String> {
@@ -225,7 +225,7 @@ mod tests {
             decision("http://a.test/twice", refused(Reason::QueueFull, true)),
             decision("http://a.test/twice", refused(Reason::UpstreamTimeout, false)),
             decision("http://a.test/later", Ending::Abandoned),
-            decision("http://a.test/later", Ending::Forwarded(404)),
+            decision("http://a.test/later", Ending::Allowed(Some(404))),
             decision("http://b.test/private", refused(Reason::RobotsUnreachable, true)),
             decision("http://b.test/private", refused(Reason::RobotsDisallow, false)),
         ]);

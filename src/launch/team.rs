@@ -58,16 +58,16 @@ pub async fn check_team_proxy(
 
 /// Only from this machine: across a network, anyone on the way could swap the certificate.
 pub async fn fetch_ca(proxy: &ProxyUrl) -> Option<Vec<CertificateDer<'static>>> {
-    let is_local = match &proxy.host {
-        Host::Address(address) => address.is_loopback(),
-        Host::Name(name) => &**name == "localhost",
-    };
     let fetch = async {
         let (mut stream, mut page) = (connect(proxy).await?, String::new());
         stream.write_all(b"GET /ca.pem HTTP/1.0\r\n\r\n").await?;
         stream.take(MAX_CA_PAGE).read_to_string(&mut page).await.map(|_| page)
     };
-    if is_local { tls::certificates(&within(PATIENCE, fetch).await.ok()?) } else { None }
+    if proxy.host.is_loopback() {
+        tls::certificates(&within(PATIENCE, fetch).await.ok()?)
+    } else {
+        None
+    }
 }
 
 async fn connect(proxy: &ProxyUrl) -> io::Result<TcpStream> {

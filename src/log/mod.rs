@@ -3,17 +3,32 @@
 mod line;
 mod writer;
 
+use std::sync::{PoisonError, RwLock};
+
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 pub use self::writer::flush;
-use crate::config::LogConfig;
-use crate::rules::decision::{Decision, Ending, Observer};
+use crate::config::{LogConfig, LogFormat};
+use crate::rules::decision::{Decision, Observer};
+
+static CONFIG: RwLock<LogConfig> =
+    RwLock::new(LogConfig { level: LevelFilter::OFF, format: LogFormat::Text });
 
 pub fn init(config: LogConfig) {
-    writer::start(config.format);
+    configure(config);
+    writer::start();
     // This fails only if a program that embeds crawlgate has a log of its own, which then stays.
-    let _ = tracing::subscriber::set_global_default(Log(config));
+    let _ = tracing::subscriber::set_global_default(Log);
+}
+
+pub fn configure(config: LogConfig) {
+    *CONFIG.write().unwrap_or_else(PoisonError::into_inner) = config;
+    tracing::callsite::rebuild_interest_cache();
+}
+
+fn config() -> LogConfig {
+    *CONFIG.read().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Writes each decision as one line.
@@ -26,14 +41,6 @@ impl Observer for DecisionLog {
 }
 
 fn log_decision(decision: &Decision) {
-    let cause = match &decision.ending {
-        Ending::Refused(_, refusal) => Some(&*refusal.cause),
-        Ending::Abandoned if decision.with_site.is_some() => {
-            Some("the client left before the site answered")
-        }
-        Ending::Abandoned => Some("the client left before the request was sent"),
-        Ending::Forwarded(_) => None,
-    };
     // tracing needs each event's level at compile time.
     macro_rules! log_at {
         ($level:expr) => {
@@ -50,7 +57,7 @@ fn log_decision(decision: &Decision) {
                 client = &*decision.client,
                 run = decision.run.as_deref(),
                 wait_ms = decision.wait.as_millis() as u64,
-                cause,
+                cause = decision.cause(),
             )
         };
     }
@@ -58,19 +65,19 @@ fn log_decision(decision: &Decision) {
 }
 
 /// crawlgate has events but no spans.
-struct Log(LogConfig);
+struct Log;
 
 impl Subscriber for Log {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= self.0.level
+        metadata.is_event() && *metadata.level() <= config().level
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.0.level)
+        Some(config().level)
     }
 
     fn event(&self, event: &Event<'_>) {
-        writer::push(&line::of_event(self.0.format, event));
+        writer::push(&line::of_event(config().format, event));
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

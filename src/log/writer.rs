@@ -5,7 +5,6 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::line;
-use crate::config::LogFormat;
 
 const MAX_PENDING: usize = 8 * 1024 * 1024;
 /// Lets lines gather under load, which saves a wake-up and a write for each.
@@ -23,14 +22,14 @@ static PENDING: Mutex<Pending> =
     Mutex::new(Pending { lines: String::new(), dropped: 0, is_busy: false });
 static CHANGED: Condvar = Condvar::new();
 
-pub fn start(format: LogFormat) {
+pub fn start() {
     std::thread::spawn(move || {
         let mut batch = String::new();
         loop {
             let dropped = take_batch(&mut batch);
             if dropped > 0 {
                 batch += &line::of_warning(
-                    format,
+                    super::config().format,
                     &format!("{dropped} log lines were dropped because stderr is read too slowly"),
                 );
             }

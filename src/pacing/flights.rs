@@ -82,7 +82,7 @@ pub struct Outlook {
 
 #[derive(Default)]
 pub struct Flights {
-    pace: HostPace,
+    pub pace: HostPace,
     flights: Vec<Flight>,
 }
 
@@ -139,8 +139,8 @@ impl Flights {
         }
     }
 
-    pub fn is_idle(&self, now: Instant) -> bool {
-        self.pace.is_idle(now)
+    pub fn count(&self) -> usize {
+        self.flights.len()
     }
 
     fn set_stage(&mut self, progress: &Arc<Progress>, stage: Stage) {

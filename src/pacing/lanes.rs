@@ -25,6 +25,15 @@ impl Lanes {
         self.waiting
     }
 
+    /// A full queue still takes a client that has less than its share, so none can shut out others.
+    pub fn has_room(&self, client: &str, max_queue: usize) -> bool {
+        if self.waiting < max_queue {
+            return true;
+        }
+        let own = self.lanes.iter().find(|lane| *lane.client == *client);
+        own.map_or(max_queue > 0, |own| own.tickets.len() < max_queue / self.lanes.len())
+    }
+
     pub fn join(&mut self, client: &Arc<str>, ticket: &Ticket, at_front: bool) {
         let ticket = ticket.clone();
         match self.lanes.iter_mut().find(|lane| lane.client == *client) {

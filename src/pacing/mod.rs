@@ -50,6 +50,16 @@ struct State {
     flights: Flights,
 }
 
+/// One host's queue at this moment.
+#[derive(Clone, Copy, Default)]
+pub struct HostStatus {
+    /// `None` until a request has been sent.
+    pub gap: Option<Duration>,
+    pub pause: Duration,
+    pub waiting: usize,
+    pub in_flight: usize,
+}
+
 impl Default for Pacer {
     fn default() -> Self {
         Self { queues: DashMap::new(), max_hosts: MAX_HOSTS, last_sweep: Mutex::default() }
@@ -73,6 +83,23 @@ impl Pacer {
         ))
     }
 
+    pub fn statuses(&self) -> Vec<(Host, HostStatus)> {
+        let status = |queue: &Queue| {
+            let state = queue.lock();
+            let (gap, pause) = state.flights.pace.gap_and_pause(now());
+            (
+                queue.host.clone(),
+                HostStatus {
+                    gap,
+                    pause,
+                    waiting: state.lanes.waiting(),
+                    in_flight: state.flights.count(),
+                },
+            )
+        };
+        self.queues.iter().map(|queue| status(&queue)).collect()
+    }
+
     fn add_queue(&self, host: &Host) -> Result<Arc<Queue>, Refusal> {
         if self.queues.len() >= self.max_hosts {
             self.forget_idle_hosts();
@@ -92,7 +119,7 @@ impl Pacer {
         if last_sweep.is_none_or(|last| now >= last + SWEEP_AT_MOST_EVERY) {
             *last_sweep = Some(now);
             self.queues.retain(|_, queue| {
-                Arc::strong_count(queue) > 1 || !queue.lock().flights.is_idle(now)
+                Arc::strong_count(queue) > 1 || !queue.lock().flights.pace.is_idle(now)
             });
         }
     }

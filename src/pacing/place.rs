@@ -76,7 +76,7 @@ impl Place {
             return Ok(Turn::Now(Slot::new(self.queue.clone(), progress.clone(), terms)));
         }
         if self.stage == Stage::Out {
-            if state.lanes.waiting() >= self.max_queue {
+            if !state.lanes.has_room(&self.stream.client, self.max_queue) {
                 let cause = format!(
                     "{} requests are already waiting for {}",
                     state.lanes.waiting(),

@@ -219,6 +219,18 @@ async fn past_max_queue_a_request_is_refused_until_there_is_room() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_client_that_fills_the_queue_leaves_the_others_their_share() {
+    let visits: Vec<_> = (0..)
+        .zip([0, 0, 0, 0, 0, 0, 1, 1, 1])
+        .map(|(n, client)| Visit { client, ..at(n) })
+        .collect();
+    let found = Stage::new(1, 100_000, 4).play(&visits).await;
+    let refused: Vec<_> =
+        (0..found.len()).filter(|&n| matches!(found[n], End::Refused(..))).collect();
+    assert_eq!(refused, [5, 8]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_too_many_hosts_only_those_past_their_gap_are_forgotten() {
     let mut stage = Stage::new(1, 100_000, 9);
     stage.pacer.max_hosts = 2;

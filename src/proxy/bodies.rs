@@ -11,7 +11,8 @@ use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 
-use super::{Proxy, headers};
+use super::headers;
+use super::settings::Settings;
 use crate::pacing::{Progress, Slot};
 use crate::rules::target::Origin;
 use crate::rules::text::{duration, error_chain};
@@ -64,28 +65,29 @@ impl Drop for Upload {
 
 /// What a request holds until its response ends.
 pub struct Exchange {
-    pub proxy: Arc<Proxy>,
+    pub settings: Arc<Settings>,
     pub origin: Origin,
     pub connection: Connection<Upload>,
     pub may_pool: bool,
     pub slot: Option<Slot>,
     pub progress: Arc<Progress>,
-    pub response_timeout: Duration,
 }
 
 impl Exchange {
     /// The slot is freed last, so that the next request finds the connection in the pool.
     fn finish(mut self) {
         if self.connection.is_idle() {
-            if self.may_pool {
-                self.proxy.pool.put(self.origin, self.connection);
+            if self.may_pool && !self.settings.is_replaced() {
+                self.settings.pool.put(self.origin, self.connection);
             }
         } else if self.connection.is_open()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             // The site answered before the upload was over, and may still want the rest.
-            let (upload, slot) =
-                (timeout(self.response_timeout, self.connection.finish()), self.slot);
+            let (upload, slot) = (
+                timeout(self.settings.config.network.response_timeout, self.connection.finish()),
+                self.slot,
+            );
             runtime.spawn(async move { drop((upload.await, slot)) });
         }
     }
@@ -169,8 +171,10 @@ impl Body for Download {
             }
             Poll::Ready(Some(Err(error))) => this.fail(&error_chain(&error), cx),
             Poll::Pending => {
-                let (limit, last_moved) =
-                    (exchange.response_timeout, exchange.progress.last_moved());
+                let (limit, last_moved) = (
+                    exchange.settings.config.network.response_timeout,
+                    exchange.progress.last_moved(),
+                );
                 ready!(this.poll_silence(limit, last_moved.into(), cx));
                 this.fail(&format!("nothing came for {}", duration(limit)), cx)
             }

@@ -15,9 +15,10 @@ use super::headers;
 use super::journal::Journal;
 use super::pipeline::Stop;
 use super::session::Session;
-use super::tunnel::Tunnel;
-use crate::config::Config;
+use super::settings::Settings;
+use super::tunnel::{Kind, Tunnel};
 use crate::pacing::{Progress, Slot};
+use crate::rules::clients::Credentials;
 use crate::rules::pace::Feedback;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::retry_after::retry_after;
@@ -27,7 +28,8 @@ use crate::upstream::Connection;
 
 pub struct Attempt<'a> {
     pub session: &'a Session,
-    pub config: &'a Arc<Config>,
+    pub settings: Arc<Settings>,
+    pub credentials: &'a Option<Credentials>,
     pub origin: &'a Origin,
     /// `None` for a host that is not paced.
     pub slot: Option<Slot>,
@@ -48,8 +50,7 @@ impl Attempt<'_> {
         request: Request<Upload>,
         journal: &mut Journal,
     ) -> Result<Outcome, Stop> {
-        let proxy = &self.session.proxy;
-        let pooled = self.may_reuse.then(|| proxy.pool.take(self.origin)).flatten();
+        let pooled = self.may_reuse.then(|| self.settings.pool.take(self.origin)).flatten();
         let is_reused = pooled.is_some();
         let mut connection = match pooled {
             Some(connection) => connection,
@@ -81,7 +82,7 @@ impl Attempt<'_> {
     }
 
     async fn connect(&self) -> Result<Connection<Upload>, Refusal> {
-        let connected = self.session.proxy.facts.upstream.connect(self.config, self.origin).await;
+        let connected = self.settings.upstream.connect(&self.settings.config, self.origin).await;
         // A site that is down should not be knocked at any faster than one that is up.
         connected.inspect_err(|_| self.slot.iter().for_each(Slot::sent))
     }
@@ -91,7 +92,7 @@ impl Attempt<'_> {
         &self,
         head: impl Future<Output = T>,
     ) -> Result<T, Refusal> {
-        let limit = self.config.network.response_timeout;
+        let limit = self.settings.config.network.response_timeout;
         let deadline = || Instant::from(self.progress.last_moved() + limit);
         let mut head = pin!(head);
         loop {
@@ -123,10 +124,13 @@ impl Attempt<'_> {
             Reason::UpstreamProtocol.because(format!("{} switched protocols unasked", self.origin))
         };
         let (stream, first_bytes) = site.ok_or_else(unasked)?;
-        headers::prepare_response(&mut head, self.config, journal.waited());
+        headers::prepare_response(&mut head, &self.settings.config, journal.so_far());
         headers::keep_websocket_upgrade(&mut head.headers);
         journal.forwarded(head.status);
-        self.session.sequel().tunnel = Some(Tunnel::WebSocket(Box::new(stream), first_bytes));
+        let kind = Kind::WebSocket(Box::new(stream), first_bytes);
+        let tunnel =
+            Tunnel { origin: self.origin.clone(), credentials: self.credentials.clone(), kind };
+        self.session.sequel().tunnel = Some(tunnel);
         Ok(Response::from_parts(head, Either::Left(Default::default())))
     }
 
@@ -142,16 +146,15 @@ impl Attempt<'_> {
             connection.run_in_background();
         }
         let is_event_stream = is_event_stream(&head.headers);
-        headers::prepare_response(&mut head, self.config, journal.waited());
+        headers::prepare_response(&mut head, &self.settings.config, journal.so_far());
         journal.forwarded(head.status);
         let exchange = Exchange {
-            proxy: self.session.proxy.clone(),
+            settings: self.settings,
             origin: self.origin.clone(),
             connection,
             may_pool,
             slot: self.slot.filter(|_| !is_event_stream),
             progress: self.progress.clone(),
-            response_timeout: self.config.network.response_timeout,
         };
         Response::from_parts(head, Either::Right(Download::new(body, exchange, is_event_stream)))
     }

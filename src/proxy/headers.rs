@@ -1,28 +1,32 @@
 //! The few changes that a head undergoes on its way through.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use http::header::{self, HeaderName};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Uri, Version, request, response};
 
 use crate::config::Config;
-use crate::rules::host_policy::{Action, HostEntry};
-use crate::rules::identity::Agent;
+use crate::rules::decision::Decision;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Target;
 
 const VIA: HeaderValue = HeaderValue::from_static("1.1 crawlgate");
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
+const WOULD_REFUSE: HeaderName = HeaderName::from_static("crawlgate-would-refuse");
 
-/// Makes the head that the site will get, and returns the agent that the site will see in it.
+/// The User-Agent that the site would get from the request itself.
+pub struct OwnUserAgent {
+    pub first: Option<HeaderValue>,
+    /// Whether another, different one follows.
+    pub is_ambiguous: bool,
+}
+
+/// Makes the head fit for the site, in all that does not depend on the config.
 pub fn prepare_request(
     head: &mut request::Parts,
-    config: &Config,
-    entry: &HostEntry,
     target: &Target,
-) -> Result<Agent, Refusal> {
+) -> Result<OwnUserAgent, Refusal> {
     let unsendable = || Reason::BadRequest.because("the request's target cannot be sent on");
     if head.uri.authority().is_some() {
         head.uri =
@@ -36,25 +40,21 @@ pub fn prepare_request(
         headers
             .insert(header::HOST, target.origin.authority().try_into().map_err(|_| unsendable())?);
     }
+    let mut user_agents = headers.get_all(header::USER_AGENT).iter();
+    let first = user_agents.next();
+    Ok(OwnUserAgent {
+        first: first.cloned(),
+        is_ambiguous: user_agents.any(|other| Some(other) != first),
+    })
+}
+
+pub fn add_via(headers: &mut HeaderMap, config: &Config) {
     if config.network.via {
         headers.append(header::VIA, VIA);
     }
-    let fixed = config.identity.fixed.as_ref().filter(|_| entry.action != Action::Tunnel);
-    if let Some(agent @ Agent { user_agent: Some(user_agent), .. }) = fixed {
-        headers.insert(header::USER_AGENT, user_agent.clone());
-        return Ok(agent.clone());
-    }
-    let mut user_agents = headers.get_all(header::USER_AGENT).iter();
-    let first = user_agents.next();
-    if entry.action == Action::Enforce && user_agents.any(|other| Some(other) != first) {
-        return Err(Reason::BadRequest.because(
-            "the request has two different User-Agent headers, so it is unclear whose rules apply",
-        ));
-    }
-    Ok(first.cloned().map(Agent::new).unwrap_or_default())
 }
 
-pub fn prepare_response(head: &mut response::Parts, config: &Config, waited: Duration) {
+pub fn prepare_response(head: &mut response::Parts, config: &Config, decision: &Decision) {
     head.version = Version::HTTP_11;
     let headers = &mut head.headers;
     // hyper frames the body anew. A coding beneath the chunks is still the client's to undo.
@@ -66,11 +66,12 @@ pub fn prepare_response(head: &mut response::Parts, config: &Config, waited: Dur
         "proxy-connection" | "proxy-authenticate" => true,
         other => is_ours(other),
     });
-    if config.network.via {
-        headers.append(header::VIA, VIA);
+    add_via(headers, config);
+    if let Some(refusal) = &decision.would_refuse {
+        headers.insert(WOULD_REFUSE, HeaderValue::from_static(refusal.reason.code()));
     }
-    if !waited.is_zero()
-        && let Ok(timing) = format!("crawlgate-wait;dur={}", waited.as_millis()).try_into()
+    if !decision.wait.is_zero()
+        && let Ok(timing) = format!("crawlgate-wait;dur={}", decision.wait.as_millis()).try_into()
     {
         headers.append(SERVER_TIMING, timing);
     }

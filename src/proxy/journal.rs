@@ -2,19 +2,19 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::{Method, StatusCode};
 use tokio::time::{Instant, timeout};
 
 use super::Proxy;
 use super::session::Session;
+use crate::gate::Verdict;
+use crate::rules::clients::Mode;
 use crate::rules::decision::{Decision, Ending, LONG_HOLD};
-use crate::rules::host_policy::Action;
+use crate::rules::host_policy::{Action, HostEntry};
 use crate::rules::identity::Agent;
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::Refusal;
-use crate::rules::robots::Citation;
 use crate::rules::target::Target;
 
 /// A disconnect drops the request's handler, so the decision is reported on drop.
@@ -38,12 +38,21 @@ impl Journal {
         (self.decision.target, self.decision.action) = (Some(target.clone()), action);
     }
 
-    pub fn sent_as(&mut self, agent: &Agent) {
-        self.decision.agent.clone_from(&agent.name);
+    pub fn belongs_to(&mut self, client: &Arc<str>) {
+        self.decision.client = client.clone();
     }
 
-    pub fn allowed_by(&mut self, rule: Option<Citation>) {
-        self.decision.allowed_by = rule;
+    pub fn sent_as(&mut self, client: &Arc<str>, agent: &Agent, entry: &HostEntry) {
+        self.belongs_to(client);
+        self.decision.set_sender(agent, entry);
+    }
+
+    /// Returns the refusal, unless report mode only notes it.
+    pub fn judged(&mut self, verdict: Verdict, mode: Mode) -> Result<(), Refusal> {
+        self.decision.would_refuse = verdict.enter_in(&mut self.decision);
+        let is_enforced =
+            |refusal: &mut Refusal| mode == Mode::Enforce || !refusal.reason.is_only_reported();
+        self.decision.would_refuse.take_if(is_enforced).map_or(Ok(()), Err)
     }
 
     /// Times a wait for a turn, and tells the observers if it is a long one.
@@ -54,7 +63,7 @@ impl Journal {
         if let Ok(soon) = timeout(LONG_HOLD, &mut turn).await {
             return soon;
         }
-        self.proxy.observers.iter().for_each(|observer| observer.held(&self.decision));
+        self.proxy.observer.held(&self.decision);
         turn.await
     }
 
@@ -63,8 +72,8 @@ impl Journal {
             self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
     }
 
-    pub fn waited(&self) -> Duration {
-        self.decision.wait
+    pub fn so_far(&self) -> &Decision {
+        &self.decision
     }
 
     pub fn sent(&mut self) {
@@ -72,11 +81,11 @@ impl Journal {
     }
 
     pub fn forwarded(&mut self, status: StatusCode) {
-        self.decision.ending = Ending::Forwarded(status.as_u16());
+        self.decision.ending = Ending::Allowed(Some(status.as_u16()));
     }
 
     pub fn refused(&mut self, status: StatusCode, refusal: Refusal) {
-        self.decision.ending = Ending::Refused(status.as_u16(), refusal);
+        self.decision.ending = Ending::Refused(Some(status.as_u16()), refusal);
     }
 
     /// An intercepted CONNECT decides nothing: the requests inside it do.
@@ -90,7 +99,7 @@ impl Drop for Journal {
         if !self.is_void {
             self.stop_waiting();
             self.decision.with_site = self.sent_at.map(|sent| sent.elapsed());
-            self.proxy.observers.iter().for_each(|observer| observer.decided(&self.decision));
+            self.proxy.observer.decided(&self.decision);
         }
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
@@ -18,15 +17,16 @@ const GRACE: Duration = Duration::from_secs(10);
 /// How many connections past the limit may be told so at once. Further ones are just closed.
 const MAX_TURNED_AWAY: usize = 256;
 const TURN_AWAY_WITHIN: Duration = Duration::from_secs(5);
+const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 impl Proxy {
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let connections = TaskTracker::new();
         tokio::select! {
-            () = self.accept_for_ever(listener, &connections) => {}
-            () = self.pool.sweep() => {}
+            () = self.accept_for_ever(listener) => {}
+            () = self.sweep_for_ever() => {}
             () = self.stopping.cancelled() => {}
         }
+        let connections = &self.connections;
         connections.close();
         if timeout(GRACE, connections.wait()).await.is_err() {
             tracing::warn!(
@@ -37,25 +37,29 @@ impl Proxy {
         }
     }
 
-    async fn accept_for_ever(self: &Arc<Self>, listener: TcpListener, connections: &TaskTracker) {
-        let room = Arc::new(Semaphore::new(self.config.network.max_connections));
-        let overflow = Arc::new(Semaphore::new(MAX_TURNED_AWAY));
+    async fn accept_for_ever(self: &Arc<Self>, listener: TcpListener) {
+        let turned_away = TaskTracker::new();
         loop {
             let (stream, peer) = accept(&listener).await;
             let session = Session::new(self.clone(), stream, peer);
-            if let Ok(permit) = room.clone().try_acquire_owned() {
-                connections.spawn(async move { (session.run().await, permit) });
-            } else if let Ok(permit) = overflow.clone().try_acquire_owned() {
-                connections.spawn(async move {
-                    (timeout(TURN_AWAY_WITHIN, session.past_the_limit().run()).await, permit)
-                });
+            if self.connections.len() < self.config().network.max_connections {
+                self.connections.spawn(session.run());
+            } else if turned_away.len() < MAX_TURNED_AWAY {
+                turned_away.spawn(timeout(TURN_AWAY_WITHIN, session.past_the_limit().run()));
             }
+        }
+    }
+
+    async fn sweep_for_ever(&self) {
+        loop {
+            sleep(SWEEP_EVERY).await;
+            self.settings().pool.sweep();
         }
     }
 }
 
 /// Running out of file descriptors passes, so no error ends the accepting.
-async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     let mut next_warning = Instant::now();
     loop {
         match listener.accept().await {

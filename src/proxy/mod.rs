@@ -1,5 +1,6 @@
 //! The forward proxy: connections in, one decision per request, and answers out.
 
+mod admission;
 mod bodies;
 mod client_io;
 mod form;
@@ -11,28 +12,31 @@ mod pipeline;
 mod relay;
 mod respond;
 mod session;
+mod settings;
 mod tunnel;
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use self::bodies::Upload;
+pub use self::listener::accept;
+use self::settings::Settings;
 use crate::config::Config;
-use crate::gate::CachedFacts;
 use crate::pacing::Pacer;
-use crate::rules::decision::Observer;
+use crate::robots_cache::RobotsCache;
+use crate::rules::decision::{Observer, Observers};
 use crate::tls::Authority;
-use crate::upstream::Pool;
 
 pub struct Proxy {
-    config: Arc<Config>,
+    settings: ArcSwap<Settings>,
     authority: Authority,
-    facts: CachedFacts,
-    pacer: Pacer,
-    pool: Pool<Upload>,
-    observers: Vec<Arc<dyn Observer>>,
+    pub robots: Arc<RobotsCache>,
+    pub pacer: Pacer,
+    observer: Arc<dyn Observer>,
     job: Option<Job>,
+    connections: TaskTracker,
     stopping: CancellationToken,
 }
 
@@ -46,23 +50,41 @@ impl Proxy {
     pub fn new(
         config: Config,
         authority: Authority,
-        observers: Vec<Arc<dyn Observer>>,
+        observers: Observers,
         job: Option<Job>,
     ) -> Arc<Self> {
+        let observer = Arc::new(observers);
         Arc::new(Self {
-            config: Arc::new(config),
+            settings: ArcSwap::new(Settings::new(config)),
             authority,
-            facts: CachedFacts::default(),
+            robots: RobotsCache::new(observer.clone()),
             pacer: Pacer::default(),
-            pool: Pool::default(),
-            observers,
+            observer,
             job,
+            connections: TaskTracker::new(),
             stopping: CancellationToken::new(),
         })
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.settings.load().config.clone()
+    }
+
+    /// Keeps clients' connections, queues and cached rules. Waiting requests are judged again.
+    pub fn reload(&self, config: Config) {
+        self.settings.swap(Settings::new(config)).retire();
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.connections.len()
     }
 
     /// Turns away waiting requests and makes [`Self::serve`] wind down.
     pub fn stop(&self) {
         self.stopping.cancel();
+    }
+
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.load_full()
     }
 }

@@ -1,20 +1,20 @@
-//! The life of a request: its form, the gate, the pace, and then the site.
+//! The life of a request: its client, its form, the gate, the pace, and then the site.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::USER_AGENT;
 use http::request::Parts;
 use http::{Method, Request, Response, Version};
 use hyper::body::{Body, Incoming};
 
+use super::admission::{Admitted, Applicant};
 use super::bodies::{Answer, Upload};
 use super::forward::{Attempt, Outcome};
 use super::journal::Journal;
 use super::session::Session;
 use super::{form, headers, respond, tunnel};
-use crate::gate::Question;
-use crate::pacing::{Place, Progress, Slot, Turn};
+use crate::pacing::{Place, Progress};
 use crate::rules::refusal::{Reason, Refusal};
 
 /// Why a request gets no answer from its site.
@@ -46,7 +46,7 @@ pub async fn answer(session: &Session, request: Request<Incoming>) -> io::Result
     let answered = if session.is_past_the_limit {
         let cause = format!(
             "all {} connections that [network] max_connections allows are in use",
-            session.proxy.config.network.max_connections
+            session.proxy.config().network.max_connections
         );
         Err(Reason::Overloaded.because(cause).retry_after(Duration::from_secs(1)).into())
     } else if is_connect {
@@ -67,8 +67,9 @@ pub async fn answer(session: &Session, request: Request<Incoming>) -> io::Result
 }
 
 fn own_page(session: &Session, head: &Parts) -> Option<Response<Answer>> {
-    let is_direct = session.tunnel.is_none() && head.uri.authority().is_none();
-    if !is_direct || session.is_past_the_limit || !matches!(head.method, Method::GET | Method::HEAD)
+    if !is_direct(session, head)
+        || session.is_past_the_limit
+        || !matches!(head.method, Method::GET | Method::HEAD)
     {
         return None;
     }
@@ -85,72 +86,67 @@ async fn pass_on(
     body: Incoming,
     journal: &mut Journal,
 ) -> Result<Response<Answer>, Stop> {
-    let proxy = &session.proxy;
-    let config = &proxy.config;
-
-    let target = form::target(&head, session.tunnel.as_ref())?;
-    let entry = config.entry(&target.origin.host);
-    journal.aimed_at(&target, entry.action);
+    let (credentials, target) =
+        (session.credentials(&head), form::target(&head, session.tunnel.as_ref()));
+    // Whoever takes the proxy for a site is told how to use it, credentials or not.
+    if !is_direct(session, &head) {
+        let config = session.proxy.config();
+        target
+            .iter()
+            .for_each(|target| journal.aimed_at(target, config.entry(&target.origin.host).action));
+        journal.belongs_to(session.identify(&config, credentials.as_ref())?.name);
+    }
+    let target = &target?;
     form::check_host(&head, session.tunnel.as_ref())?;
     let (is_asset, is_websocket) =
         (form::is_asset(&head), form::is_websocket(&head) && body.is_end_stream());
-    let agent = headers::prepare_request(&mut head, config, entry, &target)?;
-    journal.sent_as(&agent);
+    let own_user_agent = headers::prepare_request(&mut head, target)?;
     if is_websocket {
         headers::keep_websocket_upgrade(&mut head.headers);
     }
 
+    let progress = &Progress::new(!body.is_end_stream());
     let method = head.method.clone();
-    let question = Question { config, method: &method, target: &target, agent: &agent };
-    let progress = Progress::new(!body.is_end_stream());
-    let mut place = entry
-        .is_paced()
-        .then(|| proxy.pacer.arrive(&config.pace, &target.origin, &session.client))
-        .transpose()?;
-    let mut request = Request::from_parts(head, Upload::new(body, &progress));
-    let mut may_reuse = true;
+    let mut applicant = Applicant {
+        session,
+        credentials,
+        method,
+        target,
+        own_user_agent,
+        is_asset,
+        progress,
+        place: None,
+    };
+    let mut request = Request::from_parts(head, Upload::new(body, progress));
+    let mut is_first_try = true;
     loop {
-        let slot = session
-            .while_wanted(admit(session, &question, is_asset, place.as_mut(), &progress, journal))
-            .await?;
+        let Admitted { settings, slot, user_agent } =
+            session.while_wanted(applicant.admit(journal)).await?;
+        if let Some(user_agent) = user_agent {
+            request.headers_mut().insert(USER_AGENT, user_agent);
+        }
+        if is_first_try {
+            headers::add_via(request.headers_mut(), &settings.config);
+        }
         let attempt = Attempt {
             session,
-            config,
+            settings,
             origin: &target.origin,
             slot,
-            progress: &progress,
-            may_reuse,
+            progress,
+            may_reuse: is_first_try,
             is_websocket,
+            credentials: &applicant.credentials,
         };
         match attempt.send(request, journal).await? {
             Outcome::Answered(response) => return Ok(response),
             // The site may have seen the first try, so the second waits for a turn of its own.
-            Outcome::SendAgain(again) => (request, may_reuse) = (again, false),
+            Outcome::SendAgain(again) => (request, is_first_try) = (again, false),
         }
-        place.iter_mut().for_each(Place::rejoin);
+        applicant.place.iter_mut().for_each(Place::rejoin);
     }
 }
 
-/// Judges the request, and again after every wait, until it is allowed and its turn has come.
-async fn admit(
-    session: &Session,
-    question: &Question<'_>,
-    is_asset: bool,
-    mut place: Option<&mut Place>,
-    progress: &Arc<Progress>,
-    journal: &mut Journal,
-) -> Result<Option<Slot>, Refusal> {
-    loop {
-        let verdict = question.judge(&session.proxy.facts).await;
-        let terms = question.terms(&verdict, is_asset);
-        journal.allowed_by(verdict.outcome?);
-        let Some(place) = &mut place else { return Ok(None) };
-        match place.try_go(terms, progress).await? {
-            Turn::Now(slot) => {
-                journal.stop_waiting();
-                return Ok(Some(slot));
-            }
-            Turn::Later(forecast) => journal.wait(forecast, place.wait(terms)).await?,
-        }
-    }
+fn is_direct(session: &Session, head: &Parts) -> bool {
+    session.tunnel.is_none() && head.uri.authority().is_none()
 }

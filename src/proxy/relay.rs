@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::{Either, select};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -35,16 +36,16 @@ pub async fn unread(session: &Session, host: &Host, mut site: TcpStream) {
         copy(session.io.clone(), to_site, &has_moved).await
     };
     let downstream = copy(from_site, session.io.clone(), &has_moved);
-    both_ways(upstream, downstream, &has_moved, session.proxy.config.network.response_timeout)
+    both_ways(upstream, downstream, &has_moved, session.proxy.config().network.response_timeout)
         .await;
 }
 
-pub async fn websocket(session: &Session, site: impl Stream, first_bytes: &[u8]) {
+pub async fn websocket(session: &Session, site: impl Stream, first_bytes: Bytes) {
     let (from_site, to_site) = tokio::io::split(site);
     let has_moved = AtomicBool::new(false);
     let upstream = copy(session.io.clone(), to_site, &has_moved);
-    let downstream = copy(first_bytes.chain(from_site), session.io.clone(), &has_moved);
-    both_ways(upstream, downstream, &has_moved, session.proxy.config.network.response_timeout)
+    let downstream = copy(first_bytes.as_ref().chain(from_site), session.io.clone(), &has_moved);
+    both_ways(upstream, downstream, &has_moved, session.proxy.config().network.response_timeout)
         .await;
 }
 

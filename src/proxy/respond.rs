@@ -40,6 +40,12 @@ pub fn refusal(refusal: &Refusal, must_close: bool) -> Response<Answer> {
         format!("crawlgate; error={proxy_error}; details=\"{code}\""),
     );
     set(http::header::X_CONTENT_TYPE_OPTIONS, "nosniff".into());
+    if *reason == Reason::AuthRequired {
+        set(
+            http::header::PROXY_AUTHENTICATE,
+            "Basic realm=\"crawlgate\", charset=\"UTF-8\"".into(),
+        );
+    }
     if let Some(citation) = rule {
         set(HeaderName::from_static("crawlgate-rule"), citation.rule.clone());
         set(HeaderName::from_static("crawlgate-rule-line"), citation.line.to_string());
@@ -58,6 +64,9 @@ fn presentation(reason: Reason) -> (StatusCode, &'static str, &'static str) {
     use StatusCode as Status;
     const DENIED: &str = "http_request_denied";
     match reason {
+        Reason::AuthRequired => {
+            (Status::PROXY_AUTHENTICATION_REQUIRED, "Proxy Authentication Required", DENIED)
+        }
         Reason::RobotsDisallow => (Status::FORBIDDEN, "Disallowed by robots.txt", DENIED),
         Reason::RobotsAuthError => {
             (Status::FORBIDDEN, "Site denies access to its robots.txt", DENIED)

@@ -1,12 +1,14 @@
 //! One client connection: its requests, and those inside the tunnel that it may become.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::header::PROXY_AUTHORIZATION;
+use http::request::Parts;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -19,6 +21,9 @@ use super::Proxy;
 use super::client_io::ClientIo;
 use super::pipeline::{self, Stop};
 use super::tunnel::{Tunnel, warn_of_distrust};
+use crate::config::Config;
+use crate::rules::clients::{self, Credentials, Mode};
+use crate::rules::identity::Agent;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{Origin, Scheme};
 use crate::rules::text::error_chain;
@@ -37,14 +42,25 @@ const HANG_UP_WITHIN: Duration = Duration::from_millis(250);
 
 pub struct Session {
     pub proxy: Arc<Proxy>,
+    address: IpAddr,
+    /// The name until a `[[clients]]` entry gives another.
     pub client: Arc<str>,
     pub io: ClientIo,
     /// Where the CONNECT led, for requests inside one.
     pub tunnel: Option<Origin>,
+    tunnel_credentials: Option<Credentials>,
     pub is_past_the_limit: bool,
     /// This connection's own, so that connections do not contend for one lock.
     pub stopping: CancellationToken,
     sequel: Mutex<Sequel>,
+}
+
+/// Whose a request is, and what follows from that.
+pub struct Caller<'a> {
+    pub name: &'a Arc<str>,
+    pub mode: Mode,
+    /// Replaces the request's own.
+    pub agent: Option<&'a Agent>,
 }
 
 /// What the last request means for the end of the connection.
@@ -69,6 +85,8 @@ impl Session {
             proxy,
             io: ClientIo::new(stream),
             tunnel: None,
+            tunnel_credentials: None,
+            address: peer.ip().to_canonical(),
             is_past_the_limit: false,
             sequel: Mutex::default(),
         }
@@ -80,11 +98,34 @@ impl Session {
 
     pub async fn run(mut self) {
         while let Some(tunnel) = self.serve_requests().await {
+            self.tunnel_credentials.clone_from(&tunnel.credentials);
             match Box::pin(tunnel.enter(&self)).await {
                 Some((io, origin)) => (self.io, self.tunnel) = (io, Some(origin)),
                 None => return,
             }
         }
+    }
+
+    pub fn credentials(&self, head: &Parts) -> Option<Credentials> {
+        match self.tunnel {
+            Some(_) => self.tunnel_credentials.clone(),
+            None => head.headers.get(PROXY_AUTHORIZATION).map(Credentials::read),
+        }
+    }
+
+    pub fn identify<'a>(
+        &'a self,
+        config: &'a Config,
+        credentials: Option<&Credentials>,
+    ) -> Result<Caller<'a>, Refusal> {
+        let client = clients::identify(&config.clients, self.address, credentials)?;
+        Ok(Caller {
+            name: client.map_or(&self.client, |client| &client.name),
+            mode: client.and_then(|client| client.mode).unwrap_or(config.mode),
+            agent: client
+                .and_then(|client| client.agent.as_ref())
+                .or(config.identity.fixed.as_ref()),
+        })
     }
 
     pub fn sequel(&self) -> MutexGuard<'_, Sequel> {

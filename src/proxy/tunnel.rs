@@ -1,8 +1,10 @@
 //! What a connection can turn into: an intercepted CONNECT, an unread one, or a WebSocket.
 
 use std::io;
+use std::pin::pin;
 
 use bytes::Bytes;
+use futures_util::future::Either;
 use http::request::Parts;
 use http::{Response, StatusCode};
 use tokio::net::TcpStream;
@@ -14,17 +16,27 @@ use super::client_io::ClientIo;
 use super::journal::Journal;
 use super::pipeline::Stop;
 use super::session::{HEAD_TIMEOUT, Session};
+use super::settings::Settings;
 use super::{form, relay, respond};
+use crate::rules::clients::Credentials;
 use crate::rules::host::Host;
 use crate::rules::host_policy::Action;
+use crate::rules::identity::Agent;
 use crate::rules::refusal::Reason;
 use crate::rules::target::{Origin, Scheme, Target};
 use crate::tls::{HANDSHAKE_RECORD, TRIAL_HOST};
 use crate::upstream::Stream;
 
-pub enum Tunnel {
-    Intercepted(Origin),
-    Unread(Origin, TcpStream),
+pub struct Tunnel {
+    pub origin: Origin,
+    /// A tunnel's requests belong to whoever opened it.
+    pub credentials: Option<Credentials>,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Intercepted,
+    Unread(TcpStream),
     /// The site, and what it has said already.
     WebSocket(Box<dyn Stream>, Bytes),
 }
@@ -36,48 +48,71 @@ pub async fn open(
     has_body: bool,
     journal: &mut Journal,
 ) -> Result<Response<Answer>, Stop> {
+    let (settings, credentials, origin) =
+        (session.proxy.settings(), session.credentials(head), form::connect_target(head));
+    origin
+        .iter()
+        .for_each(|origin| journal.aimed_at(&Target::new(origin.clone(), ""), Action::Enforce));
+    let client = session.identify(&settings.config, credentials.as_ref())?.name;
+    journal.belongs_to(client);
     if has_body || session.tunnel.is_some() {
         return Err(Reason::BadRequest
             .because("a CONNECT cannot have a body, or be inside a tunnel")
             .into());
     }
-    let (proxy, origin) = (&session.proxy, form::connect_target(head)?);
-    let tunnel = if proxy.config.entry(&origin.host).action == Action::Tunnel {
-        journal.aimed_at(&Target::new(origin.clone(), ""), Action::Tunnel);
-        let site = session
-            .while_wanted(Box::pin(proxy.facts.upstream.dial(
-                &proxy.config,
-                &origin.host,
-                origin.port,
-            )))
-            .await?;
+    let origin = origin?;
+    let entry = settings.config.entry(&origin.host);
+    let kind = if entry.action == Action::Tunnel {
+        journal.sent_as(client, &Agent::default(), entry);
+        let dial = settings.upstream.dial(&settings.config, &origin.host, origin.port);
+        let site = session.while_wanted(Box::pin(dial)).await?;
         journal.sent();
         journal.forwarded(StatusCode::OK);
-        Tunnel::Unread(origin, site)
+        Kind::Unread(site)
     } else {
         journal.void();
-        Tunnel::Intercepted(origin)
+        Kind::Intercepted
     };
-    session.sequel().tunnel = Some(tunnel);
+    session.sequel().tunnel = Some(Tunnel { origin, credentials, kind });
     Ok(respond::tunnel_established())
 }
 
 impl Tunnel {
     /// The stream on which requests for this origin will come. `None` once all is over.
     pub async fn enter(self, session: &Session) -> Option<(ClientIo, Origin)> {
-        match self {
-            Self::Intercepted(origin) => session
-                .stopping
-                .run_until_cancelled(timeout(HEAD_TIMEOUT, intercept(session, origin)))
-                .await?
-                .ok()?,
-            Self::WebSocket(site, first_bytes) => {
-                relay::websocket(session, site, &first_bytes).await;
-                None
+        let Self { origin, credentials, kind } = self;
+        let (relay, needs_tunnel_entry) = match kind {
+            Kind::Intercepted => {
+                return session
+                    .stopping
+                    .run_until_cancelled(timeout(HEAD_TIMEOUT, intercept(session, origin)))
+                    .await?
+                    .ok()?;
             }
-            Self::Unread(origin, site) => {
-                relay::unread(session, &origin.host, site).await;
-                None
+            Kind::WebSocket(site, first_bytes) => {
+                (Either::Left(relay::websocket(session, site, first_bytes)), false)
+            }
+            Kind::Unread(site) => (Either::Right(relay::unread(session, &origin.host, site)), true),
+        };
+        let is_allowed = async |settings: &Settings| {
+            let action = settings.config.entry(&origin.host).action;
+            (action == Action::Tunnel || (action != Action::Block && !needs_tunnel_entry))
+                && session.identify(&settings.config, credentials.as_ref()).is_ok()
+                && settings.upstream.judge_address(&settings.config, &origin).await.is_ok()
+        };
+        let mut relay = pin!(relay);
+        loop {
+            let settings = session.proxy.settings();
+            if !is_allowed(&settings).await {
+                tracing::warn!(
+                    client = &*session.client,
+                    "closed a tunnel to {} that the config no longer allows",
+                    origin.host
+                );
+                return None;
+            }
+            if settings.until_replaced(&mut relay).await.is_some() {
+                return None;
             }
         }
     }

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use url::{Position, Url};
 
 use crate::config::Config;
+use crate::rules::decision::FetchResult;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
 use crate::rules::refusal::{Reason, Refusal};
@@ -32,13 +33,27 @@ const LARGE_FILE: usize = 32 * 1024;
 static LARGE_FILES: Semaphore = Semaphore::const_new(128);
 
 pub enum Fetched {
-    /// Empty where the site has none.
-    Rules(Robots),
+    /// With their text. Both are empty where the site has none.
+    Rules(Robots, Vec<u8>),
     AuthError(u16),
     Failed {
         cause: String,
         retry_after: Option<Duration>,
     },
+}
+
+impl Fetched {
+    pub fn rules(text: Vec<u8>) -> Self {
+        Self::Rules(Robots::parse_with_digest(&text), text)
+    }
+
+    pub fn result(&self) -> FetchResult<'_> {
+        match self {
+            Self::Rules(robots, text) => FetchResult::Rules { digest: robots.digest, text },
+            Self::AuthError(_) => FetchResult::AuthError,
+            Self::Failed { .. } => FetchResult::Failed,
+        }
+    }
 }
 
 /// The network, which the cache's tests replace so that they can run on a paused clock.
@@ -124,7 +139,7 @@ async fn follow_redirects(
         }
         let (connection, response) = get(upstream, config, &target, agent).await?;
         match (response.status().as_u16(), response.headers().get(LOCATION)) {
-            (200..300, _) => return read_rules(connection, response).await.map(Fetched::Rules),
+            (200..300, _) => return read_rules(connection, response).await,
             (300..400, Some(location)) => {
                 target = redirected(&target, location.as_bytes())
                     .ok_or(Miss::new("it redirects to what is no http(s) URL"))?;
@@ -142,7 +157,7 @@ async fn follow_redirects(
             }
         }
     }
-    Ok(Fetched::Rules(Robots::default()))
+    Ok(Fetched::rules(Vec::new()))
 }
 
 /// Each hop has its own connection: a pooled one that died would pass for a site that is down.
@@ -183,7 +198,7 @@ fn redirected(from: &Target, location: &[u8]) -> Option<Target> {
 async fn read_rules(
     mut connection: PlainConnection,
     response: Response<Incoming>,
-) -> Result<Robots, Miss> {
+) -> Result<Fetched, Miss> {
     let (head, mut incoming) = response.into_parts();
     let (mut body, mut permit) = (Vec::new(), None);
     while body.len() < MAX_BODY
@@ -204,7 +219,7 @@ async fn read_rules(
         .map_err(|cause| Miss::new(format!("its body cannot be decoded: {cause}")))
 }
 
-fn decode(headers: &HeaderMap, body: Vec<u8>) -> Result<Robots, String> {
+fn decode(headers: &HeaderMap, body: Vec<u8>) -> Result<Fetched, String> {
     let text = unpack(body).map_err(|error| error.to_string())?;
     // Read as text, a coding that nobody asked for would look like a file with no rules.
     let label = headers
@@ -220,6 +235,6 @@ fn decode(headers: &HeaderMap, body: Vec<u8>) -> Result<Robots, String> {
         Some(coding) if str::from_utf8(&text).is_err() => {
             Err(format!("it is compressed with {coding}, though only gzip was accepted"))
         }
-        _ => Ok(Robots::parse(&text)),
+        _ => Ok(Fetched::rules(text)),
     }
 }

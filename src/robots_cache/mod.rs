@@ -19,6 +19,7 @@ use self::entry::Entry;
 pub use self::entry::Standing;
 pub use self::fetch::Fetch;
 use crate::config::Config;
+use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
 use crate::rules::refusal::Reason;
 use crate::rules::robots::Robots;
@@ -30,8 +31,8 @@ const MAX_ORIGINS: u64 = 200_000;
 /// A fetch outlives its request, so the limit on connections does not bound them.
 const MAX_PENDING_FETCHES: usize = 10_000;
 
-pub struct RobotsCache<F = Upstream> {
-    fetcher: Arc<F>,
+pub struct RobotsCache {
+    observer: Arc<dyn Observer>,
     entries: Cache<Origin, Arc<Entry>, BySize, RandomState>,
     flights: DashMap<Origin, watch::Receiver<Option<Landed>>>,
 }
@@ -44,12 +45,12 @@ struct Landed {
     standing: Standing,
 }
 
-impl<F: Fetch> RobotsCache<F> {
-    pub fn new(fetcher: Arc<F>) -> Arc<Self> {
-        Self::with_capacity(fetcher, MAX_BYTES)
+impl RobotsCache {
+    pub fn new(observer: Arc<dyn Observer>) -> Arc<Self> {
+        Self::with_capacity(observer, MAX_BYTES)
     }
 
-    fn with_capacity(fetcher: Arc<F>, bytes: u64) -> Arc<Self> {
+    fn with_capacity(observer: Arc<dyn Observer>, bytes: u64) -> Arc<Self> {
         // Few shards, because an entry must fit its shard's share of the bytes.
         let options = OptionsBuilder::new()
             .shards(4)
@@ -62,12 +63,13 @@ impl<F: Fetch> RobotsCache<F> {
             RandomState::new(),
             DefaultLifecycle::default(),
         );
-        Arc::new(Self { fetcher, entries, flights: DashMap::new() })
+        Arc::new(Self { observer, entries, flights: DashMap::new() })
     }
 
     /// The rules for this agent, after a fetch if none are fresh.
     pub async fn standing(
         self: &Arc<Self>,
+        fetcher: &Arc<impl Fetch>,
         config: &Arc<Config>,
         origin: &Origin,
         agent: &Agent,
@@ -89,7 +91,9 @@ impl<F: Fetch> RobotsCache<F> {
                 // Another fetch may have landed since the first look.
                 Slot::Vacant(_) if let Some(standing) = cached() => return standing,
                 Slot::Vacant(_) if is_full => return Err(overloaded()),
-                Slot::Vacant(slot) => slot.insert(self.start_fetch(config, origin, agent)).clone(),
+                Slot::Vacant(slot) => {
+                    slot.insert(self.start_fetch(fetcher.clone(), config, origin, agent)).clone()
+                }
             };
             let Ok(Some(landed)) = flight.wait_for(Option::is_some).await.as_deref().cloned()
             else {
@@ -113,9 +117,15 @@ impl<F: Fetch> RobotsCache<F> {
         self.entries.get(origin)?.last_good()
     }
 
+    /// How many origins are cached, and their bytes.
+    pub fn size(&self) -> (usize, u64) {
+        (self.entries.len(), self.entries.weight())
+    }
+
     /// The fetch has its own task, so that one client leaving does not fail the others.
     fn start_fetch(
         self: &Arc<Self>,
+        fetcher: Arc<impl Fetch>,
         config: &Arc<Config>,
         origin: &Origin,
         agent: &Agent,
@@ -127,7 +137,8 @@ impl<F: Fetch> RobotsCache<F> {
             // The copy that may have to stand in could be evicted during the fetch.
             let mut entry =
                 cache.entries.peek(&origin).map(Arc::unwrap_or_clone).unwrap_or_default();
-            let fetched = cache.fetcher.fetch(&config, &origin, &agent).await;
+            let fetched = fetcher.fetch(&config, &origin, &agent).await;
+            cache.observer.fetched(&origin, fetched.result());
             let standing =
                 entry.update(Instant::now().into_std(), &config, &origin, &agent, fetched);
             let entry = Arc::new(entry);
@@ -142,11 +153,13 @@ impl<F: Fetch> RobotsCache<F> {
 /// Fetches without keeping anything.
 pub async fn fetch_afresh(
     upstream: &Upstream,
+    observer: &dyn Observer,
     config: &Arc<Config>,
     origin: &Origin,
     agent: &Agent,
 ) -> Standing {
     let fetched = upstream.fetch(config, origin, agent).await;
+    observer.fetched(origin, fetched.result());
     Entry::default().update(Instant::now().into_std(), config, origin, agent, fetched)
 }
 

@@ -26,7 +26,8 @@ impl Fetch for Scripted {
 }
 
 struct Fixture {
-    cache: Arc<RobotsCache<Scripted>>,
+    cache: Arc<RobotsCache>,
+    fetcher: Arc<Scripted>,
     config: Arc<Config>,
 }
 
@@ -35,13 +36,16 @@ impl Fixture {
         let fetcher =
             Scripted { answers: Mutex::new(answers.into_iter().collect()), ..Default::default() };
         Self {
-            cache: RobotsCache::new(Arc::new(fetcher)),
+            cache: RobotsCache::new(Arc::new(Vec::new())),
+            fetcher: Arc::new(fetcher),
             config: Arc::new(Config::from_text(config).unwrap()),
         }
     }
 
     async fn standing(&self, agent: &str) -> Standing {
-        self.cache.standing(&self.config, &origin(0), &Agent::parse(agent).unwrap()).await
+        self.cache
+            .standing(&self.fetcher, &self.config, &origin(0), &Agent::parse(agent).unwrap())
+            .await
     }
 
     /// What becomes of a request for `/private`.
@@ -54,7 +58,7 @@ impl Fixture {
     }
 
     fn askers(&self) -> Vec<String> {
-        self.cache.fetcher.askers.lock().unwrap().clone()
+        self.fetcher.askers.lock().unwrap().clone()
     }
 }
 
@@ -63,11 +67,11 @@ fn origin(number: usize) -> Origin {
 }
 
 fn strict() -> Fetched {
-    Fetched::Rules(Robots::parse(b"User-agent: *\nDisallow: /private"))
+    Fetched::rules("User-agent: *\nDisallow: /private".into())
 }
 
 fn lax() -> Fetched {
-    Fetched::Rules(Robots::default())
+    Fetched::rules(Vec::new())
 }
 
 fn down(retry_after: Option<Duration>) -> Fetched {
@@ -160,12 +164,11 @@ async fn the_cache_is_bounded_by_bytes_and_by_count() {
     const BYTES: u64 = 400_000;
     let large = format!("User-agent: *\nDisallow: /{}", "x".repeat(20_000));
     for (file, most) in [(&*large, BYTES / 20_000), ("", BYTES / (MAX_BYTES / MAX_ORIGINS))] {
-        let site =
-            Fixture::new("", (0..600).map(|_| Fetched::Rules(Robots::parse(file.as_bytes()))));
-        let cache = RobotsCache::with_capacity(site.cache.fetcher.clone(), BYTES);
+        let site = Fixture::new("", (0..600).map(|_| Fetched::rules(file.into())));
+        let cache = RobotsCache::with_capacity(Arc::new(Vec::new()), BYTES);
         for number in 0..600 {
             cache
-                .standing(&site.config, &origin(number), &Agent::parse("a").unwrap())
+                .standing(&site.fetcher, &site.config, &origin(number), &Agent::parse("a").unwrap())
                 .await
                 .unwrap();
         }

@@ -23,12 +23,20 @@ pub enum Denial {
 }
 
 impl AddressPolicy {
-    pub fn judge(&self, address: SocketAddr) -> Result<(), Denial> {
+    /// `is_local` says whether an address is this machine's. It is asked only for a wildcard's port.
+    pub fn judge(
+        &self,
+        address: SocketAddr,
+        is_local: impl Fn(IpAddr) -> bool,
+    ) -> Result<(), Denial> {
         let given = address.ip().to_canonical();
         let reached = reached_by(given);
         let is_in =
             |ranges: &[IpNet]| ranges.iter().any(|r| r.contains(&given) || r.contains(&reached));
-        if self.own.contains(&SocketAddr::new(reached, address.port())) {
+        let is_own = |own: IpAddr| {
+            own == reached || (own.is_unspecified() && (reached.is_loopback() || is_local(reached)))
+        };
+        if self.own.iter().any(|own| own.port() == address.port() && is_own(own.ip())) {
             Err(Denial::OwnPort)
         } else if is_in(&self.deny) {
             Err(Denial::Listed)
@@ -102,7 +110,9 @@ mod tests {
     use super::*;
 
     fn judge(policy: &AddressPolicy, address: &str) -> Result<(), Denial> {
-        policy.judge(SocketAddr::new(address.parse().unwrap(), 80))
+        policy.judge(SocketAddr::new(address.parse().unwrap(), 80), |address| {
+            address == Ipv4Addr::new(192, 0, 2, 1)
+        })
     }
 
     fn ranges(texts: &[&str]) -> Vec<IpNet> {
@@ -163,6 +173,11 @@ mod tests {
         for address in ["127.0.0.1", "::ffff:127.0.0.1", "0.0.0.0"] {
             assert_eq!(judge(&policy, address), Err(Denial::OwnPort), "{address}");
         }
-        assert_eq!(policy.judge("127.0.0.1:81".parse().unwrap()), Ok(()));
+        assert_eq!(policy.judge("127.0.0.1:81".parse().unwrap(), |_| true), Ok(()));
+
+        let everywhere = AddressPolicy { own: vec!["0.0.0.0:80".parse().unwrap()], ..policy };
+        let verdicts =
+            ["127.0.0.9", "192.0.2.1", "192.0.2.2"].map(|address| judge(&everywhere, address));
+        assert_eq!(verdicts, [Err(Denial::OwnPort), Err(Denial::OwnPort), Ok(())]);
     }
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::host_policy::Action;
+use super::host_policy::{Action, HostEntry};
+use super::identity::Agent;
 use super::pace::Forecast;
 use super::refusal::Refusal;
 use super::robots::Citation;
-use super::target::Target;
+use super::target::{Origin, Target};
 
 /// A query value is a secret if its name ends in one of these.
 const SECRET_ENDINGS: &[&str] = &[
@@ -26,12 +27,46 @@ const SECRET_ENDINGS: &[&str] = &[
     "sessionid",
 ];
 
+/// Every value of a decision's `decision` field.
+pub const WORDS: [&str; 7] =
+    ["allowed", "refused", "would-refuse", "exempt", "tunnel", "failed", "abandoned"];
+
 /// Learns of each decision, on the request's own path, so it must not block.
 pub trait Observer: Send + Sync {
     fn decided(&self, decision: &Decision);
 
     /// The request is still waiting, after [`LONG_HOLD`].
     fn held(&self, _so_far: &Decision) {}
+
+    fn fetched(&self, _origin: &Origin, _result: FetchResult) {}
+}
+
+/// How a fetch of robots.txt ended.
+#[derive(Clone, Copy)]
+pub enum FetchResult<'a> {
+    /// The text is empty where the site has none.
+    Rules {
+        digest: i64,
+        text: &'a [u8],
+    },
+    AuthError,
+    Failed,
+}
+
+pub type Observers = Vec<Arc<dyn Observer>>;
+
+impl Observer for Observers {
+    fn decided(&self, decision: &Decision) {
+        self.iter().for_each(|observer| observer.decided(decision));
+    }
+
+    fn held(&self, so_far: &Decision) {
+        self.iter().for_each(|observer| observer.held(so_far));
+    }
+
+    fn fetched(&self, origin: &Origin, result: FetchResult) {
+        self.iter().for_each(|observer| observer.fetched(origin, result));
+    }
 }
 
 /// Long enough for a script to look hung.
@@ -46,7 +81,16 @@ pub struct Decision {
     /// `None` if the request named no valid target.
     pub target: Option<Target>,
     pub action: Action,
+    /// The reason in the host's entry, if that exempts or tunnels it.
+    pub exemption: Option<String>,
     pub agent: Option<String>,
+    pub has_contact: bool,
+    /// Identifies the robots.txt that was consulted.
+    pub robots_digest: Option<i64>,
+    /// The site's own Crawl-delay for this agent.
+    pub crawl_delay: Option<Duration>,
+    /// What report mode let pass.
+    pub would_refuse: Option<Refusal>,
     /// The Allow line that let the request through.
     pub allowed_by: Option<Citation>,
     pub wait: Duration,
@@ -58,10 +102,10 @@ pub struct Decision {
 
 #[derive(Debug)]
 pub enum Ending {
-    /// The site answered with this status.
-    Forwarded(u16),
-    /// crawlgate answered with this status.
-    Refused(u16, Refusal),
+    /// With the site's status. `check` sends nothing, and so has none.
+    Allowed(Option<u16>),
+    /// With the status that crawlgate answered.
+    Refused(Option<u16>, Refusal),
     /// The client left before any answer.
     Abandoned,
 }
@@ -76,6 +120,11 @@ impl Decision {
             target: None,
             action: Action::Enforce,
             agent: None,
+            exemption: None,
+            has_contact: false,
+            robots_digest: None,
+            crawl_delay: None,
+            would_refuse: None,
             allowed_by: None,
             wait: Duration::ZERO,
             forecast: None,
@@ -84,20 +133,27 @@ impl Decision {
         }
     }
 
+    pub fn set_sender(&mut self, agent: &Agent, entry: &HostEntry) {
+        (self.action, self.has_contact) = (entry.action, agent.has_contact());
+        self.agent.clone_from(&agent.name);
+        self.exemption = entry.reason.as_ref().filter(|_| entry.action.skips_robots_txt()).cloned();
+    }
+
     pub fn word(&self) -> &'static str {
         match (&self.ending, self.action) {
             (Ending::Abandoned, _) => "abandoned",
             (Ending::Refused(_, refusal), _) if refusal.reason.is_failure() => "failed",
             (Ending::Refused(..), _) => "refused",
-            (Ending::Forwarded(_), Action::Exempt) => "exempt",
-            (Ending::Forwarded(_), Action::Tunnel) => "tunnel",
-            (Ending::Forwarded(_), _) => "allowed",
+            _ if self.would_refuse.is_some() => "would-refuse",
+            (Ending::Allowed(_), Action::Exempt) => "exempt",
+            (Ending::Allowed(_), Action::Tunnel) => "tunnel",
+            (Ending::Allowed(_), _) => "allowed",
         }
     }
 
     pub fn status(&self) -> Option<u16> {
         match self.ending {
-            Ending::Forwarded(status) | Ending::Refused(status, _) => Some(status),
+            Ending::Allowed(status) | Ending::Refused(status, _) => status,
             Ending::Abandoned => None,
         }
     }
@@ -105,14 +161,24 @@ impl Decision {
     pub fn refusal(&self) -> Option<&Refusal> {
         match &self.ending {
             Ending::Refused(_, refusal) => Some(refusal),
-            _ => None,
+            Ending::Allowed(_) => self.would_refuse.as_ref(),
+            Ending::Abandoned => None,
+        }
+    }
+
+    /// Why, for people.
+    pub fn cause(&self) -> Option<&str> {
+        match (&self.ending, self.with_site) {
+            (Ending::Abandoned, Some(_)) => Some("the client left before the site answered"),
+            (Ending::Abandoned, None) => Some("the client left before the request was sent"),
+            _ => self.refusal().map(|refusal| &*refusal.cause).or(self.exemption.as_deref()),
         }
     }
 
     /// Whether no rule forbade the URL, and yet the client did not get it this time.
     pub fn is_loss(&self) -> bool {
         match &self.ending {
-            Ending::Forwarded(_) => false,
+            Ending::Allowed(_) => false,
             Ending::Refused(_, refusal) => {
                 refusal.reason.is_failure() || refusal.retry_after.is_some()
             }
@@ -130,7 +196,7 @@ impl Decision {
         let target = self.target.as_ref()?;
         let mut url = target.origin.to_string();
         let is_page = matches!(self.method, Method::GET | Method::HEAD);
-        if is_page && !matches!(self.action, Action::Exempt | Action::Tunnel) {
+        if is_page && !self.action.skips_robots_txt() {
             push_redacted(&mut url, target.path_and_query());
         }
         Some(url)

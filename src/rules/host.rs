@@ -35,6 +35,13 @@ impl Host {
         Some((Self::parse(host)?, port))
     }
 
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => &**name == "localhost",
+            Self::Address(address) => address.is_loopback(),
+        }
+    }
+
     /// The name or address as certificates hold it, with no brackets.
     pub fn bare(&self) -> String {
         match self {

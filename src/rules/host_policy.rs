@@ -11,6 +11,12 @@ pub enum Action {
     Block,
 }
 
+impl Action {
+    pub fn skips_robots_txt(self) -> bool {
+        matches!(self, Self::Exempt | Self::Tunnel)
+    }
+}
+
 /// What a 401 or 403 for robots.txt means.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum OnAuthError {

@@ -45,6 +45,8 @@ pub struct HostPace {
     /// When no request of any agent would have to wait.
     idle_at: Option<Instant>,
     backoff: Duration,
+    paused_until: Option<Instant>,
+    last_gap: Option<Duration>,
 }
 
 impl HostPace {
@@ -60,6 +62,7 @@ impl HostPace {
     /// Starts a request's gap, or starts it again from a later moment.
     pub fn start_gap(&mut self, now: Instant, terms: Terms) {
         self.last = self.last.max(Some(now));
+        self.last_gap = Some(terms.gap);
         self.not_before = self.not_before.max(Some(now + terms.gap));
         self.idle_at = self.idle_at.max(Some(now + terms.longest_gap));
     }
@@ -79,7 +82,16 @@ impl HostPace {
                 self.backoff
             }
         };
-        self.not_before = self.not_before.max(Some(now + pause));
+        self.paused_until = self.paused_until.max(Some(now + pause));
+        self.not_before = self.not_before.max(self.paused_until);
+    }
+
+    /// The gap in force, and what is left of a pause.
+    pub fn gap_and_pause(&self, now: Instant) -> (Option<Duration>, Duration) {
+        (
+            self.last_gap.map(|gap| self.gap_with_backoff(gap)),
+            self.paused_until.map(|until| until - now).unwrap_or_default(),
+        )
     }
 
     /// Whether forgetting this host could not let any request go early.

@@ -1,6 +1,7 @@
 //! The address of another proxy: a parent, or a team's crawlgate.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -47,10 +48,16 @@ impl ProxyUrl {
         Ok(Self { protocol, host, port: port.unwrap_or(default_port), credentials })
     }
 
-    pub fn local(address: std::net::SocketAddr) -> Self {
+    /// How this machine reaches a listener of its own.
+    pub fn local(address: SocketAddr) -> Self {
+        let ip = match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+            ip => ip,
+        };
         Self {
             protocol: Protocol::Http,
-            host: Host::Address(address.ip()),
+            host: Host::Address(ip),
             port: address.port(),
             credentials: None,
         }

@@ -6,6 +6,7 @@ use super::robots::Citation;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Reason {
+    AuthRequired,
     RobotsDisallow,
     RobotsAuthError,
     RobotsUnreachable,
@@ -26,8 +27,30 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub const ALL: [Self; 18] = [
+        Self::RobotsDisallow,
+        Self::RobotsAuthError,
+        Self::RobotsUnreachable,
+        Self::HostBlocked,
+        Self::AddressDenied,
+        Self::IdentityRequired,
+        Self::WaitTooLong,
+        Self::QueueFull,
+        Self::AuthRequired,
+        Self::BadRequest,
+        Self::HostMismatch,
+        Self::UpstreamDns,
+        Self::UpstreamConnect,
+        Self::UpstreamTls,
+        Self::UpstreamProtocol,
+        Self::UpstreamTimeout,
+        Self::Overloaded,
+        Self::ShuttingDown,
+    ];
+
     pub fn code(self) -> &'static str {
         match self {
+            Self::AuthRequired => "auth-required",
             Self::RobotsDisallow => "robots-disallow",
             Self::RobotsAuthError => "robots-auth-error",
             Self::RobotsUnreachable => "robots-unreachable",
@@ -51,6 +74,9 @@ impl Reason {
     /// What to do about it.
     pub fn cure(self) -> &'static str {
         match self {
+            Self::AuthRequired => {
+                "Put your name and secret in the proxy's URL, as http://name:secret@host:9309, or ask its owner for them"
+            }
             Self::RobotsDisallow => "Skip this URL, or ask the site's operator",
             Self::RobotsAuthError => "Skip this site, or ask its operator",
             Self::RobotsUnreachable => "Check the URL, or try again later",
@@ -85,6 +111,11 @@ impl Reason {
                 | Self::UpstreamProtocol
                 | Self::UpstreamTimeout
         )
+    }
+
+    /// Of the gate's refusals, whether report mode forwards the request all the same. Blocks and addresses stay enforced.
+    pub fn is_only_reported(self) -> bool {
+        !matches!(self, Self::HostBlocked | Self::AddressDenied)
     }
 
     pub fn because(self, cause: impl Into<String>) -> Refusal {

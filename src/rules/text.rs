@@ -80,6 +80,11 @@ pub fn duration(span: Duration) -> String {
     format!("{}{unit}", (amount * 10.0).round() / 10.0)
 }
 
+/// `1 request`, `2 requests`.
+pub fn count_of(count: i64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

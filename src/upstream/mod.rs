@@ -87,7 +87,7 @@ impl Upstream {
         let addresses = self.resolver.addresses(&config.network, &parent.host, parent.port).await?;
         if addresses
             .iter()
-            .any(|&address| config.network.addresses.judge(address) == Err(Denial::OwnPort))
+            .any(|&address| resolve::judge(&config.network, address) == Err(Denial::OwnPort))
         {
             return Err(failed("it is this very crawlgate".into()));
         }

@@ -12,7 +12,6 @@ use crate::rules::target::Origin;
 const MAX_IDLE: usize = 1024;
 const MAX_IDLE_PER_ORIGIN: usize = 64;
 const KEEP_FOR: Duration = Duration::from_secs(30);
-const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Pool<B: RequestBody>(Mutex<Idle<B>>);
 
@@ -51,19 +50,20 @@ impl<B: RequestBody> Pool<B> {
         }
     }
 
-    /// Closes old connections, and those that their site has closed. Never returns.
-    pub async fn sweep(&self) {
-        loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
-            let mut idle = self.lock();
-            idle.by_origin.retain(|_, connections| {
-                connections.retain_mut(|(since, connection)| {
-                    since.elapsed() < KEEP_FOR && connection.is_idle()
-                });
-                !connections.is_empty()
+    /// Closes old connections, and those that their site has closed.
+    pub fn sweep(&self) {
+        let mut idle = self.lock();
+        idle.by_origin.retain(|_, connections| {
+            connections.retain_mut(|(since, connection)| {
+                since.elapsed() < KEEP_FOR && connection.is_idle()
             });
-            idle.count = idle.by_origin.values().map(Vec::len).sum();
-        }
+            !connections.is_empty()
+        });
+        idle.count = idle.by_origin.values().map(Vec::len).sum();
+    }
+
+    pub fn clear(&self) {
+        *self.lock() = Idle { by_origin: HashMap::new(), count: 0 };
     }
 
     fn lock(&self) -> MutexGuard<'_, Idle<B>> {

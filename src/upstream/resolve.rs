@@ -9,6 +9,7 @@ use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use crate::config::NetworkConfig;
+use crate::rules::address::Denial;
 use crate::rules::host::Host;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::text::duration;
@@ -84,6 +85,11 @@ pub fn judge_without_dns(network: &NetworkConfig, host: &Host, port: u16) -> Res
     permitted_among(network, host, address).map(drop)
 }
 
+pub fn judge(network: &NetworkConfig, address: SocketAddr) -> Result<(), Denial> {
+    // Only this machine's own addresses can be bound, and trying sends nothing.
+    network.addresses.judge(address, |ip| std::net::UdpSocket::bind((ip, 0)).is_ok())
+}
+
 /// The address, or else the name to look up.
 fn known_address<'a>(
     network: &NetworkConfig,
@@ -104,7 +110,7 @@ fn permitted_among(
 ) -> Result<Vec<SocketAddr>, Refusal> {
     let (mut permitted, mut denied) = (Vec::new(), None);
     for address in addresses {
-        match network.addresses.judge(address) {
+        match judge(network, address) {
             Ok(()) => permitted.push(SocketAddr::new(address.ip().to_canonical(), address.port())),
             Err(denial) => denied = denied.or(Some((address, denial))),
         }

@@ -1,5 +1,6 @@
 import js from "@eslint/js";
 
-const globals = { console: "readonly", fetch: "readonly", process: "readonly" };
+const names = "console document DOMParser fetch getSelection location performance process setTimeout";
+const globals = Object.fromEntries(names.split(" ").map((name) => [name, "readonly"]));
 
 export default [js.configs.recommended, { languageOptions: { globals } }];

@@ -1,5 +1,6 @@
 //! The `crawlgate` binary, tested over real sockets and real TLS against sites on loopback.
 
+mod admin;
 mod ca;
 mod capture;
 mod check;
@@ -13,5 +14,8 @@ mod limits;
 mod logging;
 mod pace;
 mod parents;
+mod record;
+mod reload;
 mod robots;
 mod run;
+mod team;

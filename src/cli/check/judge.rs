@@ -12,7 +12,9 @@ use tokio::sync::OnceCell;
 use super::list::Entry;
 use crate::config::Config;
 use crate::gate::{Facts, Question, Verdict};
+use crate::record::Recorder;
 use crate::robots_cache::{Standing, fetch_afresh};
+use crate::rules::decision::{Decision, Ending, Observer, Observers};
 use crate::rules::identity::Agent;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
@@ -32,11 +34,18 @@ pub struct Judge {
     /// From `--robots`.
     given: Option<Arc<Robots>>,
     upstream: Upstream,
+    /// With `--record`.
+    recorder: Option<Arc<Recorder>>,
 }
 
 impl Judge {
-    pub fn new(config: Arc<Config>, agent: Agent, given: Option<Robots>) -> Self {
-        Self { config, agent, given: given.map(Arc::new), upstream: Upstream::default() }
+    pub fn new(
+        config: Arc<Config>,
+        agent: Agent,
+        given: Option<Robots>,
+        recorder: Option<Arc<Recorder>>,
+    ) -> Self {
+        Self { config, agent, given: given.map(Arc::new), upstream: Upstream::default(), recorder }
     }
 
     /// One finding per entry, in order.
@@ -75,6 +84,20 @@ impl Judge {
         findings.into_iter().map(|(_, finding)| finding).collect()
     }
 
+    fn record(&self, target: &Target, verdict: &Verdict) {
+        let Some(recorder) = &self.recorder else { return };
+        let mut decision = Decision {
+            target: Some(target.clone()),
+            ..Decision::new("check".into(), None, Method::GET)
+        };
+        decision.set_sender(&self.agent, self.config.entry(&target.origin.host));
+        decision.ending = verdict
+            .enter_in(&mut decision)
+            .map_or(Ending::Allowed(None), |refusal| Ending::Refused(None, refusal));
+        recorder.wait_for_room();
+        recorder.decided(&decision);
+    }
+
     async fn judge_origin(&self, targets: Vec<(usize, Target)>) -> Vec<(usize, Finding)> {
         let facts = OriginFacts {
             judge: self,
@@ -85,7 +108,9 @@ impl Judge {
         for (position, target) in &targets {
             let question =
                 Question { config: &self.config, method: &Method::GET, target, agent: &self.agent };
-            findings.push((*position, Ok(question.judge(&facts).await)));
+            let verdict = question.judge(&facts).await;
+            self.record(target, &verdict);
+            findings.push((*position, Ok(verdict)));
             // A long run of matching must not use up the other origins' time-outs.
             tokio::task::consume_budget().await;
         }
@@ -117,9 +142,12 @@ impl Facts for OriginFacts<'_> {
     }
 
     async fn standing(&self, question: &Question<'_>) -> Standing {
+        let observers: Observers =
+            self.judge.recorder.iter().map(|recorder| recorder.clone() as _).collect();
         let fetch = || {
             fetch_afresh(
                 &self.judge.upstream,
+                &observers,
                 question.config,
                 &question.target.origin,
                 question.agent,

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use self::judge::Judge;
 use super::Common;
+use crate::config::Kept;
 use crate::failure::Failure;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
 use crate::{app, config};
@@ -48,6 +49,10 @@ pub struct Check {
     #[arg(long)]
     strict: bool,
 
+    /// Store the decisions in the record, as the client check
+    #[arg(long)]
+    record: bool,
+
     #[command(flatten)]
     common: Common,
 }
@@ -60,11 +65,23 @@ impl Check {
             self.agent.or(config.identity.fixed.clone()).unwrap_or(Agent::new(OWN_USER_AGENT));
         let given = self.robots.as_deref().map(input::read_robots).transpose()?;
         let list = input::read_lists(&self.inputs)?;
-        let judge = Judge::new(config, agent.clone(), given);
+        if self.record && config.record.kept == Kept::Nothing {
+            return Err(Failure::usage(
+                "--record cannot work while [log] record is \"off\"; change one of them",
+            ));
+        }
+        let recorder = self.record.then(|| app::start_recorder(&config, None)).transpose()?;
+        let judge = Judge::new(config, agent.clone(), given, recorder.clone());
         let findings = app::block_on(async { Ok(judge.judge_all(&list.entries).await) })?;
+        let unstored = recorder.and_then(|recorder| recorder.close().err());
+        unstored.iter().for_each(|complaint| super::say(complaint));
         let skipped =
             report::write(&list, &findings, &agent, self.json).map_err(Failure::of_output)?;
-        Ok(if self.strict && skipped > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if unstored.is_some() || (self.strict && skipped > 0) {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }
 

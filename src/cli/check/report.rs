@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::judge::Finding;
 use super::list::List;
-use crate::cli::say;
+use crate::cli::{say, write_csv_row};
 use crate::rules::identity::Agent;
 use crate::rules::robots::Citation;
 use crate::rules::text::{printable, printable_json};
@@ -62,22 +62,15 @@ pub fn write(list: &List, findings: &[Finding], agent: &Agent, as_json: bool) ->
 }
 
 fn write_csv(stdout: impl Write, list: &List, findings: &[Finding]) -> io::Result<()> {
-    // csv's own conversion would hide a closed pipe behind another kind of error.
-    let as_io = |error: csv::Error| match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
-    };
     let mut csv = csv::Writer::from_writer(stdout);
-    csv.write_record(list.columns.as_deref().unwrap_or(&["url".into()])).map_err(as_io)?;
+    write_csv_row(&mut csv, list.columns.as_deref().unwrap_or(&["url".into()]))?;
     for (entry, _) in
         list.entries.iter().zip(findings).filter(|(_, finding)| skip(finding).is_none())
     {
-        csv.write_record(if list.columns.is_some() {
-            &entry.cells
-        } else {
-            std::slice::from_ref(&entry.url)
-        })
-        .map_err(as_io)?;
+        write_csv_row(
+            &mut csv,
+            if list.columns.is_some() { &entry.cells } else { std::slice::from_ref(&entry.url) },
+        )?;
     }
     csv.flush()
 }

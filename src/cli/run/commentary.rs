@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::rules::decision::{Decision, Ending, Observer};
+use crate::rules::decision::{Decision, Observer};
 use crate::rules::text::duration;
 
 const NOTE_AT_MOST_EVERY: Duration = Duration::from_secs(60);
@@ -16,16 +16,16 @@ pub struct Commentary {
 impl Observer for Commentary {
     fn decided(&self, decision: &Decision) {
         let (word, url) = (decision.word(), || decision.url().unwrap_or("a request".into()));
-        match &decision.ending {
-            Ending::Refused(_, refusal) => {
+        match (decision.refusal(), decision.status()) {
+            (Some(refusal), _) => {
                 tracing::warn!("{word} {}: {} ({})", url(), refusal.reason.code(), refusal.cause)
             }
-            Ending::Forwarded(status) => tracing::info!(
+            (None, Some(status)) => tracing::info!(
                 "{word} {}: {status} after waiting {}",
                 url(),
                 duration(decision.wait)
             ),
-            Ending::Abandoned => {
+            (None, None) => {
                 tracing::info!("{word} {} after waiting {}", url(), duration(decision.wait))
             }
         }

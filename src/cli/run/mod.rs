@@ -109,13 +109,16 @@ impl Trouble {
 
 impl Run {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let config = config::load(
-            &self.common.clone().overrides().with_listen_flag(Some("127.0.0.1:0".into())),
-        )?;
+        let overrides = self
+            .common
+            .clone()
+            .overrides()
+            .with_listen_flags(Some("127.0.0.1:0".into()), Some("off".into()));
+        let mut config = config::load(&overrides)?;
+        config.clients.clear();
+        config.warnings.extend(launch::dropped_from_no_proxy(&self.no_proxy));
         log::init(self.log_config(&config));
-        let warnings =
-            config.warnings.iter().cloned().chain(launch::dropped_from_no_proxy(&self.no_proxy));
-        warnings.for_each(|warning| tracing::warn!("{warning}"));
+        app::warn_about(&config);
         let workers = Workers::start()?;
         let exit_code = match (&self.proxy, &self.ca) {
             (Some(proxy), Some(ca)) => {
@@ -147,9 +150,10 @@ impl Run {
             }
         }
         let authority = Authority::open(&config.ca_dir()?)?;
-        let listener = workers.handle().block_on(async { app::listen(&mut config) })?;
-        let launch =
-            Launch::new(self, &config, &ProxyUrl::local(config.listen), authority.chain())?;
+        let (listener, address) =
+            workers.handle().block_on(async { app::listen(config.listen, "serve") })?;
+        config.network.addresses.own = vec![address];
+        let launch = Launch::new(self, &config, &ProxyUrl::local(address), authority.chain())?;
 
         let (tally, max_wait) = (Arc::<Tally>::default(), config.pace.max_wait);
         let printer: Arc<dyn Observer> = if config.log.format == LogFormat::Json {
@@ -159,13 +163,23 @@ impl Run {
         };
         let name = self.name.clone().unwrap_or_else(|| launch::script_name(&self.command));
         let job = Job { name: name.into(), run: launch::new_run_id().into() };
-        workers.handle().spawn(
-            Proxy::new(config, authority, vec![tally.clone(), printer], Some(job)).serve(listener),
+        let recorder =
+            app::start_recorder(&config, Some((job.run.to_string(), job.name.to_string())))?;
+        let proxy = Proxy::new(
+            config,
+            authority,
+            vec![tally.clone(), printer, recorder.clone()],
+            Some(job),
         );
-        let exit_code = launch.run(&workers)?;
+        workers.handle().spawn(proxy.serve(listener));
+        let exit_code = launch.run(&workers);
 
         // Whatever is still waiting has lost its client, and is counted as it is dropped.
         drop(workers);
+        let unstored = recorder.close().err();
+        log::flush();
+        unstored.iter().for_each(|complaint| say(complaint));
+        let exit_code = exit_code?;
         let summary = tally.summary(max_wait);
         if !self.quiet || Trouble::Lost.is_in(&summary) || Trouble::NoRequests.is_in(&summary) {
             summary.lines.iter().for_each(|line| say(line));

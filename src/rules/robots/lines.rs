@@ -7,7 +7,7 @@ use memchr::{memchr, memchr2, memchr3, memrchr2};
 
 use super::MAX_TEXT;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Field {
     UserAgent,
     Allow,
@@ -51,6 +51,11 @@ pub fn text_of(file: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+/// What counts of a file, for people to read, with the line numbers that rules are cited by.
+pub fn plain_text(file: &[u8]) -> String {
+    String::from_utf8_lossy(&text_of(file)).replace("\r\n", "\n").replace('\r', "\n")
+}
+
 fn whole_lines(text: &[u8]) -> &[u8] {
     &text[..memrchr2(b'\n', b'\r', text).unwrap_or(0)]
 }
@@ -76,6 +81,12 @@ fn uncommented_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
         rest = after.strip_prefix(b"\r\n").or(after.get(1..)).unwrap_or_default();
         Some(line)
     })
+}
+
+/// The field and value of a line that has no comment and no spaces around it.
+pub fn read_line(line: &str) -> Option<(Field, &str)> {
+    let (field, value) = read_field(line.as_bytes())?;
+    Some((field, str::from_utf8(value).ok()?))
 }
 
 fn read_field(line: &[u8]) -> Option<(Field, &[u8])> {

@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use self::index::Rule;
+pub use self::lines::{Field, plain_text, read_line};
 pub use self::unpack::{MAX_BODY, unpack};
 use self::wildcard::{Budget, TooCostly};
 
@@ -43,6 +44,8 @@ pub struct Robots {
     /// By line, the patterns that were written otherwise than in normal form.
     spellings: Vec<(u32, Span)>,
     longest_delay: Option<Duration>,
+    /// Identifies the text in the record.
+    pub(crate) digest: i64,
 }
 
 /// One name's place in one group.
@@ -75,6 +78,12 @@ impl Robots {
     /// Reads the first 2 MiB of a file. This cannot fail: lines that make no sense are skipped.
     pub fn parse(file: &[u8]) -> Self {
         parse::parse(&lines::text_of(file))
+    }
+
+    pub(crate) fn parse_with_digest(file: &[u8]) -> Self {
+        let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, file);
+        let digest = hash.as_ref().first_chunk().copied().map_or(0, i64::from_be_bytes);
+        Self { digest, ..Self::parse(file) }
     }
 
     /// Judges a path with its query for the agent of this name, in bounded time.

@@ -108,7 +108,7 @@ impl Builder {
 
     fn finish(mut self) -> Robots {
         self.end_group();
-        let Robots { text, members, rules, spellings, longest_delay } = &mut self.robots;
+        let Robots { text, members, rules, spellings, longest_delay, .. } = &mut self.robots;
         let name = |member: &Member| &text[member.name.range()];
         members.sort_by(|a, b| name(a).cmp(name(b)));
         // A name that one group repeats must not make each check search that group again.

@@ -55,6 +55,29 @@ pub fn assert_paced(mut pages: Vec<Message>, gap: Duration, count: usize) {
     }
 }
 
+pub fn basic(credentials: &str) -> String {
+    format!("Basic {}", base64::Engine::encode(&base64::prelude::BASE64_STANDARD, credentials))
+}
+
+/// The header that makes a request this client's. Each test client's secret is `hush`.
+pub fn as_client(name: &str) -> String {
+    format!("Proxy-Authorization: {}", basic(&format!("{name}:hush")))
+}
+
+pub fn sha256(secret: &str) -> String {
+    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, secret.as_bytes());
+    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A `[[clients]]` entry.
+pub fn client(name: &str, more: &str) -> String {
+    format!(
+        "\n[[clients]]\nname = {}\ntoken_sha256 = '{}'\n{more}\n",
+        toml::Value::from(name),
+        sha256("hush")
+    )
+}
+
 /// A port that refuses connections for as long as the socket lives.
 pub fn closed_port() -> (socket2::Socket, u16) {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();

@@ -15,6 +15,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_crawlgate");
 /// No delay, no retries and no real DNS, unless a test's own settings say otherwise.
 const BASE_CONFIG: &str = "
     listen = '127.0.0.1:0'
+    admin.listen = '127.0.0.1:0'
     state_dir = 'state'
     robots.retries = 0
     pace.delay = 0
@@ -76,6 +77,15 @@ impl Home {
 
     pub fn call(&self, args: &[&str]) -> Ended {
         finish(&mut self.crawlgate(args))
+    }
+
+    /// What `log` prints, once that is at least `count` decisions.
+    pub fn recorded(&self, count: usize, filters: &[&str]) -> Vec<Value> {
+        eventually("decisions in the record", || {
+            let found =
+                json_lines(self.call(&[&["log", "--format", "json"], filters].concat()).ok());
+            (found.len() >= count).then_some(found)
+        })
     }
 }
 
@@ -173,6 +183,26 @@ impl Proxy {
             announced_port(&proxy.log())
         });
         proxy
+    }
+
+    pub fn admin_port(&self) -> u16 {
+        let line = self.wait_for_log("the dashboard is at");
+        line.rsplit(':').next().unwrap().split('/').next().unwrap().parse().unwrap()
+    }
+
+    pub fn admin(&self, path: &str, headers: &[&str]) -> Message {
+        Wire::to(self.admin_port())
+            .send(&format!("GET {path}"), &[headers, &["Host: localhost"]].concat())
+            .response()
+    }
+
+    #[cfg(unix)]
+    pub fn reload(&self, settings: &str) {
+        let reloads = || self.log().matches("reloaded").count();
+        let before = reloads();
+        self.home.configure(settings);
+        self.process.signal("HUP");
+        eventually("the reload", || (reloads() > before).then_some(()));
     }
 
     pub fn url(&self) -> String {

@@ -1,5 +1,8 @@
 //! Builds the parts from a config, and owns start-up and shutdown.
 
+mod server;
+mod signals;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,9 +11,10 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{Handle, Runtime};
 
+pub use self::server::Server;
 use crate::config::Config;
 use crate::failure::Failure;
-use crate::proxy::Proxy;
+use crate::record::{self, Recorder};
 use crate::{log, upstream};
 
 const BACKLOG: u32 = 4096;
@@ -54,21 +58,35 @@ pub fn raise_open_file_limit() {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
 }
 
-/// Binds `listen`, and notes there the port that it got.
-pub fn listen(config: &mut Config) -> Result<TcpListener, Failure> {
-    let (listener, address) = bind(config.listen).map_err(|error| {
+/// `run` is the id and the client of a run.
+pub fn start_recorder(
+    config: &Config,
+    run: Option<(String, String)>,
+) -> Result<Arc<Recorder>, Failure> {
+    Ok(Recorder::start(record::path_in(config.state_dir()?), config.record, run))
+}
+
+pub fn warn_about(config: &Config) {
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if let Some(whom) = config.who_is_only_reported() {
+        tracing::warn!(
+            "report mode for {whom}: nothing is paced, and what robots.txt or the identity would refuse is forwarded"
+        );
+    }
+}
+
+/// Also returns the address that it got. `flag` is how the user can choose another.
+pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), Failure> {
+    bind(address).map_err(|error| {
         let cure = if error.kind() == io::ErrorKind::AddrInUse {
             "stop the program that has it, or choose"
         } else {
             "choose"
         };
         Failure::other(format!(
-            "cannot listen on {}: {error}; {cure} another address with --listen",
-            config.listen
+            "cannot listen on {address}: {error}; {cure} another address with {flag}"
         ))
-    })?;
-    (config.listen, config.network.addresses.own) = (address, vec![address]);
-    Ok(listener)
+    })
 }
 
 fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
@@ -80,51 +98,4 @@ fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     socket.bind(address)?;
     let address = socket.local_addr()?;
     Ok((socket.listen(BACKLOG)?, address))
-}
-
-/// Serves until SIGINT or SIGTERM. A second signal ends the grace period.
-pub async fn serve_until_signalled(
-    proxy: Arc<Proxy>,
-    listener: TcpListener,
-    mut signals: StopSignals,
-) {
-    let stop = async {
-        signals.next().await;
-        tracing::info!("shutting down");
-        proxy.stop();
-        signals.next().await;
-    };
-    tokio::select! {
-        () = proxy.clone().serve(listener) => {}
-        () = stop => {}
-    }
-}
-
-/// Catches the signals from the moment it is made.
-pub struct StopSignals {
-    #[cfg(unix)]
-    signals: (tokio::signal::unix::Signal, tokio::signal::unix::Signal),
-    #[cfg(windows)]
-    signals: (tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlClose),
-}
-
-impl StopSignals {
-    #[cfg(unix)]
-    pub fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self { signals: (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?) })
-    }
-
-    #[cfg(windows)]
-    pub fn new() -> io::Result<Self> {
-        use tokio::signal::windows::{ctrl_c, ctrl_close};
-        Ok(Self { signals: (ctrl_c()?, ctrl_close()?) })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.signals.0.recv() => {}
-            _ = self.signals.1.recv() => {}
-        }
-    }
 }

@@ -1,0 +1,114 @@
+//! The dashboard. maud escapes every value, and the content policy allows no inline script.
+
+mod chart;
+mod decisions;
+mod host;
+mod overview;
+mod range;
+mod tables;
+
+use std::sync::atomic::Ordering;
+
+use http::StatusCode;
+use maud::{DOCTYPE, Markup, html};
+use percent_encoding::percent_decode_str;
+
+use super::query::Query;
+use super::{Admin, Problem};
+use crate::config::Kept;
+use crate::record::{self, Reader};
+
+/// What every page is made from.
+struct Context<'a> {
+    admin: &'a Admin,
+    reader: &'a Reader,
+    query: &'a Query,
+}
+
+pub fn render(
+    admin: &Admin,
+    reader: record::Result<Reader>,
+    path: &str,
+    query: &Query,
+) -> Result<Markup, Problem> {
+    let host = path
+        .strip_prefix("/hosts/")
+        .and_then(|host| record::parse_host(&percent_decode_str(host).decode_utf8_lossy()).ok());
+    let title = match (path, &host) {
+        ("/", _) => "Overview",
+        ("/hosts", _) => "Hosts",
+        ("/decisions", _) => "Decisions",
+        (_, Some(host)) => host,
+        _ => {
+            return Err(Problem(
+                StatusCode::NOT_FOUND,
+                "there is no such page; try /, /metrics, /api/v1/hosts or /api/v1/decisions".into(),
+            ));
+        }
+    };
+    let content = reader.map_err(Problem::from).and_then(|reader| {
+        let context = Context { admin, reader: &reader, query };
+        match (path, &host) {
+            (_, Some(host)) => host::page(&context, host),
+            ("/hosts", _) => overview::all_hosts(&context),
+            ("/decisions", _) => decisions::page(&context),
+            _ => overview::page(&context),
+        }
+    });
+    let content = content
+        .unwrap_or_else(|Problem(_, message)| html! { p .notice.bad role="alert" { (message) } });
+    Ok(layout(admin, title, path, &content))
+}
+
+fn layout(admin: &Admin, title: &str, path: &str, content: &Markup) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · crawlgate" }
+                link rel="icon" href="/icon.svg";
+                link rel="stylesheet" href="/style.css";
+                script src="/refresh.js" defer {}
+            }
+            body {
+                header {
+                    a .brand href="/" { img src="/icon.svg" alt=""; span { "crawlgate" } }
+                    nav {
+                        @for (href, name) in [("/", "Overview"), ("/hosts", "Hosts"), ("/decisions", "Decisions")] {
+                            @let is_here = path == href || (href != "/" && path.starts_with(href));
+                            a href=(href) aria-current=[is_here.then_some("page")] { (name) }
+                        }
+                    }
+                    button #pause type="button" hidden { "Live" }
+                }
+                main {
+                    div #notices data-live { (notices(admin)) }
+                    (content)
+                }
+                footer { "crawlgate " (env!("CARGO_PKG_VERSION")) " · times are in UTC · " a href="/metrics" { "metrics" } }
+            }
+        }
+    }
+}
+
+fn notices(admin: &Admin) -> Markup {
+    let (config, dropped) = (admin.proxy.config(), admin.recorder.dropped.load(Ordering::Relaxed));
+    html! {
+        @if let Some(fault) = admin.recorder.fault() {
+            p .notice.bad role="alert" { "Decisions are not being stored, though requests are still checked and paced: " (fault) "." }
+        }
+        @if dropped > 0 {
+            p .notice.bad { (tables::number(dropped as i64)) " decisions could not be stored since this process started." }
+        }
+        @if let Some(whom) = config.who_is_only_reported() {
+            p .notice { "Report mode for " (whom) ": nothing is paced, and what would be refused is forwarded." }
+        }
+        @match config.record.kept {
+            Kept::All => {}
+            Kept::Refused => p .notice { "Only refusals are recorded. Set " code { "[log] record = \"all\"" } " to see every request." },
+            Kept::Nothing => p .notice { "The record is off. Set " code { "[log] record = \"all\"" } " to see requests here." },
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! A request's query parameters, which the API and the pages share.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use http::{StatusCode, Uri};
+use url::form_urlencoded;
+
+use super::Problem;
+use crate::record::{self, Cursor, Filter, Reader, Row};
+
+const MAX_LIMIT: usize = 1000;
+
+/// Empty values, which a form sends for its unused fields, are left out.
+#[derive(Clone, Default)]
+pub struct Query(BTreeMap<String, String>);
+
+impl Query {
+    pub fn of(uri: &Uri) -> Self {
+        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+        Self(
+            pairs
+                .map(|(name, value)| (name.into(), value.trim().to_owned()))
+                .filter(|(_, value)| !value.is_empty())
+                .collect(),
+        )
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn get<T, E: Display>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Problem> {
+        self.text(name)
+            .map(parse)
+            .transpose()
+            .map_err(|fault| Problem(StatusCode::BAD_REQUEST, format!("{name}: {fault}")))
+    }
+
+    /// So that a mistyped filter does not pass for one that matches everything.
+    pub fn allow_only(&self, names: &[&str]) -> Result<(), Problem> {
+        match self.0.keys().find(|name| !names.contains(&name.as_str())) {
+            Some(name) => Err(Problem(
+                StatusCode::BAD_REQUEST,
+                format!("unknown parameter {name:?}; use {}", names.join(", ")),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn limit(&self) -> Result<usize, Problem> {
+        let parse = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|limit| (1..=MAX_LIMIT).contains(limit))
+                .ok_or("write a number from 1 to 1000")
+        };
+        Ok(self.get("limit", parse)?.unwrap_or(100))
+    }
+
+    /// This query with one parameter changed, as a link.
+    pub fn with(&self, name: &str, value: &str) -> String {
+        let others = self.0.iter().filter(|(other, _)| *other != name && *other != "cursor");
+        format!(
+            "?{}",
+            form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(others)
+                .append_pair(name, value)
+                .finish()
+        )
+    }
+
+    /// The page of decisions that it asks for.
+    pub fn decisions(&self, reader: &Reader) -> Result<(Vec<Row>, Option<Cursor>), Problem> {
+        let filter = Filter {
+            since: self.get("since", record::parse_time)?,
+            until: self.get("until", record::parse_time)?,
+            host: self.get("host", record::parse_host)?,
+            client: self.text("client").map(str::to_owned),
+            run: self.text("run").map(str::to_owned),
+            decision: self.get("decision", record::parse_decision)?,
+            reason: self.get("reason", record::parse_reason)?,
+            ..Filter::default()
+        };
+        let (cursor, limit) = (self.get("cursor", str::parse)?, self.limit()?);
+        Ok(reader
+            .resolve_run(filter)?
+            .map(|filter| reader.page(&filter, cursor, limit))
+            .transpose()?
+            .unwrap_or_default())
+    }
+}

@@ -1,0 +1,109 @@
+//! The long-running proxy with its record and admin port: start, reload and stop.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+
+use super::signals::{Order, Signals};
+use super::{listen, warn_about};
+use crate::admin::Admin;
+use crate::config::{self, Config, ConfigError, Overrides};
+use crate::failure::Failure;
+use crate::log;
+use crate::metrics::Metrics;
+use crate::proxy::Proxy;
+use crate::record::Recorder;
+use crate::tls::Authority;
+
+pub struct Server {
+    /// Port 0 has become a real one in these.
+    pub address: SocketAddr,
+    pub admin_address: Option<SocketAddr>,
+    listener: TcpListener,
+    signals: Signals,
+    reloader: Reloader,
+}
+
+struct Reloader {
+    overrides: Overrides,
+    as_started: Config,
+    proxy: Arc<Proxy>,
+    recorder: Arc<Recorder>,
+}
+
+impl Server {
+    pub fn start(
+        overrides: Overrides,
+        mut config: Config,
+        authority: Authority,
+        recorder: Arc<Recorder>,
+    ) -> Result<Self, Failure> {
+        let signals = Signals::new()
+            .map_err(|error| Failure::other(format!("cannot catch signals: {error}")))?;
+        let (listener, address) = listen(config.listen, "--listen")?;
+        let admin =
+            config.admin.listen.map(|address| listen(address, "--admin-listen, or \"off\""));
+        let (admin_listener, admin_address) = admin.transpose()?.unzip();
+        config.network.addresses.own = [address].into_iter().chain(admin_address).collect();
+
+        let metrics = Arc::new(Metrics::new().map_err(|error| Failure::other(error.to_string()))?);
+        let as_started = config.clone();
+        let proxy = Proxy::new(
+            config,
+            authority,
+            vec![Arc::new(log::DecisionLog), recorder.clone(), metrics.clone()],
+            None,
+        );
+        if let Some(listener) = admin_listener {
+            tokio::spawn(
+                Admin::new(proxy.clone(), address, metrics, recorder.clone()).serve(listener),
+            );
+        }
+        Ok(Self {
+            address,
+            admin_address,
+            listener,
+            signals,
+            reloader: Reloader { overrides, as_started, proxy, recorder },
+        })
+    }
+
+    /// Serves until SIGINT or SIGTERM. A second one ends the grace period.
+    pub async fn run(self) {
+        let Self { listener, mut signals, reloader, .. } = self;
+        let obey = async {
+            while let Order::Reload = signals.next().await {
+                if let Err(error) = reloader.reload() {
+                    tracing::error!("the config was not reloaded, and the old one stays: {error}");
+                }
+            }
+            tracing::info!("shutting down");
+            reloader.proxy.stop();
+            while let Order::Reload = signals.next().await {}
+        };
+        tokio::select! {
+            () = reloader.proxy.clone().serve(listener) => {}
+            () = obey => {}
+        }
+    }
+}
+
+impl Reloader {
+    fn reload(&self) -> Result<(), ConfigError> {
+        // A file that has gone must be an error, and not a quiet return to the defaults.
+        let overrides =
+            Overrides { config: self.as_started.file.clone(), ..self.overrides.clone() };
+        let mut config = config::load(&overrides)?;
+        let unapplied = config.keep_fixed_parts(&self.as_started)?;
+        log::configure(config.log);
+        self.recorder.configure(config.record);
+        warn_about(&config);
+        self.proxy.reload(config);
+        tracing::info!("reloaded the config");
+        if !unapplied.is_empty() {
+            tracing::warn!("these changes need a restart: {}", unapplied.join(", "));
+        }
+        Ok(())
+    }
+}

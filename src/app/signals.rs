@@ -1,0 +1,49 @@
+//! The signals that `serve` acts on.
+
+use std::io;
+
+pub enum Order {
+    Stop,
+    #[cfg_attr(windows, expect(dead_code, reason = "Windows has no SIGHUP"))]
+    Reload,
+}
+
+/// Catches the signals from the moment it is made.
+#[cfg(unix)]
+pub struct Signals([tokio::signal::unix::Signal; 3]);
+
+#[cfg(unix)]
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    pub async fn next(&mut self) -> Order {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => Order::Stop,
+            _ = terminate.recv() => Order::Stop,
+            _ = hangup.recv() => Order::Reload,
+        }
+    }
+}
+
+#[cfg(windows)]
+pub struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    pub async fn next(&mut self) -> Order {
+        self.0.recv().await;
+        Order::Stop
+    }
+}

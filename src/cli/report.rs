@@ -1,0 +1,123 @@
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use super::{Common, open_record, print};
+use crate::config;
+use crate::failure::Failure;
+use crate::record::{self, HostReport, Period, Report, findings, show_gap, show_time};
+use crate::rules::text::{count_of, printable, printable_json};
+
+const MAX_ITEMS: usize = 20;
+const MAX_HOSTS: usize = 50;
+
+/// Say what in the record needs a look
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  crawlgate report\n  crawlgate report --since 30d --client n8n --format json"
+)]
+pub struct ReportCommand {
+    /// A duration back from now, a date, or an RFC 3339 time
+    #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = record::parse_time)]
+    since: i64,
+
+    /// Only this client's requests
+    #[arg(long, value_name = "NAME")]
+    client: Option<String>,
+
+    /// Text shows the weightiest entries, and JSON all
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl ReportCommand {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let (reader, failed) = open_record(&config::load(&self.common.overrides())?)?;
+        let report = reader
+            .report(&Period { since: self.since, client: self.client, ..Period::default() })
+            .map_err(failed)?;
+        print(&match self.format {
+            Format::Text => text(&report),
+            Format::Json => {
+                format!("{}\n", printable_json(&serde_json::to_string(&report).unwrap_or_default()))
+            }
+        })
+    }
+}
+
+fn text(report: &Report) -> String {
+    let sum = |figure: fn(&_) -> i64| report.clients.iter().map(figure).sum::<i64>();
+    let mut lines = vec![format!(
+        "Since {}: {} from {} to {}, {} refused, {} lost.",
+        show_time(report.since / 1000 * 1000).replace(".000", ""),
+        count_of(sum(|client| client.requests), "request"),
+        count_of(report.clients.len() as i64, "client"),
+        count_of(report.hosts.len() as i64, "host"),
+        sum(|client| client.refused),
+        sum(|client| client.lost),
+    )];
+    if report.dropped > 0 {
+        lines.push(format!(
+            "{} more could not be stored, and are missing here.",
+            count_of(report.dropped, "decision")
+        ));
+    }
+    let findings = findings(report);
+    if findings.is_empty() && !report.hosts.is_empty() {
+        lines.extend([String::new(), "Nothing needs a look.".into()]);
+    }
+    for finding in findings {
+        lines.extend([String::new(), format!("{}. {}", finding.title, finding.advice)]);
+        let rows = finding
+            .items
+            .iter()
+            .take(MAX_ITEMS)
+            .map(|item| vec![item.subject.clone(), item.detail.clone()]);
+        lines.extend(columns(&rows.collect::<Vec<_>>(), false));
+        lines.extend(rest(finding.items.len(), MAX_ITEMS));
+    }
+    if !report.hosts.is_empty() {
+        let header = ["host", "requests", "refused", "lost", "smallest gap", "gap asked"]
+            .map(String::from)
+            .to_vec();
+        let rows: Vec<_> =
+            [header].into_iter().chain(report.hosts.iter().take(MAX_HOSTS).map(host_row)).collect();
+        lines.push(String::new());
+        lines.extend(columns(&rows, true));
+        lines.extend(rest(report.hosts.len(), MAX_HOSTS));
+    }
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+fn host_row(host: &HostReport) -> Vec<String> {
+    let counts = [host.figures.requests, host.refused, host.lost].map(|count| count.to_string());
+    let gaps = [host.figures.min_gap_ms, host.figures.crawl_delay_ms].map(show_gap);
+    [host.host.clone()].into_iter().chain(counts).chain(gaps).collect()
+}
+
+fn rest(count: usize, shown: usize) -> Option<String> {
+    (count > shown).then(|| format!("  and {} more; --format json has all", count - shown))
+}
+
+/// The first column is set left, and with `are_figures` the others right.
+fn columns(rows: &[Vec<String>], are_figures: bool) -> Vec<String> {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &Vec<String>| {
+        let mut line = format!("  {:1$}", row[0], width(0));
+        for (column, cell) in row.iter().enumerate().skip(1) {
+            let _ = write!(line, "  {cell:>0$}", if are_figures { width(column) } else { 0 });
+        }
+        line
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,61 @@
+//! `[[clients]]`.
+
+use super::reader::{Result, Table, Value};
+use super::sections::fixed_agent;
+use super::values;
+use crate::rules::clients::Client;
+
+const KEYS: &[&str] = &["name", "token_sha256", "from", "mode", "user_agent", "robots_name"];
+
+pub fn entries(root: &Table) -> Result<Vec<Client>> {
+    let mut clients = Vec::<Client>::new();
+    for item in root.value("clients").map(Value::items).unwrap_or_default() {
+        if item.raw().as_table().is_none() {
+            return Err(
+                item.error("start each entry with [[clients]]; crawlgate token NAME prints one")
+            );
+        }
+        let client = entry(&item)?;
+        if client.secret.is_none() && client.from.is_empty() {
+            return Err(item.error("nothing identifies this client; add token_sha256 (from crawlgate token NAME), from, or both"));
+        }
+        for earlier in &clients {
+            if earlier.name == client.name {
+                return Err(
+                    item.error(format!("the name {:?} is listed twice; keep one", client.name))
+                );
+            }
+            let are_by_address = earlier.secret.is_none() && client.secret.is_none();
+            if are_by_address
+                && client
+                    .from
+                    .iter()
+                    .any(|range| earlier.from.iter().any(|other| other.trunc() == range.trunc()))
+            {
+                return Err(item.error(format!("from repeats a range of {:?}, so the two cannot be told apart; give one a token", earlier.name)));
+            }
+        }
+        clients.push(client);
+    }
+    Ok(clients)
+}
+
+fn entry(item: &Value) -> Result<Client> {
+    let table = item.table(KEYS)?;
+    let name = table.get("name", |value| value.parsed(parse_client_name))?;
+    Ok(Client {
+        name: name
+            .ok_or_else(|| item.error("this entry has no name; add name = \"nightly\""))?
+            .into(),
+        secret: table.get("token_sha256", values::secret_hash)?,
+        from: table.list("from", values::range)?,
+        mode: table.get("mode", values::mode)?,
+        agent: fixed_agent(&table)?,
+    })
+}
+
+/// Basic credentials end the name at the first colon.
+pub fn parse_client_name(text: &str) -> std::result::Result<String, String> {
+    let is_valid = !text.trim().is_empty() && !text.contains(':');
+    is_valid.then(|| text.trim().into()).ok_or("a client's name is any text without a colon".into())
+}

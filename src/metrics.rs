@@ -1,0 +1,103 @@
+//! The counters that decisions and fetches add to, in Prometheus's text format.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use prometheus::core::Collector;
+use prometheus::{
+    Counter, Gauge, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, TextEncoder,
+};
+
+use crate::rules::decision::{Decision, Ending, FetchResult, Observer};
+use crate::rules::refusal::Reason;
+use crate::rules::target::Origin;
+
+/// Without `[[clients]]` a name is an address, of which there is no end.
+const MAX_CLIENT_LABELS: usize = 1000;
+const WAIT_BUCKETS: [f64; 11] = [0.0, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0];
+
+pub struct Metrics {
+    requests: IntCounterVec,
+    waits: Histogram,
+    fetches: IntCounterVec,
+    clients: Mutex<HashSet<Arc<str>>>,
+}
+
+/// A name, its help text, and its value at this moment. A name ending in `_total` is a counter.
+pub type Reading = (&'static str, &'static str, f64);
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let counter =
+            |name, help, labels: &[&str]| IntCounterVec::new(Opts::new(name, help), labels);
+        let waits = HistogramOpts::new(
+            "crawlgate_wait_seconds",
+            "How long forwarded requests waited for their turn.",
+        );
+        Ok(Self {
+            requests: counter(
+                "crawlgate_requests_total",
+                "Requests, by how they ended.",
+                &["decision", "reason", "client"],
+            )?,
+            waits: Histogram::with_opts(waits.buckets(WAIT_BUCKETS.into()))?,
+            fetches: counter(
+                "crawlgate_robots_fetches_total",
+                "Fetches of robots.txt, by how they ended.",
+                &["result"],
+            )?,
+            clients: Mutex::default(),
+        })
+    }
+
+    pub fn render(&self, readings: &[Reading]) -> prometheus::Result<String> {
+        let mut collectors: Vec<Box<dyn Collector>> = vec![
+            Box::new(self.requests.clone()),
+            Box::new(self.waits.clone()),
+            Box::new(self.fetches.clone()),
+        ];
+        for &(name, help, value) in readings {
+            collectors.push(if name.ends_with("_total") {
+                Box::new(Counter::new(name, help).inspect(|counter| counter.inc_by(value))?)
+            } else {
+                Box::new(Gauge::new(name, help).inspect(|gauge| gauge.set(value))?)
+            });
+        }
+        let registry = Registry::new();
+        collectors.into_iter().try_for_each(|collector| registry.register(collector))?;
+        TextEncoder::new().encode_to_string(&registry.gather())
+    }
+
+    fn has_label_for(&self, client: &Arc<str>) -> bool {
+        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        clients.contains(client)
+            || (clients.len() < MAX_CLIENT_LABELS && clients.insert(client.clone()))
+    }
+}
+
+impl Observer for Metrics {
+    fn decided(&self, decision: &Decision) {
+        let reason = decision.refusal().map(|refusal| refusal.reason);
+        let client = match reason {
+            Some(Reason::AuthRequired) => "",
+            _ if self.has_label_for(&decision.client) => &decision.client,
+            _ => "other",
+        };
+        self.requests
+            .with_label_values(&[decision.word(), reason.map_or("", Reason::code), client])
+            .inc();
+        if let Ending::Allowed(_) = decision.ending {
+            self.waits.observe(decision.wait.as_secs_f64());
+        }
+    }
+
+    fn fetched(&self, _: &Origin, result: FetchResult) {
+        let result = match result {
+            FetchResult::Rules { text: [], .. } => "none",
+            FetchResult::Rules { .. } => "rules",
+            FetchResult::AuthError => "auth-error",
+            FetchResult::Failed => "failed",
+        };
+        self.fetches.with_label_values(&[result]).inc();
+    }
+}

@@ -1,0 +1,96 @@
+//! Holds a request until it is allowed and its turn has come.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method};
+
+use super::headers::OwnUserAgent;
+use super::journal::Journal;
+use super::session::Session;
+use super::settings::Settings;
+use crate::gate::{CachedFacts, Question};
+use crate::pacing::{Place, Progress, Slot, Turn};
+use crate::rules::clients::{Credentials, Mode};
+use crate::rules::host_policy::Action;
+use crate::rules::identity::Agent;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::target::Target;
+
+pub struct Applicant<'a> {
+    pub session: &'a Session,
+    pub credentials: Option<Credentials>,
+    pub method: Method,
+    pub target: &'a Target,
+    pub own_user_agent: OwnUserAgent,
+    pub is_asset: bool,
+    pub progress: &'a Arc<Progress>,
+    pub place: Option<Place>,
+}
+
+pub struct Admitted {
+    /// Those under which it was admitted.
+    pub settings: Arc<Settings>,
+    /// `None` for a request that is not paced.
+    pub slot: Option<Slot>,
+    /// Replaces the request's own.
+    pub user_agent: Option<HeaderValue>,
+}
+
+impl Applicant<'_> {
+    /// Judges again after every wait and every reload, by the rules and the config of that moment.
+    pub async fn admit(&mut self, journal: &mut Journal) -> Result<Admitted, Refusal> {
+        let (proxy, origin) = (&self.session.proxy, &self.target.origin);
+        loop {
+            let settings = proxy.settings();
+            let config = &settings.config;
+            let caller = self.session.identify(config, self.credentials.as_ref())?;
+            let entry = config.entry(&origin.host);
+            let fixed = caller.agent.filter(|_| entry.action != Action::Tunnel);
+            let agent = fixed
+                .cloned()
+                .or_else(|| self.own_user_agent.first.clone().map(Agent::new))
+                .unwrap_or_default();
+            journal.sent_as(caller.name, &agent, entry);
+            let is_enforcing = caller.mode == Mode::Enforce;
+            if self.own_user_agent.is_ambiguous
+                && fixed.is_none()
+                && is_enforcing
+                && entry.action == Action::Enforce
+            {
+                return Err(Reason::BadRequest.because("the request has two different User-Agent headers, so it is unclear whose rules apply"));
+            }
+            if !(is_enforcing && entry.is_paced()) {
+                self.place = None;
+            } else if self.place.is_none() {
+                self.place = Some(proxy.pacer.arrive(&config.pace, origin, caller.name)?);
+            }
+
+            let question =
+                Question { config, method: &self.method, target: self.target, agent: &agent };
+            let verdict = question
+                .judge(&CachedFacts { upstream: &settings.upstream, robots: &proxy.robots })
+                .await;
+            let terms = question.terms(&verdict, self.is_asset);
+            journal.judged(verdict, caller.mode)?;
+            if settings.is_replaced() {
+                continue;
+            }
+            let slot = match &mut self.place {
+                None => None,
+                Some(place) => match place.try_go(terms, self.progress).await? {
+                    Turn::Now(slot) => Some(slot),
+                    Turn::Later(forecast) => {
+                        journal
+                            .wait(forecast, settings.until_replaced(place.wait(terms)))
+                            .await
+                            .transpose()?;
+                        continue;
+                    }
+                },
+            };
+            journal.stop_waiting();
+            let user_agent = fixed.and_then(|agent| agent.user_agent.clone());
+            return Ok(Admitted { settings, slot, user_agent });
+        }
+    }
+}

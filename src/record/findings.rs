@@ -1,0 +1,170 @@
+//! What in a report a person should act on, worded once for the terminal and the dashboard.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::changes::NO_RULE_CHANGED;
+use super::report::ClientReport;
+use super::{HostReport, Report, show_time};
+use crate::rules::text::{count_of, duration};
+
+/// One kind of trouble. There is none without items.
+pub struct Finding {
+    pub title: &'static str,
+    pub advice: &'static str,
+    /// The weightiest first.
+    pub items: Vec<Item>,
+}
+
+pub struct Item {
+    /// A host, or a client.
+    pub subject: String,
+    pub is_host: bool,
+    pub detail: String,
+}
+
+pub fn findings(report: &Report) -> Vec<Finding> {
+    let hosts = |weight: fn(&HostReport) -> i64, detail: fn(&HostReport) -> String| {
+        weightiest(&report.hosts, weight)
+            .map(|host| Item { subject: host.host.clone(), is_host: true, detail: detail(host) })
+            .collect()
+    };
+    let clients = |weight: fn(&ClientReport) -> i64, detail: fn(&ClientReport) -> String| {
+        weightiest(&report.clients, weight)
+            .map(|client| Item {
+                subject: client.client.clone(),
+                is_host: false,
+                detail: detail(client),
+            })
+            .collect()
+    };
+    let finding = |title, advice, items| Finding { title, advice, items };
+    let all = [
+        finding(
+            "Fetched closer together than the site asked",
+            "Report mode does not pace, and neither do separate processes among themselves. Send these jobs through one enforcing proxy.",
+            hosts(
+                |host| host.figures.short_gaps,
+                |host| {
+                    let [kept, asked] =
+                        [host.figures.min_gap_ms, host.figures.crawl_delay_ms].map(show_gap);
+                    format!(
+                        "{}, down to {kept} where it asked for {asked}",
+                        count_of(host.figures.short_gaps, "short gap")
+                    )
+                },
+            ),
+        ),
+        finding(
+            "Refused day after day",
+            "Drop these URLs from the job, or ask the site's operator.",
+            hosts(
+                |host| if host.days_refused > 1 { host.refused } else { 0 },
+                |host| {
+                    format!(
+                        "{} of {} refused, on {} days{}",
+                        host.refused,
+                        host.figures.requests,
+                        host.days_refused,
+                        top_reason(host)
+                    )
+                },
+            ),
+        ),
+        finding(
+            "Jobs that lose pages",
+            "Raise the job's time-out, or send fewer at once. crawlgate log --client NAME --lost lists the pages and says why.",
+            clients(
+                |client| client.lost,
+                |client| format!("{} never fetched", count_of(client.lost, "URL")),
+            ),
+        ),
+        finding(
+            "Sites that answer 429",
+            "They find the pace too fast. Give each a [[hosts]] entry with a longer delay.",
+            hosts(
+                |host| host.figures.answered_429,
+                |host| {
+                    format!(
+                        "{} of {}",
+                        host.figures.answered_429,
+                        count_of(host.figures.requests, "request")
+                    )
+                },
+            ),
+        ),
+        finding(
+            "robots.txt changed",
+            "Check that the jobs still get what they need.",
+            changed_rules(report),
+        ),
+        finding(
+            "Report mode would have refused",
+            "Before you enforce, drop these URLs, or exempt the hosts that are your own or official APIs.",
+            hosts(
+                |host| host.would_refuse,
+                |host| {
+                    format!(
+                        "{} of {}{}",
+                        host.would_refuse,
+                        count_of(host.figures.requests, "request"),
+                        top_reason(host)
+                    )
+                },
+            ),
+        ),
+        finding(
+            "No contact in the User-Agent",
+            "A site's operator cannot reach you. Set a user_agent with a URL or an e-mail address.",
+            clients(
+                |client| client.lacks_contact,
+                |client| count_of(client.lacks_contact, "request"),
+            ),
+        ),
+        finding(
+            "Exemptions in use",
+            "robots.txt is not checked for these. Is each reason still true?",
+            hosts(
+                |host| host.exempted,
+                |host| {
+                    format!(
+                        "{}: {}",
+                        count_of(host.exempted, "request"),
+                        host.exemption.as_deref().unwrap_or_default()
+                    )
+                },
+            ),
+        ),
+    ];
+    all.into_iter().filter(|finding| !finding.items.is_empty()).collect()
+}
+
+pub fn show_gap(millis: Option<i64>) -> String {
+    millis.map_or("-".into(), |millis| duration(Duration::from_millis(millis.unsigned_abs())))
+}
+
+fn weightiest<T>(all: &[T], weight: fn(&T) -> i64) -> impl Iterator<Item = &T> {
+    let mut concerned: Vec<_> = all.iter().filter(|one| weight(one) > 0).collect();
+    concerned.sort_by_key(|one| Reverse(weight(one)));
+    concerned.into_iter()
+}
+
+fn top_reason(host: &HostReport) -> String {
+    let top = host.reasons.iter().max_by_key(|&(_, count)| count);
+    top.map(|(code, _)| format!(" ({}{code})", if host.reasons.len() > 1 { "mostly " } else { "" }))
+        .unwrap_or_default()
+}
+
+/// Newest first.
+fn changed_rules(report: &Report) -> Vec<Item> {
+    let item = |version: &super::Version| {
+        let change = version.change.as_ref().filter(|change| *change != NO_RULE_CHANGED)?;
+        let day = show_time(version.first_seen).split('T').next()?.to_owned();
+        Some(Item {
+            subject: version.host.clone(),
+            is_host: true,
+            detail: format!("{day}: {change}"),
+        })
+    };
+    report.robots_changes.iter().rev().filter_map(item).collect()
+}

@@ -1,0 +1,219 @@
+//! Stores one batch in one transaction, with everything that is derived from it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+
+use super::robots::{self, Sighting};
+use super::row::{COLUMNS, Entry, Row};
+use super::totals::Total;
+use super::{HOUR, Result};
+
+/// Decisions come when their answers do, so a few may have overtaken a request that was sent first.
+const SENDS_REMEMBERED: usize = 8;
+
+#[derive(Default)]
+pub struct Batch {
+    pub entries: Vec<Entry>,
+    pub sightings: Vec<Sighting>,
+    /// The id and the client of a run that has started.
+    pub run: Option<(String, String)>,
+    /// How many decisions were lost before they got here.
+    pub dropped: u64,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+            && self.sightings.is_empty()
+            && self.run.is_none()
+            && self.dropped == 0
+    }
+}
+
+pub fn store(connection: &mut Connection, batch: &mut Batch, now: i64) -> Result<()> {
+    let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    if let Some((id, client)) = &batch.run {
+        db.execute("INSERT OR IGNORE INTO runs VALUES (?1, ?2, ?3, ?3)", params![id, client, now])?;
+    }
+    if batch.dropped > 0 {
+        db.execute("INSERT INTO drops VALUES (?, ?)", [now, batch.dropped as i64])?;
+    }
+    batch.sightings.iter().try_for_each(|sighting| robots::store(&db, sighting))?;
+    number(&db, &mut batch.entries)?;
+    measure_gaps(&db, &mut batch.entries)?;
+    insert_decisions(&db, &batch.entries)?;
+    add_to_totals(&db, &batch.entries)?;
+    count_rule_hits(&db, &batch.entries)?;
+    track_losses(&db, &batch.entries)?;
+    if let Some(Entry { row: Row { run: Some(run), time, .. }, .. }) = batch.entries.last() {
+        let first = batch.entries[0].row.time;
+        db.prepare_cached(
+            "UPDATE runs SET started = min(started, ?), last_seen = max(last_seen, ?) WHERE id = ?",
+        )?
+        .execute(params![first, time, run])?;
+    }
+    Ok(db.commit()?)
+}
+
+fn number(db: &Connection, entries: &mut [Entry]) -> Result<()> {
+    let count = entries.len() as i64;
+    let next: i64 = db
+        .prepare_cached("UPDATE next_id SET id = id + ? RETURNING id")?
+        .query_row([count], |row| row.get(0))?;
+    (next - count..).zip(entries).for_each(|(id, entry)| entry.row.id = id);
+    Ok(())
+}
+
+/// Measured here and not in the queue, so that it covers every process and report mode too.
+fn measure_gaps(db: &Connection, entries: &mut [Entry]) -> Result<()> {
+    let mut by_host = HashMap::<&str, Vec<(i64, &mut Option<i64>)>>::new();
+    for Entry { row: Row { host, gap_ms, .. }, sent_micros, .. } in entries {
+        if let Some(sent) = *sent_micros {
+            by_host.entry(host).or_default().push((sent, gap_ms));
+        }
+    }
+    let mut recall = db.prepare_cached("SELECT micros FROM last_sends WHERE host = ?")?;
+    let mut remember = db.prepare_cached("INSERT OR REPLACE INTO last_sends VALUES (?, ?, ?)")?;
+    for (host, mut sends) in by_host {
+        let stored: Vec<u8> =
+            recall.query_row([host], |row| row.get(0)).optional()?.unwrap_or_default();
+        let mut known: Vec<i64> =
+            stored.as_chunks().0.iter().map(|&bytes| i64::from_be_bytes(bytes)).collect();
+        sends.sort_unstable_by_key(|&(sent, _)| sent);
+        for (sent, gap_ms) in sends {
+            let at = known.partition_point(|&other| other <= sent);
+            let neighbours = &known[at.saturating_sub(1)..known.len().min(at + 1)];
+            *gap_ms = neighbours.iter().map(|other| (sent - other).abs() / 1000).min();
+            known.insert(at, sent);
+        }
+        let latest = &known[known.len().saturating_sub(SENDS_REMEMBERED)..];
+        let micros: Vec<u8> = latest.iter().flat_map(|sent| sent.to_be_bytes()).collect();
+        remember.execute(params![host, latest.last().map(|sent| sent / 1000), micros])?;
+    }
+    Ok(())
+}
+
+fn insert_decisions(db: &Connection, entries: &[Entry]) -> Result<()> {
+    let mut insert = db.prepare_cached(&format!(
+        "INSERT INTO decisions ({COLUMNS}, lacks_contact) VALUES ({}?)",
+        "?, ".repeat(18)
+    ))?;
+    for Entry { row, lacks_contact, .. } in entries {
+        insert.execute(params![
+            row.id,
+            row.time,
+            row.client,
+            row.run,
+            row.method,
+            row.url,
+            row.agent,
+            row.decision,
+            row.reason,
+            row.rule,
+            row.line,
+            row.status,
+            row.wait_ms,
+            row.host,
+            row.cause,
+            row.gap_ms,
+            row.crawl_delay_ms,
+            row.robots,
+            lacks_contact,
+        ])?;
+    }
+    Ok(())
+}
+
+fn add_to_totals(db: &Connection, entries: &[Entry]) -> Result<()> {
+    let mut sums = BTreeMap::new();
+    for Entry { row, lacks_contact, .. } in entries {
+        let one = Total::of(row, *lacks_contact);
+        let key = (row.time.div_euclid(HOUR), one.host, one.client, one.decision, one.reason);
+        let add = |(total, _, last_id): &mut (Total, i64, i64)| {
+            total.figures.add(&one.figures);
+            *last_id = row.id;
+        };
+        sums.entry(key).and_modify(add).or_insert((one, row.id, row.id));
+    }
+    let mut upsert = db.prepare_cached(
+        "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+            count = count + excluded.count,
+            answered_429 = answered_429 + excluded.answered_429,
+            lacks_contact = lacks_contact + excluded.lacks_contact,
+            short_gaps = short_gaps + excluded.short_gaps,
+            min_gap_ms = iif(min_gap_ms IS NULL OR excluded.min_gap_ms < min_gap_ms, excluded.min_gap_ms, min_gap_ms),
+            crawl_delay_ms = iif(min_gap_ms IS NULL OR excluded.min_gap_ms < min_gap_ms, excluded.crawl_delay_ms, crawl_delay_ms),
+            exemption = excluded.exemption,
+            last_id = excluded.last_id",
+    )?;
+    for (
+        (hour, host, client, decision, reason),
+        (Total { figures, exemption, .. }, first_id, last_id),
+    ) in sums
+    {
+        upsert.execute(params![
+            hour,
+            host,
+            client,
+            decision,
+            reason,
+            figures.requests,
+            figures.answered_429,
+            figures.lacks_contact,
+            figures.short_gaps,
+            figures.min_gap_ms,
+            figures.crawl_delay_ms,
+            exemption,
+            first_id,
+            last_id,
+        ])?;
+    }
+    Ok(())
+}
+
+fn count_rule_hits(db: &Connection, entries: &[Entry]) -> Result<()> {
+    let mut hits = HashMap::<_, i64>::new();
+    for key in
+        entries.iter().filter_map(|Entry { row, .. }| Some((&row.host, row.robots?, row.line?)))
+    {
+        *hits.entry(key).or_default() += 1;
+    }
+    let mut upsert = db.prepare_cached("INSERT INTO rule_hits VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count")?;
+    for ((host, digest, line), count) in hits {
+        upsert.execute(params![host, digest, line, count])?;
+    }
+    Ok(())
+}
+
+fn track_losses(db: &Connection, entries: &[Entry]) -> Result<()> {
+    let mut any =
+        db.prepare_cached("SELECT 1 FROM losses WHERE client = ? AND run = ? AND host = ?")?;
+    let mut lose =
+        db.prepare_cached("INSERT OR REPLACE INTO losses VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+    let mut regain = db.prepare_cached(
+        "DELETE FROM losses WHERE client = ? AND run = ? AND host = ? AND url = ? AND mark = ?",
+    )?;
+    // Most jobs have lost nothing at most hosts, and then their pages need no look-up each.
+    let mut has_losses = HashMap::new();
+    for Entry { row, is_loss, mark, .. } in entries {
+        let scope @ (client, run, host) =
+            (&row.client, row.run.as_deref().unwrap_or(""), &row.host);
+        match is_loss {
+            Some(true) => {
+                lose.execute(params![client, run, host, row.url, mark, row.time, row.id])?;
+                has_losses.insert(scope, true);
+            }
+            Some(false) => {
+                let has_any =
+                    has_losses.get(&scope).map_or_else(|| any.exists(scope), |&known| Ok(known))?;
+                has_losses.insert(scope, has_any);
+                if has_any {
+                    regain.execute(params![client, run, host, row.url, mark])?;
+                }
+            }
+            None => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! The record: decisions, and the robots.txt files that they were made by, in SQLite.
+
+mod arguments;
+mod changes;
+mod findings;
+mod insert;
+mod prune;
+mod reader;
+mod recorder;
+mod report;
+mod robots;
+mod row;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod totals;
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+pub use self::arguments::{parse_decision, parse_host, parse_reason, parse_time};
+pub use self::findings::{Finding, findings, show_gap};
+pub use self::reader::{Cursor, Filter, Reader};
+pub use self::recorder::Recorder;
+pub use self::report::{Counts, HostReport, Report};
+pub use self::robots::Version;
+pub use self::row::{Row, show_time};
+pub use self::totals::Period;
+
+/// Times are milliseconds since 1970.
+pub const HOUR: i64 = 3_600_000;
+pub const DAY: i64 = 24 * HOUR;
+
+pub fn path_in(state_dir: &Path) -> PathBuf {
+    state_dir.join("record.db")
+}
+
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+#[derive(Debug)]
+pub enum RecordError {
+    Newer,
+    NotOurs,
+    Io(io::Error),
+    Sqlite(rusqlite::Error),
+}
+
+pub type Result<T, E = RecordError> = std::result::Result<T, E>;
+
+impl RecordError {
+    pub fn describe(&self, path: &Path) -> String {
+        format!("cannot use the record {}: {self}", path.display())
+    }
+
+    fn is_busy(&self) -> bool {
+        matches!(self, Self::Sqlite(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy))
+    }
+}
+
+impl fmt::Display for RecordError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use rusqlite::ErrorCode::{DatabaseBusy, DatabaseCorrupt, DiskFull, NotADatabase};
+        const MOVE_AWAY: &str =
+            "it is left as it is, so move it away with its -wal and -shm files to start a new one";
+        match self {
+            Self::Newer => f.write_str("it was written by a newer crawlgate; upgrade this one"),
+            Self::NotOurs => write!(f, "it is another program's database; {MOVE_AWAY}"),
+            Self::Io(error) => write!(f, "{error}; make its folder writable, or pass --state-dir"),
+            Self::Sqlite(error) => match error.sqlite_error_code() {
+                Some(DatabaseCorrupt | NotADatabase) => {
+                    write!(f, "it is damaged ({error}); {MOVE_AWAY}")
+                }
+                Some(DiskFull) => {
+                    f.write_str("the disk is full; free some space, or lower [log] max_size")
+                }
+                Some(DatabaseBusy) => {
+                    f.write_str("another process keeps it locked; end that one's transaction")
+                }
+                _ => write!(f, "{error}; check the disk, and that this user owns the file"),
+            },
+        }
+    }
+}
+
+impl From<rusqlite::Error> for RecordError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+impl From<io::Error> for RecordError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}

@@ -1,0 +1,272 @@
+//! Finds decisions. The hourly totals tell which stretches of ids can hold a match.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use rusqlite::types::Value;
+use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+
+use super::row::{COLUMNS, Row};
+use super::{HOUR, Result, schema};
+
+pub struct Reader {
+    path: PathBuf,
+    pub(super) db: Connection,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    pub host: Option<String>,
+    pub client: Option<String>,
+    /// An id, or `last`.
+    pub run: Option<String>,
+    pub decision: Option<String>,
+    pub reason: Option<String>,
+    /// With what report mode would have refused.
+    pub refused: bool,
+    pub lost: bool,
+}
+
+/// Where a page ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor {
+    hour: i64,
+    id: i64,
+}
+
+/// The ids between which one hour's matches lie.
+pub(super) struct Stretch {
+    pub hour: i64,
+    pub first_id: i64,
+    pub last_id: i64,
+}
+
+/// A WHERE clause. Values are always bound, never written into it.
+#[derive(Clone, Default)]
+pub(super) struct Conditions {
+    clauses: Vec<&'static str>,
+    values: Vec<Value>,
+}
+
+impl Conditions {
+    pub fn and(mut self, clause: &'static str, value: Option<impl Into<Value>>) -> Self {
+        if let Some(value) = value {
+            self.clauses.push(clause);
+            self.values.push(value.into());
+        }
+        self
+    }
+
+    pub fn values(&self) -> impl rusqlite::Params {
+        params_from_iter(&self.values)
+    }
+}
+
+impl fmt::Display for Conditions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("WHERE true")?;
+        self.clauses.iter().try_for_each(|clause| write!(f, " AND {clause}"))
+    }
+}
+
+impl Filter {
+    /// On the columns that decisions and totals share.
+    pub(super) fn on_kind(&self) -> Conditions {
+        Conditions::default()
+            .and("host = ?", self.host.clone())
+            .and("client = ?", self.client.clone())
+            .and("decision = ?", self.decision.clone())
+            .and("reason = ?", self.reason.clone())
+            .and("decision IN ('would-refuse', ?)", self.refused.then(|| "refused".to_owned()))
+    }
+
+    pub(super) fn on_decisions(&self) -> Conditions {
+        self.on_kind()
+            .and("time >= ?", self.since)
+            .and("time <= ?", self.until)
+            .and("run = ?", self.run.clone())
+            .and(
+                "EXISTS (SELECT 1 FROM losses WHERE decision_id = id) = ?",
+                self.lost.then_some(true),
+            )
+    }
+
+    pub(super) fn on_totals(&self) -> Conditions {
+        let hour = |time: Option<i64>| time.map(|time| time.div_euclid(HOUR));
+        self.on_kind().and("hour >= ?", hour(self.since)).and("hour <= ?", hour(self.until))
+    }
+}
+
+impl Stretch {
+    pub fn within(&self, conditions: Conditions) -> Conditions {
+        self.during(conditions)
+            .and("id >= ?", Some(self.first_id))
+            .and("id <= ?", Some(self.last_id))
+    }
+
+    /// Processes write by turns, so a stretch may hold a few decisions of the hours beside it.
+    fn during(&self, conditions: Conditions) -> Conditions {
+        conditions
+            .and("time >= ?", Some(self.hour * HOUR))
+            .and("time < ?", Some((self.hour + 1) * HOUR))
+    }
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.into(), db: schema::open_for_reading(path)? })
+    }
+
+    /// Picks up a record that has been created or replaced meanwhile.
+    pub fn reopen(self) -> Result<Self> {
+        drop(self.db);
+        Self::open(&self.path)
+    }
+
+    /// How many decisions could not be stored.
+    pub fn dropped_since(&self, time: i64) -> Result<i64> {
+        Ok(self.db.query_row(
+            "SELECT coalesce(sum(count), 0) FROM drops WHERE time >= ?",
+            [time],
+            |row| row.get(0),
+        )?)
+    }
+
+    /// Turns `last` into an id, and narrows the filter to the run. `None` if there is no such run.
+    pub fn resolve_run(&self, filter: Filter) -> Result<Option<Filter>> {
+        let Some(run) = &filter.run else { return Ok(Some(filter)) };
+        let query = "SELECT id, client, started, last_seen FROM runs WHERE id = ?1 OR (?1 = 'last' AND client = coalesce(?2, client)) ORDER BY rowid DESC";
+        let found = self
+            .db
+            .query_row(query, params![run, filter.client], |row| {
+                <(String, String, i64, i64)>::try_from(row)
+            })
+            .optional()?;
+        Ok(found.map(|(id, client, started, last_seen)| Filter {
+            run: Some(id),
+            client: filter.client.clone().or(Some(client)),
+            since: filter.since.max(Some(started)),
+            until: Some(filter.until.map_or(last_seen, |until| until.min(last_seen))),
+            ..filter
+        }))
+    }
+
+    pub fn last_id(&self) -> Result<i64> {
+        Ok(self.db.query_row("SELECT id - 1 FROM next_id", [], |row| row.get(0))?)
+    }
+
+    /// Oldest first, of those with `after < id <= up_to`. No read stays open while `visit` runs, so
+    /// a pager that waits does not keep the writers from tidying up.
+    pub fn each<B>(
+        &self,
+        filter: &Filter,
+        after: i64,
+        up_to: i64,
+        mut visit: impl FnMut(Row) -> ControlFlow<B>,
+    ) -> Result<Option<B>> {
+        const AT_A_TIME: i64 = 20_000;
+        let stretches = if after > 0 {
+            vec![None]
+        } else {
+            self.stretches(filter)?.into_iter().map(Some).collect()
+        };
+        for stretch in stretches {
+            let (first, last) = stretch.as_ref().map_or((after + 1, up_to), |stretch| {
+                (stretch.first_id, stretch.last_id.min(up_to))
+            });
+            let conditions = stretch
+                .map_or(filter.on_decisions(), |stretch| stretch.during(filter.on_decisions()));
+            for start in (first..=last).step_by(AT_A_TIME as usize) {
+                let part = conditions
+                    .clone()
+                    .and("id >= ?", Some(start))
+                    .and("id <= ?", Some(last.min(start + AT_A_TIME - 1)));
+                let rows = self.rows(&part, "ORDER BY time, id")?;
+                if let ControlFlow::Break(stop) = rows.into_iter().try_for_each(&mut visit) {
+                    return Ok(Some(stop));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Newest first, and where the next page starts if there is one.
+    pub fn page(
+        &self,
+        filter: &Filter,
+        from: Option<Cursor>,
+        limit: usize,
+    ) -> Result<(Vec<Row>, Option<Cursor>)> {
+        let (mut rows, mut hour) = (Vec::new(), from.map_or(i64::MAX, |cursor| cursor.hour));
+        while rows.len() <= limit
+            && let Some(found) = self.latest_hour(filter, hour)?
+        {
+            let before = from.filter(|cursor| cursor.hour == found).map(|cursor| cursor.id - 1);
+            for mut stretch in self.stretches(&Filter {
+                since: Some(found * HOUR),
+                until: Some(found * HOUR),
+                ..filter.clone()
+            })? {
+                stretch.last_id = stretch.last_id.min(before.unwrap_or(i64::MAX));
+                let order = format!("ORDER BY id DESC LIMIT {}", limit + 1 - rows.len());
+                rows.extend(self.rows(&stretch.within(filter.on_decisions()), &order)?);
+            }
+            hour = found - 1;
+        }
+        let has_more = rows.len() > limit;
+        rows.truncate(limit);
+        let next = rows
+            .last()
+            .filter(|_| has_more)
+            .map(|last| Cursor { hour: last.time.div_euclid(HOUR), id: last.id });
+        Ok((rows, next))
+    }
+
+    fn latest_hour(&self, filter: &Filter, at_most: i64) -> Result<Option<i64>> {
+        // One bound, because SQLite would seek by only one of two.
+        let at_most = filter.until.map_or(at_most, |until| at_most.min(until.div_euclid(HOUR)));
+        let conditions =
+            Filter { until: None, ..filter.clone() }.on_totals().and("hour <= ?", Some(at_most));
+        let mut query = self.db.prepare_cached(&format!(
+            "SELECT hour FROM totals {conditions} ORDER BY hour DESC LIMIT 1"
+        ))?;
+        Ok(query.query_row(conditions.values(), |row| row.get(0)).optional()?)
+    }
+
+    pub(super) fn stretches(&self, filter: &Filter) -> Result<Vec<Stretch>> {
+        let conditions = filter.on_totals();
+        let mut query = self.db.prepare_cached(&format!("SELECT hour, min(first_id), max(last_id) FROM totals {conditions} GROUP BY hour ORDER BY hour"))?;
+        let stretch = |row: &rusqlite::Row| {
+            Ok(Stretch { hour: row.get(0)?, first_id: row.get(1)?, last_id: row.get(2)? })
+        };
+        Ok(query.query_map(conditions.values(), stretch)?.collect::<Result<_, _>>()?)
+    }
+
+    fn rows(&self, conditions: &Conditions, order: &str) -> Result<Vec<Row>> {
+        let mut query = self
+            .db
+            .prepare_cached(&format!("SELECT {COLUMNS} FROM decisions {conditions} {order}"))?;
+        Ok(query.query_map(conditions.values(), Row::read)?.collect::<Result<_, _>>()?)
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.hour, self.id)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let read = |(hour, id): (&str, &str)| {
+            Some(Self { hour: hour.parse().ok()?, id: id.parse().ok().filter(|&id| id > 0)? })
+        };
+        text.split_once('.').and_then(read).ok_or("pass the value of next from the page before")
+    }
+}

@@ -1,0 +1,155 @@
+//! Takes decisions off the requests' path, and writes them in batches from a thread of its own.
+
+mod writer;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use self::writer::Writer;
+use super::insert::Batch;
+use super::robots::Sighting;
+use super::row::Entry;
+use crate::config::{Kept, RecordConfig};
+use crate::rules::decision::{Decision, FetchResult, Observer};
+use crate::rules::target::Origin;
+
+/// For each of the batch being written and the one being gathered.
+const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;
+const CLOSE_WITHIN: Duration = Duration::from_secs(5);
+
+pub struct Recorder {
+    pub path: PathBuf,
+    state: Mutex<State>,
+    changed: Condvar,
+    pub stored: AtomicU64,
+    pub dropped: AtomicU64,
+    /// The database's size.
+    pub bytes: AtomicU64,
+}
+
+struct State {
+    config: RecordConfig,
+    pending: Batch,
+    pending_bytes: usize,
+    /// How many decisions the thread has in hand.
+    in_hand: usize,
+    fault: Option<String>,
+    is_closing: bool,
+    is_closed: bool,
+}
+
+impl Recorder {
+    /// `run` is the id and the client of a run. The database is opened off this thread too.
+    pub fn start(path: PathBuf, config: RecordConfig, run: Option<(String, String)>) -> Arc<Self> {
+        let pending = Batch { run, ..Batch::default() };
+        let state = State {
+            config,
+            pending,
+            pending_bytes: 0,
+            in_hand: 0,
+            fault: None,
+            is_closing: false,
+            is_closed: false,
+        };
+        let [stored, dropped, bytes] = Default::default();
+        let recorder = Arc::new(Self {
+            path,
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            stored,
+            dropped,
+            bytes,
+        });
+        let writer = Writer::new(recorder.clone());
+        std::thread::spawn(move || writer.run());
+        recorder
+    }
+
+    pub fn configure(&self, config: RecordConfig) {
+        self.lock().config = config;
+    }
+
+    /// Why the record cannot be written at the moment.
+    pub fn fault(&self) -> Option<String> {
+        self.lock().fault.clone()
+    }
+
+    pub fn pending(&self) -> usize {
+        let state = self.lock();
+        state.pending.entries.len() + state.in_hand
+    }
+
+    /// For a caller that may wait, and would sooner do so than lose decisions.
+    pub fn wait_for_room(&self) {
+        let is_crowded = |state: &mut State| {
+            state.pending_bytes > MAX_PENDING_BYTES / 2 && state.fault.is_none()
+        };
+        drop(self.changed.wait_timeout_while(self.lock(), CLOSE_WITHIN, is_crowded));
+    }
+
+    /// Writes what is pending, and says what could not be stored.
+    pub fn close(&self) -> Result<(), String> {
+        self.lock().is_closing = true;
+        self.changed.notify_all();
+        drop(self.changed.wait_timeout_while(self.lock(), CLOSE_WITHIN, |state| !state.is_closed));
+        match self.dropped.load(Ordering::Relaxed) + self.pending() as u64 {
+            0 => Ok(()),
+            lost => Err(format!(
+                "{lost} decisions could not be stored: {}",
+                self.fault().unwrap_or("the record was too slow".into())
+            )),
+        }
+    }
+
+    /// Returns false if there is no room.
+    fn gather(&self, bytes: usize, add: impl FnOnce(&mut Batch)) -> bool {
+        let mut state = self.lock();
+        let has_room = state.pending_bytes + bytes <= MAX_PENDING_BYTES;
+        if has_room {
+            state.pending_bytes += bytes;
+            add(&mut state.pending);
+        }
+        has_room
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Observer for Recorder {
+    fn decided(&self, decision: &Decision) {
+        let kept = self.lock().config.kept;
+        if kept == Kept::Nothing
+            || (kept == Kept::Refused && !matches!(decision.word(), "refused" | "would-refuse"))
+        {
+            return;
+        }
+        let mut entry = Entry::new(decision, jiff::Timestamp::now().as_microsecond());
+        // Without the allowed requests, nobody could tell that a URL was fetched after all.
+        entry.is_loss = entry.is_loss.filter(|_| kept == Kept::All);
+        if !self.gather(entry.bytes_held(), |batch| batch.entries.push(entry)) {
+            self.lock().pending.dropped += 1;
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn fetched(&self, origin: &Origin, result: FetchResult) {
+        if let FetchResult::Rules { digest, text } = result
+            && self.lock().config.kept != Kept::Nothing
+        {
+            let sighting = Sighting {
+                host: origin.host.to_string(),
+                origin: origin.to_string(),
+                digest,
+                body: text.into(),
+                time: super::now(),
+            };
+            if !self.gather(text.len() + 600, |batch| batch.sightings.push(sighting)) {
+                tracing::debug!("the record had no room for the robots.txt of {origin}");
+            }
+        }
+    }
+}

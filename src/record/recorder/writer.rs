@@ -1,0 +1,137 @@
+//! The record's thread: writes, prunes, and says when it cannot.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+
+use super::Recorder;
+use crate::config::{Kept, RecordConfig};
+use crate::record::insert::{self, Batch};
+use crate::record::{Result, now, prune, schema};
+
+const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+const PRUNE_FOR: Duration = Duration::from_millis(200);
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+const WRITE_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Writer {
+    recorder: Arc<Recorder>,
+    connection: Option<Connection>,
+    /// In a row.
+    failures: u32,
+    next_prune: Instant,
+    next_complaint: Instant,
+}
+
+impl Writer {
+    pub fn new(recorder: Arc<Recorder>) -> Self {
+        Self {
+            recorder,
+            connection: None,
+            failures: 0,
+            next_prune: Instant::now(),
+            next_complaint: Instant::now(),
+        }
+    }
+
+    /// A batch that fails stays in hand and is tried again, while the next one fills up.
+    pub fn run(mut self) {
+        let mut batch = Batch::default();
+        loop {
+            let (config, is_closing) = self.take(&mut batch);
+            let result = if config.kept == Kept::Nothing && batch.entries.is_empty() {
+                batch = Batch::default();
+                Ok(())
+            } else {
+                self.write(&mut batch, &config)
+            };
+            let is_hopeless = result.as_ref().is_err_and(|error| !error.is_busy());
+            self.note(result, &batch);
+
+            let recorder = self.recorder.clone();
+            let state = recorder.lock();
+            if is_closing && (is_hopeless || (batch.is_empty() && state.pending.is_empty())) {
+                break;
+            }
+            let pause = if state.is_closing { Duration::from_millis(10) } else { WRITE_EVERY };
+            drop(
+                recorder
+                    .changed
+                    .wait_timeout_while(state, pause, |state| state.is_closing == is_closing),
+            );
+        }
+        self.connection = None;
+        self.recorder.lock().is_closed = true;
+        self.recorder.changed.notify_all();
+    }
+
+    fn take(&self, batch: &mut Batch) -> (RecordConfig, bool) {
+        let mut state = self.recorder.lock();
+        if batch.is_empty() {
+            std::mem::swap(batch, &mut state.pending);
+            (state.pending_bytes, state.in_hand) = (0, batch.entries.len());
+            self.recorder.changed.notify_all();
+        }
+        (state.config, state.is_closing)
+    }
+
+    fn write(&mut self, batch: &mut Batch, config: &RecordConfig) -> Result<()> {
+        // A file that was moved away or deleted would go on taking decisions that nobody finds.
+        let kept_open =
+            self.connection.take().filter(|_| batch.is_empty() || self.recorder.path.exists());
+        let connection = self
+            .connection
+            .insert(kept_open.map_or_else(|| schema::open_for_writing(&self.recorder.path), Ok)?);
+        // Pruning comes first, since on a full disk it may be what makes room.
+        let start = Instant::now();
+        while start >= self.next_prune && start.elapsed() < PRUNE_FOR {
+            if !prune::step(connection, config, now())? {
+                self.next_prune = start + PRUNE_EVERY.min(config.keep.max(Duration::from_secs(1)));
+            }
+        }
+        if !batch.is_empty() {
+            insert::store(connection, batch, now())?;
+            self.recorder
+                .stored
+                .fetch_add(std::mem::take(batch).entries.len() as u64, Ordering::Relaxed);
+        }
+        let bytes = prune::used_bytes(connection)?;
+        self.recorder.bytes.store(bytes, Ordering::Relaxed);
+        if bytes > config.max_size {
+            self.next_prune = start;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, result: Result<()>, batch: &Batch) {
+        // Processes that share a record hold its lock by turns, so one wait too many is no news.
+        self.failures = if result.is_ok() { 0 } else { self.failures + 1 };
+        let fault = result
+            .err()
+            .filter(|error| !error.is_busy() || self.failures > 2)
+            .map(|error| error.describe(&self.recorder.path));
+        let mut state = self.recorder.lock();
+        let is_dropping = state.pending.dropped > 0;
+        let has_recovered =
+            std::mem::replace(&mut state.fault, fault.clone()).is_some() && fault.is_none();
+        state.in_hand = batch.entries.len();
+        drop(state);
+        if fault.is_some() {
+            self.connection = None;
+        }
+        if (fault.is_some() || is_dropping) && Instant::now() >= self.next_complaint {
+            self.next_complaint = Instant::now() + COMPLAIN_EVERY;
+            let (fault, dropped) = (
+                fault.unwrap_or("the record is too slow".into()),
+                self.recorder.dropped.load(Ordering::Relaxed),
+            );
+            tracing::error!(
+                "{fault}. Requests are still checked and paced; {dropped} decisions were dropped so far"
+            );
+        } else if has_recovered {
+            tracing::info!("the record is being written again");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! A period summed up by host, by client and over time.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use super::reader::Conditions;
+use super::robots::{self, Version};
+use super::row::serialize_time;
+use super::totals::{Figures, Period, Total};
+use super::{DAY, Reader, Result};
+use crate::rules::decision::WORDS;
+
+/// How many decisions there were of each of [`WORDS`].
+pub type Counts = [i64; WORDS.len()];
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    #[serde(serialize_with = "serialize_time")]
+    pub since: i64,
+    /// The busiest first.
+    pub hosts: Vec<HostReport>,
+    pub clients: Vec<ClientReport>,
+    /// Oldest first.
+    pub robots_changes: Vec<Version>,
+    /// Decisions that could not be stored.
+    pub dropped: i64,
+    /// By the start of each minute or hour.
+    #[serde(skip)]
+    pub timeline: BTreeMap<i64, Counts>,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct HostReport {
+    pub host: String,
+    #[serde(flatten)]
+    pub figures: Figures,
+    pub refused: i64,
+    pub would_refuse: i64,
+    pub lost: i64,
+    pub reasons: BTreeMap<String, i64>,
+    pub days_refused: i64,
+    pub robots_changes: i64,
+    pub exemption: Option<String>,
+    #[serde(skip)]
+    pub exempted: i64,
+    #[serde(skip)]
+    last_day_refused: Option<i64>,
+}
+
+#[derive(Default, Serialize)]
+pub struct ClientReport {
+    pub client: String,
+    pub requests: i64,
+    pub refused: i64,
+    pub would_refuse: i64,
+    pub lost: i64,
+    pub lacks_contact: i64,
+}
+
+impl HostReport {
+    pub fn empty(host: String) -> Self {
+        Self { host, ..Self::default() }
+    }
+
+    fn add(&mut self, total: &Total) {
+        let (count, day) = (total.figures.requests, total.time.div_euclid(DAY));
+        self.figures.add(&total.figures);
+        match total.decision {
+            "refused" => {
+                self.refused += count;
+                self.days_refused += i64::from(self.last_day_refused.replace(day) != Some(day));
+            }
+            "would-refuse" => self.would_refuse += count,
+            _ => {}
+        }
+        if let Some(exemption) = total.exemption {
+            self.exempted += count;
+            exemption.clone_into(self.exemption.get_or_insert_default());
+        }
+        if !total.reason.is_empty() {
+            match self.reasons.get_mut(total.reason) {
+                Some(sum) => *sum += count,
+                None => drop(self.reasons.insert(total.reason.into(), count)),
+            }
+        }
+    }
+}
+
+impl ClientReport {
+    fn add(&mut self, total: &Total) {
+        let count = total.figures.requests;
+        self.requests += count;
+        self.lacks_contact += total.figures.lacks_contact;
+        match total.decision {
+            "refused" => self.refused += count,
+            "would-refuse" => self.would_refuse += count,
+            _ => {}
+        }
+    }
+}
+
+/// Allocates a key only the first time that it is seen.
+fn update<T: Default>(map: &mut HashMap<String, T>, key: &str, change: impl FnOnce(&mut T)) {
+    match map.get_mut(key) {
+        Some(value) => change(value),
+        None => change(map.entry(key.into()).or_default()),
+    }
+}
+
+impl Reader {
+    pub fn report(&self, period: &Period) -> Result<Report> {
+        let (mut hosts, mut clients) =
+            (HashMap::<_, HostReport>::new(), HashMap::<_, ClientReport>::new());
+        let mut report = Report { since: period.since, ..Report::default() };
+        let step = if period.is_fine { 60_000 } else { super::HOUR };
+        self.each_total(period, |total| {
+            update(&mut hosts, total.host, |host| host.add(total));
+            update(&mut clients, total.client, |client| client.add(total));
+            if let Some(word) = WORDS.iter().position(|word| *word == total.decision) {
+                report.timeline.entry(total.time - total.time.rem_euclid(step)).or_default()
+                    [word] += total.figures.requests;
+            }
+        })?;
+
+        let conditions = period.filter().on_kind().and("time >= ?", Some(period.since));
+        let mut losses = self.db.prepare(&format!(
+            "SELECT host, client, count(*) FROM losses {conditions} GROUP BY client, run, host"
+        ))?;
+        for loss in
+            losses.query_map(conditions.values(), |row| <(String, String, i64)>::try_from(row))?
+        {
+            let (host, client, count) = loss?;
+            update(&mut hosts, &host, |host| host.lost += count);
+            update(&mut clients, &client, |client| client.lost += count);
+        }
+        for version in self.changes(period)? {
+            if let Some(host) = hosts.get_mut(&version.host) {
+                host.robots_changes += 1;
+                report.robots_changes.push(version);
+            }
+        }
+        report.dropped = self.dropped_since(period.since)?;
+
+        hosts.remove("");
+        report.hosts = hosts.into_iter().map(|(host, sums)| HostReport { host, ..sums }).collect();
+        report
+            .hosts
+            .sort_by(|a, b| (b.figures.requests, &a.host).cmp(&(a.figures.requests, &b.host)));
+        report.clients =
+            clients.into_iter().map(|(client, sums)| ClientReport { client, ..sums }).collect();
+        report.clients.sort_by(|a, b| (b.requests, &a.client).cmp(&(a.requests, &b.client)));
+        Ok(report)
+    }
+
+    fn changes(&self, period: &Period) -> Result<Vec<Version>> {
+        let conditions = Conditions::default()
+            .and("first_seen >= ?", Some(period.since))
+            .and("host = ?", period.host.clone());
+        let query = format!(
+            "SELECT {} FROM robots_versions {conditions} AND change NOT NULL ORDER BY id",
+            robots::COLUMNS
+        );
+        Ok(self
+            .db
+            .prepare(&query)?
+            .query_map(conditions.values(), Version::read)?
+            .collect::<Result<_, _>>()?)
+    }
+}

@@ -1,0 +1,294 @@
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use rusqlite::Connection;
+use tempfile::TempDir;
+
+use super::insert::Batch;
+use super::robots::Sighting;
+use super::row::Entry;
+use super::*;
+use crate::config::{Kept, RecordConfig};
+use crate::rules::decision::{Decision, Observer};
+
+const START: i64 = 20_000 * DAY;
+const ROOMY: RecordConfig =
+    RecordConfig { kept: Kept::All, keep: Duration::from_secs(1 << 28), max_size: 1 << 40 };
+
+struct Fixture {
+    folder: TempDir,
+    db: Connection,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { db: schema::open_for_writing(&path_in(folder.path())).unwrap(), folder }
+    }
+
+    fn store(&mut self, entries: impl IntoIterator<Item = Entry>) {
+        insert::store(
+            &mut self.db,
+            &mut Batch { entries: entries.into_iter().collect(), ..Batch::default() },
+            START,
+        )
+        .unwrap();
+    }
+
+    fn see(&mut self, time: i64, digest: i64, body: &str) {
+        let sighting = Sighting {
+            host: "a.test".into(),
+            origin: "http://a.test".into(),
+            digest,
+            body: body.into(),
+            time,
+        };
+        robots::store(&self.db, &sighting).unwrap();
+    }
+
+    fn prune(&mut self, config: RecordConfig, now: i64) {
+        while prune::step(&mut self.db, &config, now).unwrap() {}
+    }
+
+    fn reader(&self) -> Reader {
+        Reader::open(&path_in(self.folder.path())).unwrap()
+    }
+
+    fn rows(&self, filter: &Filter) -> Vec<Row> {
+        let mut rows = Vec::new();
+        let keep = |row| {
+            rows.push(row);
+            ControlFlow::<()>::Continue(())
+        };
+        self.reader().each(filter, 0, i64::MAX, keep).unwrap();
+        rows
+    }
+
+    fn report(&self, since: i64) -> Report {
+        self.reader().report(&Period { since, ..Period::default() }).unwrap()
+    }
+}
+
+fn entry(time: i64, host: &str, decision: &str) -> Entry {
+    let row = Row {
+        time,
+        host: host.into(),
+        client: "job".into(),
+        decision: decision.into(),
+        url: Some(format!("http://{host}/")),
+        ..Row::default()
+    };
+    Entry { row, ..Entry::default() }
+}
+
+#[test]
+fn gaps_are_measured_across_batches_and_whatever_order_the_answers_came_in() {
+    let mut record = Fixture::new();
+    let sent = |ms: i64, asked| {
+        let mut entry = Entry {
+            sent_micros: Some((START + ms) * 1000),
+            ..entry(START + ms, "a.test", "allowed")
+        };
+        entry.row.crawl_delay_ms = Some(asked);
+        entry
+    };
+    record.store([sent(0, 1000), sent(5000, 1000)]);
+    record.store([sent(4700, 2000), sent(9000, 3000)]);
+    let figures = record.report(START).hosts[0].figures;
+    assert_eq!(
+        (figures.min_gap_ms, figures.crawl_delay_ms, figures.short_gaps),
+        (Some(300), Some(2000), 1)
+    );
+}
+
+#[test]
+fn a_url_is_lost_until_the_same_job_gets_it() {
+    let mut record = Fixture::new();
+    let attempt = |client: &str, mark, is_loss| {
+        let mut entry =
+            Entry { is_loss: Some(is_loss), mark, ..entry(START, "a.test", "abandoned") };
+        entry.row.client = client.into();
+        entry
+    };
+    record.store([
+        attempt("ann", 1, false),
+        attempt("ann", 1, true),
+        attempt("ann", 2, true),
+        attempt("ann", 2, true),
+        attempt("bob", 2, false),
+    ]);
+    record.store([attempt("ann", 1, false)]);
+    assert_eq!(
+        record
+            .rows(&Filter { lost: true, ..Filter::default() })
+            .iter()
+            .map(|row| row.id)
+            .collect::<Vec<_>>(),
+        [4]
+    );
+    assert_eq!(record.report(START).hosts[0].lost, 1);
+}
+
+#[test]
+fn findings_name_what_to_act_on() {
+    let mut record = Fixture::new();
+    let with = |day: i64, host, decision, change: fn(&mut Entry)| {
+        let mut entry = entry(START + day * DAY, host, decision);
+        change(&mut entry);
+        entry
+    };
+    let disallowed = |entry: &mut Entry| entry.row.reason = Some("robots-disallow".into());
+    record.store([
+        with(0, "a.test", "refused", disallowed),
+        with(1, "a.test", "refused", disallowed),
+        with(1, "once.test", "refused", |entry| entry.row.status = Some(429)),
+        with(1, "busy.test", "allowed", |entry| {
+            (entry.row.status, entry.lacks_contact) = (Some(429), true)
+        }),
+        with(1, "new.test", "would-refuse", disallowed),
+        with(1, "api.test", "exempt", |entry| entry.row.cause = Some("our API".into())),
+        with(1, "slow.test", "abandoned", |entry| entry.is_loss = Some(true)),
+    ]);
+    for (digest, body) in
+        [(1, "User-agent: *"), (1, "User-agent: *"), (2, "User-agent: *\nDisallow: /")]
+    {
+        record.see(START, digest, body);
+    }
+    let line = |finding: &Finding| {
+        finding
+            .items
+            .iter()
+            .map(|item| format!("{}: {} {}", finding.title, item.subject, item.detail))
+            .collect::<String>()
+    };
+    assert_eq!(
+        findings(&record.report(START)).iter().map(line).collect::<Vec<_>>(),
+        [
+            "Refused day after day: a.test 2 of 2 refused, on 2 days (robots-disallow)",
+            "Jobs that lose pages: job 1 URL never fetched",
+            "Sites that answer 429: busy.test 1 of 1 request",
+            "robots.txt changed: a.test 2024-10-04: added \"Disallow: /\"",
+            "Report mode would have refused: new.test 1 of 1 request (robots-disallow)",
+            "No contact in the User-Agent: job 1 request",
+            "Exemptions in use: api.test 1 request: our API",
+        ]
+    );
+}
+
+#[test]
+fn keep_prunes_to_the_millisecond_and_the_totals_follow() {
+    let mut record = Fixture::new();
+    record.store((0..300).map(|minute| Entry {
+        is_loss: Some(true),
+        mark: minute as u32,
+        ..entry(START + minute * 60_000, "a.test", "failed")
+    }));
+    record.see(START - 2 * DAY, 1, "old");
+    record.see(START, 2, "in use");
+    record
+        .prune(RecordConfig { keep: Duration::from_secs(100 * 60), ..ROOMY }, START + 300 * 60_000);
+    let host = &record.report(0).hosts[0];
+    assert_eq!(
+        (record.rows(&Filter::default()).len(), host.figures.requests, host.lost),
+        (100, 100, 100)
+    );
+    assert_eq!(record.reader().versions("a.test", None).unwrap().len(), 1);
+}
+
+#[test]
+fn max_size_drops_the_oldest_and_huge_robots_files_cannot_push_out_decisions() {
+    let (mut record, config) = (Fixture::new(), RecordConfig { max_size: 1 << 20, ..ROOMY });
+    record.store((0..3000).map(|n| entry(START + n, "a.test", "allowed")));
+    (0..30).for_each(|n| record.see(START + n, n, &"#".repeat(100_000)));
+    record.prune(config, START);
+    assert_eq!(
+        (
+            record.rows(&Filter::default()).len(),
+            record.reader().versions("a.test", None).unwrap().len()
+        ),
+        (3000, 2)
+    );
+
+    record.store((3000..30_000).map(|n| entry(START + n, "a.test", "allowed")));
+    record.prune(config, START);
+    let rows = record.rows(&Filter::default());
+    assert!(rows.len() > 5000 && rows[0].id == 30_001 - rows.len() as i64, "{}", rows.len());
+    drop(record.db);
+    assert!(path_in(record.folder.path()).metadata().unwrap().len() <= 1 << 20);
+}
+
+#[test]
+fn a_file_that_is_not_ours_to_use_is_refused_untouched() {
+    let sqlite = |setup: &str| {
+        let record = Fixture::new();
+        record.db.execute_batch(setup).unwrap();
+        drop(record.db);
+        std::fs::read(path_in(record.folder.path())).unwrap()
+    };
+    for (bytes, fault) in [
+        (sqlite("PRAGMA user_version = 2"), "newer crawlgate"),
+        (sqlite("PRAGMA application_id = 7"), "another program's"),
+        (b"not a database, ".repeat(99), "damaged"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let path = path_in(folder.path());
+        std::fs::write(&path, &bytes).unwrap();
+        let recorder = Recorder::start(path.clone(), ROOMY, None);
+        recorder.decided(&Decision::new("job".into(), None, http::Method::GET));
+        let complaint = recorder.close().unwrap_err();
+        assert!(
+            complaint.starts_with("1 decisions could not be stored") && complaint.contains(fault),
+            "{complaint}"
+        );
+        assert!(Reader::open(&path).is_err() && std::fs::read(&path).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn while_the_record_is_locked_decisions_wait_and_then_are_dropped_and_counted() {
+    let record = Fixture::new();
+    record.db.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None);
+    let large = Decision {
+        agent: Some("x".repeat(60_000)),
+        ..Decision::new("job".into(), None, http::Method::GET)
+    };
+    (0..1200).for_each(|_| recorder.decided(&large));
+    record.db.execute_batch("COMMIT").unwrap();
+    assert!(recorder.close().is_err());
+    let report = record.report(0);
+    assert!(report.dropped > 0 && report.dropped + report.clients[0].requests == 1200);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(30))]
+
+    #[test]
+    fn pages_and_sums_agree_with_a_plain_scan(
+        arrivals in prop::collection::vec((0..4 * HOUR, 0..2_usize, 0..2_usize), 1..60),
+        since in 0..4 * HOUR,
+    ) {
+        let mut record = Fixture::new();
+        let entries: Vec<_> = arrivals.iter().map(|&(time, host, word)| entry(START + time, ["a.test", "b.test"][host], ["allowed", "refused"][word])).collect();
+        entries.chunks(7).for_each(|batch| record.store(batch.to_vec()));
+        let filter = Filter { since: Some(START + since), host: Some("a.test".into()), refused: true, ..Filter::default() };
+        let mut expected: Vec<_> = (1..).zip(&arrivals).filter(|&(_, &(time, host, word))| time >= since && (host, word) == (0, 1)).map(|(id, &(time, ..))| (time, id)).collect();
+        expected.sort_unstable();
+        let mut expected: Vec<i64> = expected.into_iter().map(|(_, id)| id).collect();
+        prop_assert_eq!(&record.rows(&filter).iter().map(|row| row.id).collect::<Vec<_>>(), &expected);
+
+        let (mut paged, mut cursor) = (Vec::new(), None);
+        loop {
+            let (rows, next) = record.reader().page(&filter, cursor, 3).unwrap();
+            paged.extend(rows.iter().map(|row| row.id));
+            let Some(next) = next else { break };
+            cursor = next.to_string().parse().ok();
+        }
+        paged.sort_unstable();
+        expected.sort_unstable();
+        prop_assert_eq!(&paged, &expected);
+        let report = record.report(START + since);
+        prop_assert_eq!(report.hosts.iter().filter(|host| host.host == "a.test").map(|host| host.refused).sum::<i64>(), expected.len() as i64);
+    }
+}

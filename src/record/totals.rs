@@ -1,0 +1,159 @@
+//! Sums over a period: from the hourly totals, and row by row for an hour that is only partly in it.
+
+use serde::Serialize;
+
+use super::reader::{Filter, Reader};
+use super::row::{COLUMNS, Row};
+use super::{HOUR, Result};
+
+/// Clocks are read a moment apart from the sending itself.
+const GAP_TOLERANCE_MS: i64 = 5;
+
+/// From a time until now.
+#[derive(Clone, Debug, Default)]
+pub struct Period {
+    pub since: i64,
+    pub client: Option<String>,
+    pub host: Option<String>,
+    /// Counts every hour row by row, for a chart by the minute.
+    pub is_fine: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Figures {
+    pub requests: i64,
+    pub answered_429: i64,
+    pub lacks_contact: i64,
+    /// How many gaps were shorter than the site's Crawl-delay.
+    pub short_gaps: i64,
+    pub min_gap_ms: Option<i64>,
+    /// As it was at the smallest gap.
+    pub crawl_delay_ms: Option<i64>,
+}
+
+impl Figures {
+    pub fn add(&mut self, other: &Self) {
+        self.requests += other.requests;
+        self.answered_429 += other.answered_429;
+        self.lacks_contact += other.lacks_contact;
+        self.short_gaps += other.short_gaps;
+        match (self.min_gap_ms, other.min_gap_ms) {
+            (None, None) => self.crawl_delay_ms = other.crawl_delay_ms.or(self.crawl_delay_ms),
+            (own, Some(gap)) if own.is_none_or(|own| gap < own) => {
+                (self.min_gap_ms, self.crawl_delay_ms) = (Some(gap), other.crawl_delay_ms)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Decisions of one kind.
+#[derive(Clone, Copy)]
+pub struct Total<'a> {
+    pub time: i64,
+    pub host: &'a str,
+    pub client: &'a str,
+    pub decision: &'a str,
+    /// Empty for none.
+    pub reason: &'a str,
+    pub exemption: Option<&'a str>,
+    pub figures: Figures,
+}
+
+impl<'a> Total<'a> {
+    pub fn of(row: &'a Row, lacks_contact: bool) -> Self {
+        let is_short = row
+            .gap_ms
+            .zip(row.crawl_delay_ms)
+            .is_some_and(|(gap, asked)| gap + GAP_TOLERANCE_MS < asked);
+        let is_sites_429 = row.status == Some(429) && row.decision != "refused";
+        Self {
+            time: row.time,
+            host: &row.host,
+            client: &row.client,
+            decision: &row.decision,
+            reason: row.reason.as_deref().unwrap_or(""),
+            exemption: row
+                .cause
+                .as_deref()
+                .filter(|_| matches!(&*row.decision, "exempt" | "tunnel")),
+            figures: Figures {
+                requests: 1,
+                answered_429: is_sites_429.into(),
+                lacks_contact: lacks_contact.into(),
+                short_gaps: is_short.into(),
+                min_gap_ms: row.gap_ms,
+                crawl_delay_ms: row.crawl_delay_ms,
+            },
+        }
+    }
+
+    fn read(row: &'a rusqlite::Row) -> rusqlite::Result<Self> {
+        let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
+        Ok(Self {
+            time: row.get::<_, i64>(0)? * HOUR,
+            host: text(1)?,
+            client: text(2)?,
+            decision: text(3)?,
+            reason: text(4)?,
+            figures: Figures {
+                requests: row.get(5)?,
+                answered_429: row.get(6)?,
+                lacks_contact: row.get(7)?,
+                short_gaps: row.get(8)?,
+                min_gap_ms: row.get(9)?,
+                crawl_delay_ms: row.get(10)?,
+            },
+            exemption: row.get_ref(11)?.as_str_or_null()?,
+        })
+    }
+}
+
+impl Period {
+    pub(super) fn filter(&self) -> Filter {
+        Filter {
+            since: Some(self.since),
+            client: self.client.clone(),
+            host: self.host.clone(),
+            ..Filter::default()
+        }
+    }
+}
+
+impl Reader {
+    /// Hour by hour, oldest first.
+    pub(super) fn each_total(&self, period: &Period, mut visit: impl FnMut(&Total)) -> Result<()> {
+        let first_whole_hour =
+            (period.since + HOUR - 1).div_euclid(HOUR).max(self.first_unpruned_hour()?);
+        let until = (!period.is_fine).then_some(first_whole_hour * HOUR - 1);
+        let partial = Filter { until, ..period.filter() };
+        for stretch in self.stretches(&partial)? {
+            let conditions = stretch.within(partial.on_decisions());
+            let mut query = self.db.prepare_cached(&format!(
+                "SELECT {COLUMNS}, lacks_contact FROM decisions {conditions}"
+            ))?;
+            let mut rows = query.query(conditions.values())?;
+            while let Some(row) = rows.next()? {
+                visit(&Total::of(&Row::read(row)?, row.get(18)?));
+            }
+        }
+        if !period.is_fine {
+            let conditions = period.filter().on_kind().and("hour >= ?", Some(first_whole_hour));
+            let mut query =
+                self.db.prepare(&format!("SELECT * FROM totals {conditions} ORDER BY hour"))?;
+            let mut rows = query.query(conditions.values())?;
+            while let Some(row) = rows.next()? {
+                visit(&Total::read(row)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The oldest hour's totals still count its decisions that have been pruned.
+    fn first_unpruned_hour(&self) -> Result<i64> {
+        let query =
+            "SELECT coalesce(min(hour) + (min(first_id) NOT IN (SELECT id FROM decisions)), 0)
+                     FROM totals WHERE hour = (SELECT min(hour) FROM totals)";
+        Ok(self.db.query_row(query, [], |row| row.get(0))?)
+    }
+}

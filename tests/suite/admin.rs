@@ -1,0 +1,176 @@
+//! The admin port: access, the API, the metrics and the dashboard.
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+const MARKUP: &str = "<img src=x onerror=\"document.title='owned'\">";
+
+fn api(proxy: &Proxy, path: &str) -> Value {
+    serde_json::from_slice(&proxy.admin(&format!("/api/v1/{path}"), &[]).body).unwrap()
+}
+
+#[test]
+fn it_only_reads_and_only_for_a_loopback_name_or_the_secret() {
+    let open = Proxy::start("");
+    for (request, host, status) in [
+        ("GET /", "[::1]:1", "200"),
+        ("GET /", "localhost.test", "403"),
+        ("POST /", "localhost", "405"),
+        ("GET /x", "localhost", "404"),
+    ] {
+        assert_eq!(
+            Wire::to(open.admin_port())
+                .send(request, &[&format!("Host: {host}")])
+                .response()
+                .outcome(),
+            status,
+            "{request} {host}"
+        );
+    }
+    assert_eq!(
+        open.connect().get(&format!("http://a.test:{}/metrics", open.admin_port())).outcome(),
+        "address-denied"
+    );
+
+    let printed = open.home.call(&["token", "--admin"]);
+    let (secret, section) = printed.ok().split_once('\n').unwrap();
+    let locked = Proxy::start(section);
+    for (offered, status) in [
+        (String::new(), "401"),
+        ("Bearer wrong".into(), "401"),
+        (format!("Bearer {secret}"), "200"),
+        (basic(&format!("anyone:{secret}")), "200"),
+    ] {
+        for path in ["/", "/style.css", "/metrics", "/api/v1/decisions"] {
+            assert_eq!(
+                locked.admin(path, &[&format!("Authorization: {offered}")]).outcome(),
+                status
+            );
+        }
+    }
+    assert_eq!(locked.admin("/healthz", &[]).outcome(), "200");
+}
+
+#[test]
+fn the_api_pages_through_decisions_and_hosts_and_shows_queues() {
+    let proxy = Proxy::start("");
+    let sites = ["c.test", "a.test", "b.test"].map(|host| Site::http(host, PRIVATE));
+    sites[2].on("/", [reply(429, &["Retry-After: 200"], "")]);
+    sites.iter().for_each(|site| drop(proxy.outcomes(site, ["/private/x", "/"])));
+    let _waiting = proxy.start_get(&sites[2], "/waiting");
+    proxy.home.recorded(6, &[]);
+    for (list, filter, expected) in [
+        ("decisions", "&decision=refused", ["b.test", "a.test", "c.test"]),
+        ("hosts", "", ["a.test", "b.test", "c.test"]),
+    ] {
+        let first = api(&proxy, &format!("{list}?limit=2{filter}"));
+        let second = api(
+            &proxy,
+            &format!("{list}?limit=2{filter}&cursor={}", first["next"].as_str().unwrap()),
+        );
+        let found: Vec<_> = [&first, &second]
+            .iter()
+            .flat_map(|page| page[list].as_array().unwrap())
+            .map(|item| &item["host"])
+            .collect();
+        assert!(found == expected && second["next"].is_null(), "{found:?}");
+    }
+    let paused = eventually("the queue", || {
+        Some(api(&proxy, "hosts")["hosts"][1].clone()).filter(|host| host["waiting"] == 1)
+    });
+    assert!(paused["pause_ms"].as_i64() > Some(100_000) && paused["answered_429"] == 1, "{paused}");
+    for (query, saying) in [
+        ("limit=0", "1 to 1000"),
+        ("hots=a.test", "unknown parameter"),
+        ("since=soon", "24h"),
+        ("cursor=x", "next"),
+    ] {
+        assert!(
+            api(&proxy, &format!("decisions?{query}"))["error"].as_str().unwrap().contains(saying),
+            "{query}"
+        );
+    }
+}
+
+/// A proxy whose record is full of markup, from a client, a URL, a User-Agent and robots.txt.
+fn with_markup_everywhere() -> (Proxy, Site) {
+    let (proxy, site) = (
+        Proxy::start(&format!("robots.ttl = 0{}", client(MARKUP, ""))),
+        Site::http("a.test", PRIVATE),
+    );
+    for (path, robots) in [
+        ("/private/x", PRIVATE.into()),
+        ("/'onfocus='x%3Cimg%20src=x", format!("{PRIVATE}Disallow: /*<img src=x\n# {MARKUP}")),
+    ] {
+        site.on("/robots.txt", [ok(&robots)]);
+        proxy
+            .send("GET", &site, path, &[&as_client(MARKUP), &format!("User-Agent: {MARKUP}")])
+            .response();
+    }
+    proxy.home.recorded(2, &[]);
+    (proxy, site)
+}
+
+#[test]
+fn every_page_shows_markup_as_text() {
+    let (proxy, _) = with_markup_everywhere();
+    for path in [
+        "/",
+        "/?range=1h",
+        "/hosts?search=%3Cimg+src=x",
+        "/hosts/a.test",
+        "/decisions",
+        "/decisions?client=%22%3E%3Cimg+src=x",
+    ] {
+        let page = proxy.admin(path, &[]);
+        assert!(
+            page.text().contains("&lt;img src=x") && !page.text().contains("<img src=x"),
+            "{path}: {}",
+            page.text()
+        );
+        assert!(page.header("content-security-policy").unwrap().starts_with("default-src 'none'"));
+    }
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_accepts_the_metrics() {
+    let (proxy, site) = with_markup_everywhere();
+    proxy.send("GET", &site, "/", &[&as_client(MARKUP)]).response();
+    proxy.get(&site, "/");
+    let metrics = proxy.admin("/metrics", &[]).text();
+    proxy.home.write("metrics", &metrics);
+    finish(
+        proxy
+            .home
+            .program("promtool")
+            .args(["check", "metrics"])
+            .stdin(std::fs::File::open(proxy.home.path("metrics")).unwrap()),
+    )
+    .ok();
+    for sample in [
+        r#"decision="refused",reason="robots-disallow"} 1"#,
+        r#"{client="",decision="refused",reason="auth-required"} 1"#,
+        "wait_seconds_count 2",
+        r#"fetches_total{result="rules"} 3"#,
+    ] {
+        assert!(metrics.contains(sample) && !metrics.contains("a.test"), "{sample}: {metrics}");
+    }
+}
+
+#[test]
+#[ignore = "needs chromium, and npm install in tests/clients"]
+fn the_dashboard_works_in_a_browser() {
+    let (proxy, site) = (Proxy::start("robots.ttl = 0"), Site::http("a.test", ""));
+    site.on("/robots.txt", [ok(PRIVATE)])
+        .then("/robots.txt", [ok(&format!("{PRIVATE}Disallow: /cart\n# {MARKUP}"))]);
+    let script = format!("{}/tests/clients/dashboard.mjs", env!("CARGO_MANIFEST_DIR"));
+    let ended = finish(proxy.home.program("node").args([
+        script,
+        proxy.admin_port().to_string(),
+        proxy.port.to_string(),
+        site.url(""),
+    ]));
+    assert_eq!(ended.ok(), "all steps passed\n");
+}

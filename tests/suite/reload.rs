@@ -1,0 +1,76 @@
+//! SIGHUP.
+#![cfg(unix)]
+
+use crate::harness::*;
+
+#[test]
+fn the_new_config_governs_open_tunnels_and_waiting_requests_and_the_rest_is_kept() {
+    let proxy = Proxy::start("");
+    let (kept, dropped) = (Site::https("a.test", PRIVATE), Site::https("b.test", ""));
+    let mut tunnel = proxy.tunnel(&dropped);
+    let ((gate, mut busy), _also_busy) = (proxy.occupy(&kept), proxy.occupy(&dropped));
+    let [mut patient, mut doomed] = [&kept, &dropped].map(|site| proxy.start_get(site, "/waiting"));
+    settle();
+    proxy.reload("identity.user_agent = 'New/1'\nhosts = [{match = 'b.test', action = 'block'}]");
+    assert_eq!(
+        (doomed.response().outcome(), tunnel.get("/").outcome()),
+        ("host-blocked", "host-blocked")
+    );
+    assert_eq!(kept.paths(), ["/busy"]);
+    gate.open();
+    assert_eq!((busy.response().outcome(), patient.response().outcome()), ("200", "200"));
+    assert_eq!((kept.fetches().len(), kept.pages()[1].header("user-agent")), (1, Some("New/1")));
+}
+
+#[test]
+fn only_the_unread_tunnels_that_are_no_longer_allowed_are_closed() {
+    let tunnels = |hosts: &str, clients: &[&str]| {
+        let clients: String = clients.iter().map(|name| client(name, "")).collect();
+        format!("hosts = [{{match = [{hosts}], action = 'tunnel', reason = 'pinned'}}]{clients}")
+    };
+    let (proxy, site) =
+        (Proxy::start(&tunnels("'a.test', 'b.test'", &["ann", "bob"])), Site::http("a.test", ""));
+    let [mut kept, mut other_host, mut other_client] =
+        [("a.test", "ann"), ("b.test", "ann"), ("a.test", "bob")].map(|(host, name)| {
+            let mut wire = proxy.connect();
+            wire.send(&format!("CONNECT {host}:{}", site.port), &[&as_client(name)])
+                .head()
+                .unwrap();
+            wire
+        });
+    proxy.reload(&tunnels("'a.test'", &["ann"]));
+    assert_eq!(
+        (other_host.rest().unwrap(), other_client.rest().unwrap()),
+        (String::new(), String::new())
+    );
+    assert_eq!(kept.get("/").outcome(), "200");
+}
+
+#[test]
+fn a_bad_config_leaves_the_old_one_and_a_new_address_asks_for_a_restart() {
+    let (proxy, site) =
+        (Proxy::start("hosts = [{match = 'a.test', action = 'block'}]"), Site::http("a.test", ""));
+    proxy.reload("mistyped = 1");
+    proxy.wait_for_log("mistyped: unknown key");
+    assert_eq!(proxy.get(&site, "/").outcome(), "host-blocked");
+    proxy.reload("listen = '127.0.0.1:1'\nstate_dir = 'elsewhere'");
+    proxy.wait_for_log("these changes need a restart: listen, state_dir");
+    assert_eq!(proxy.connect().get(&format!("{}/", proxy.url())).outcome(), "address-denied");
+}
+
+#[test]
+fn new_roots_limits_secrets_and_log_settings_apply_at_once() {
+    let stranger = Root::new("stranger");
+    let (proxy, site) = (
+        Proxy::start("robots.error_ttl = 0"),
+        Site::start("a.test", "", Some(stranger.server("a.test"))),
+    );
+    assert_eq!(proxy.get(&site, "/").outcome(), "robots-unreachable");
+    proxy.home.write("stranger.pem", stranger.pem());
+    proxy.reload(&format!(
+        "tls.extra_roots = 'stranger.pem'\nlog.format = 'text'\nadmin.token_sha256 = '{}'",
+        sha256("hush")
+    ));
+    assert_eq!((proxy.get(&site, "/").outcome(), proxy.admin("/", &[]).outcome()), ("200", "401"));
+    proxy.wait_for_log("decision=allowed");
+}
