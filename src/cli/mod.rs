@@ -4,7 +4,9 @@ mod ca;
 mod check;
 mod completions;
 mod env;
+mod health;
 mod log;
+mod presets;
 mod report;
 mod run;
 mod serve;
@@ -45,6 +47,8 @@ enum Command {
     Report(report::ReportCommand),
     Token(token::Token),
     Ca(ca::Ca),
+    Presets(presets::Presets),
+    Health(health::Health),
     Validate(validate::Validate),
     Completions(completions::Completions),
 }
@@ -89,6 +93,8 @@ pub fn main() -> ExitCode {
         Command::Log(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Token(command) => command.run(),
+        Command::Presets(command) => command.run(),
+        Command::Health(command) => command.run(),
         Command::Ca(command) => command.run(),
         Command::Validate(command) => command.run(),
     };

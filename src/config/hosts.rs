@@ -7,6 +7,7 @@ use super::reader::{Result, Table, Value};
 use super::values::{self, choice, count_from, duration};
 use crate::rules::host::{Host, HostMap, HostPattern, split_port};
 use crate::rules::host_policy::{Action, HostEntry};
+use crate::rules::presets::{PRESETS, Preset};
 
 const ENTRY_KEYS: &[&str] =
     &["match", "action", "reason", "delay", "asset_delay", "concurrency", "on_auth_error"];
@@ -19,6 +20,19 @@ const ACTIONS: &[(&str, Action)] = &[
 
 pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<HostEntry>>> {
     let mut map = HostMap::default();
+    for (pattern, reason) in
+        root.list("presets", choice(PRESETS))?.into_iter().flat_map(Preset::entries)
+    {
+        map.insert(
+            pattern,
+            Arc::new(HostEntry {
+                action: Action::Tunnel,
+                reason: Some(reason),
+                is_preset: true,
+                ..HostEntry::default()
+            }),
+        );
+    }
     for item in root.value("hosts").map(Value::items).unwrap_or_default() {
         if item.raw().as_table().is_none() {
             return Err(item.error("start each entry with [[hosts]], and name its hosts in match"));
@@ -52,7 +66,7 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
                     value.error("\"*\" would switch robots.txt off everywhere; name the hosts")
                 );
             }
-            if map.insert(pattern, entry.clone()).is_some() {
+            if map.insert(pattern, entry.clone()).is_some_and(|earlier| !earlier.is_preset) {
                 return Err(
                     value.error(format!("{} is listed twice; keep one", value.as_written()))
                 );
@@ -69,6 +83,7 @@ fn entry(table: &Table) -> Result<HostEntry> {
             .get("reason", Value::text)?
             .filter(|reason| !reason.is_empty())
             .map(str::to_owned),
+        is_preset: false,
         delay: table.get("delay", duration)?,
         asset_delay: table.get("asset_delay", duration)?,
         concurrency: table.get("concurrency", count_from(1))?,

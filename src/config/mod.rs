@@ -127,6 +127,7 @@ pub enum LogFormat {
 static NO_ENTRY: HostEntry = HostEntry {
     action: Action::Enforce,
     reason: None,
+    is_preset: false,
     delay: None,
     asset_delay: None,
     concurrency: None,
@@ -139,11 +140,11 @@ impl Config {
         self.hosts.matching(host).next().map_or(&NO_ENTRY, |entry| entry)
     }
 
-    /// Returns false if the pattern had an entry already.
+    /// Returns false if the pattern had an entry of the user's already.
     pub fn exempt(&mut self, pattern: HostPattern, reason: String) -> bool {
         let entry =
             HostEntry { action: Action::Exempt, reason: Some(reason), ..HostEntry::default() };
-        self.hosts.insert(pattern, Arc::new(entry)).is_none()
+        self.hosts.insert(pattern, Arc::new(entry)).is_none_or(|earlier| earlier.is_preset)
     }
 
     pub fn on_auth_error(&self, host: &Host) -> OnAuthError {

@@ -23,6 +23,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let keys = &[
         "listen",
         "mode",
+        "presets",
         "state_dir",
         "identity",
         "robots",

@@ -168,3 +168,12 @@ fn a_reload_cannot_open_up_a_proxy_that_still_listens_beyond_loopback() {
     assert_eq!(moved.keep_fixed_parts(&started).unwrap(), ["listen"]);
     assert!(!moved.network.addresses.allow_private);
 }
+
+#[test]
+fn a_preset_tunnels_its_hosts_unless_the_users_entry_is_as_specific() {
+    let text = "presets = ['apis']\nhosts = [{match = ['api.github.com', '*.openai.com'], action = 'block'}]";
+    let config = Config::from_text(text).unwrap();
+    let actions = ["api.github.com", "api.openai.com", "api.n8n.io"]
+        .map(|name| config.entry(&host(name)).action);
+    assert_eq!(actions, [Action::Block, Action::Tunnel, Action::Enforce]);
+}

@@ -23,7 +23,7 @@ pub use self::environment::{DEFAULT_NO_PROXY, Environment, dropped_from_no_proxy
 pub use self::format::Format;
 pub use self::job::{Forward, new_run_id, script_name};
 pub use self::tally::{Summary, Tally};
-pub use self::team::{check_team_proxy, fetch_ca, read_ca};
+pub use self::team::{check_team_proxy, fetch_ca, own_page, read_ca};
 pub use self::trust::Trust;
 use crate::failure::Failure;
 

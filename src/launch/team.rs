@@ -13,12 +13,12 @@ use crate::config::read_bounded;
 use crate::failure::Failure;
 use crate::rules::host::Host;
 use crate::rules::proxy_url::ProxyUrl;
-use crate::rules::text::decode_saved;
+use crate::rules::text::{decode_saved, shorten};
 use crate::tls::{self, TRIAL_HOST};
 use crate::upstream::{open_tunnel, within};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const MAX_CA_PAGE: u64 = 256 * 1024;
+const MAX_PAGE: u64 = 256 * 1024;
 
 pub fn read_ca(path: &Path, proxy: &ProxyUrl) -> Result<Vec<CertificateDer<'static>>, Failure> {
     let pem =
@@ -58,15 +58,24 @@ pub async fn check_team_proxy(
 
 /// Only from this machine: across a network, anyone on the way could swap the certificate.
 pub async fn fetch_ca(proxy: &ProxyUrl) -> Option<Vec<CertificateDer<'static>>> {
-    let fetch = async {
-        let (mut stream, mut page) = (connect(proxy).await?, String::new());
-        stream.write_all(b"GET /ca.pem HTTP/1.0\r\n\r\n").await?;
-        stream.take(MAX_CA_PAGE).read_to_string(&mut page).await.map(|_| page)
-    };
     if proxy.host.is_loopback() {
-        tls::certificates(&within(PATIENCE, fetch).await.ok()?)
+        tls::certificates(&own_page(proxy, "/ca.pem").await.ok()?)
     } else {
         None
+    }
+}
+
+/// The whole response to a page that the proxy serves itself.
+pub async fn own_page(proxy: &ProxyUrl, path: &str) -> io::Result<String> {
+    let fetch = async {
+        let (mut stream, mut response) = (connect(proxy).await?, String::new());
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        stream.take(MAX_PAGE).read_to_string(&mut response).await.map(|_| response)
+    };
+    let response = within(PATIENCE, fetch).await?;
+    match response.lines().next().unwrap_or_default() {
+        status if status.split(' ').nth(1) == Some("200") => Ok(response),
+        status => Err(io::Error::other(format!("it answered {:?}", shorten(status, 80)))),
     }
 }
 

@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::changes::NO_RULE_CHANGED;
 use super::report::ClientReport;
 use super::{HostReport, Report, show_time};
+use crate::rules::host::Host;
+use crate::rules::presets::{APIS, looks_like_an_api};
 use crate::rules::text::{count_of, duration};
 
 /// One kind of trouble. There is none without items.
@@ -70,6 +72,11 @@ pub fn findings(report: &Report) -> Vec<Finding> {
                     )
                 },
             ),
+        ),
+        finding(
+            "Refused hosts that look like APIs",
+            "robots.txt is meant for crawlers. If you use the service's official API under its terms, add this to the config.",
+            suggested_entries(report),
         ),
         finding(
             "Jobs that lose pages",
@@ -153,6 +160,29 @@ fn top_reason(host: &HostReport) -> String {
     let top = host.reasons.iter().max_by_key(|&(_, count)| count);
     top.map(|(code, _)| format!(" ({}{code})", if host.reasons.len() > 1 { "mostly " } else { "" }))
         .unwrap_or_default()
+}
+
+fn suggested_entries(report: &Report) -> Vec<Item> {
+    let is_in_preset = APIS.into_test();
+    let refused_by_robots = |host: &HostReport| {
+        host.reasons
+            .iter()
+            .filter(|(code, _)| code.starts_with("robots-") && *code != "robots-unreachable")
+            .map(|(_, count)| count)
+            .sum()
+    };
+    let item = |HostReport { host, exempted, .. }: &HostReport| {
+        let detail = match Host::parse(host)? {
+            _ if *exempted > 0 => return None,
+            known if is_in_preset(&known) => "presets = [\"apis\"]".into(),
+            _ if looks_like_an_api(host) => format!(
+                "[[hosts]] with match = \"{host}\", action = \"exempt\", reason = \"official API\""
+            ),
+            _ => return None,
+        };
+        Some(Item { subject: host.clone(), is_host: true, detail })
+    };
+    weightiest(&report.hosts, refused_by_robots).filter_map(item).collect()
 }
 
 /// Newest first.

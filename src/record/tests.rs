@@ -177,6 +177,29 @@ fn findings_name_what_to_act_on() {
 }
 
 #[test]
+fn an_entry_is_suggested_for_a_refused_api() {
+    let mut record = Fixture::new();
+    record.store(["api.github.com", "api.shop.example", "www.shop.example"].map(|host| {
+        let mut entry = entry(START, host, "refused");
+        entry.row.reason = Some("robots-disallow".into());
+        entry
+    }));
+    let details: Vec<_> = findings(&record.report(START))
+        .remove(0)
+        .items
+        .into_iter()
+        .map(|item| item.detail)
+        .collect();
+    assert_eq!(
+        details,
+        [
+            r#"presets = ["apis"]"#,
+            r#"[[hosts]] with match = "api.shop.example", action = "exempt", reason = "official API""#
+        ]
+    );
+}
+
+#[test]
 fn keep_prunes_to_the_millisecond_and_the_totals_follow() {
     let mut record = Fixture::new();
     record.store((0..300).map(|minute| Entry {

@@ -30,6 +30,8 @@ pub enum OnAuthError {
 pub struct HostEntry {
     pub action: Action,
     pub reason: Option<String>,
+    /// It gives way to the user's own.
+    pub is_preset: bool,
     pub delay: Option<Duration>,
     pub asset_delay: Option<Duration>,
     pub concurrency: Option<usize>,

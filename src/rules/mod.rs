@@ -7,6 +7,7 @@ pub mod host;
 pub mod host_policy;
 pub mod identity;
 pub mod pace;
+pub mod presets;
 pub mod proxy_url;
 pub mod refusal;
 pub mod retry_after;

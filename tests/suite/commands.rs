@@ -54,3 +54,35 @@ fn a_closed_pipe_ends_every_command_quietly() {
         assert_eq!(ended.code, Some(0), "{args:?}: {ended:?}");
     }
 }
+
+#[test]
+fn presets_lists_hosts_with_their_reasons() {
+    let listed = Home::new("").call(&["presets", "n8n"]);
+    assert!(
+        listed
+            .ok()
+            .lines()
+            .any(|line| line.contains("license.n8n.io") && line.ends_with("licences"))
+            && !listed.stdout.contains("github")
+    );
+}
+
+#[test]
+fn health_says_whether_the_proxy_answers() {
+    let (proxy, (_socket, closed)) = (Proxy::start(""), closed_port());
+    let health = |port| {
+        finish(
+            proxy.home.crawlgate(&["health"]).env("CRAWLGATE_LISTEN", format!("127.0.0.1:{port}")),
+        )
+    };
+    assert_eq!(health(proxy.port).ok(), "ok\n");
+    health(closed).assert_exit(1, &["is not healthy"]);
+}
+
+#[test]
+fn ca_out_writes_the_certificate_but_never_over_a_key() {
+    let home = Home::new("");
+    home.call(&["ca", "--out", "shared.pem"]).ok();
+    assert_eq!(home.read("shared.pem"), home.read("state/ca/ca.pem"));
+    home.call(&["ca", "--out", "state/ca/ca.key"]).assert_exit(1, &["holds a private key"]);
+}

@@ -1,0 +1,27 @@
+use std::process::ExitCode;
+
+use super::{Common, print};
+use crate::failure::Failure;
+use crate::rules::proxy_url::ProxyUrl;
+use crate::{app, config, launch};
+
+/// Exit with 0 if `serve` answers at the config's listen, and else with 1
+#[derive(clap::Args)]
+#[command(after_help = "Example, in a Dockerfile:\n  HEALTHCHECK CMD [\"crawlgate\", \"health\"]")]
+pub struct Health {
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Health {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let proxy = ProxyUrl::local(config::load(&self.common.overrides())?.listen);
+        let unhealthy = |error| {
+            Failure::other(format!(
+                "{proxy} is not healthy: {error}; check that crawlgate serve runs with this config"
+            ))
+        };
+        app::block_on(async { launch::own_page(&proxy, "/healthz").await.map_err(unhealthy) })?;
+        print("ok\n")
+    }
+}
