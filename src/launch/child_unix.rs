@@ -5,9 +5,10 @@ use std::process::{Child, Command};
 
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getpgrp};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::low_level::siginfo::Origin;
 
 const PASSED_ON: [Signal; 7] = [
     Signal::SIGHUP,
@@ -21,6 +22,7 @@ const PASSED_ON: [Signal; 7] = [
 
 pub struct Supervisor {
     signals: SignalsInfo<WithOrigin>,
+    saw_ctrl_c: bool,
     #[cfg(target_os = "linux")]
     strays: super::strays::Strays,
 }
@@ -33,6 +35,7 @@ impl Supervisor {
             PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)).chain([Signal::SIGCHLD]);
         Ok(Self {
             signals: SignalsInfo::new(caught.map(|signal| signal as i32))?,
+            saw_ctrl_c: false,
             #[cfg(target_os = "linux")]
             strays: super::strays::Strays::adopt(),
         })
@@ -50,11 +53,14 @@ impl Supervisor {
         let pid = Pid::from_raw(child.id() as i32);
         loop {
             if let Some(status) = child.try_wait()? {
+                self.saw_ctrl_c |= self.signals.pending().any(|caught| is_ctrl_c(&caught));
+                self.saw_ctrl_c &= status.signal() == Some(libc::SIGINT);
                 return Ok(
                     status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1) as u8,
                 );
             }
             for caught in self.signals.wait() {
+                self.saw_ctrl_c |= is_ctrl_c(&caught);
                 match Signal::try_from(caught.signal)? {
                     #[cfg(target_os = "linux")]
                     Signal::SIGCHLD => super::strays::reap_all_but(pid),
@@ -62,10 +68,17 @@ impl Supervisor {
                     Signal::SIGCHLD => {}
                     // The terminal has told the command too, and a second Ctrl-C would mean "at once".
                     Signal::SIGINT | Signal::SIGQUIT
-                        if caught.process.is_none_or(|sender| sender.pid == 0) => {}
+                        if is_from_terminal(&caught) && getpgid(Some(pid)) == Ok(getpgrp()) => {}
                     signal => drop(kill(pid, signal)),
                 }
             }
+        }
+    }
+
+    /// If Ctrl-C killed the command, dies of it too: only then does a shell stop its loop.
+    pub fn follow_ctrl_c(self) {
+        if self.saw_ctrl_c {
+            let _ = signal_hook::low_level::emulate_default_handler(libc::SIGINT);
         }
     }
 
@@ -76,6 +89,14 @@ impl Supervisor {
         #[cfg(not(target_os = "linux"))]
         0
     }
+}
+
+fn is_from_terminal(caught: &Origin) -> bool {
+    caught.process.is_none_or(|sender| sender.pid == 0)
+}
+
+fn is_ctrl_c(caught: &Origin) -> bool {
+    caught.signal == libc::SIGINT && is_from_terminal(caught)
 }
 
 fn is_ignored(signal: Signal) -> bool {

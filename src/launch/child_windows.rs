@@ -22,6 +22,9 @@ impl Supervisor {
         Ok(child.wait()?.code().and_then(|code| code.try_into().ok()).unwrap_or(1))
     }
 
+    /// The console has told the shell itself.
+    pub fn follow_ctrl_c(self) {}
+
     /// Only Linux can find them.
     pub fn end_strays(&self) -> usize {
         0

@@ -1,13 +1,16 @@
 //! The variables that send each runtime to the proxy and make it trust the CA.
 
 use std::env;
+use std::process::Command;
 
 use super::{Trust, keystore};
 use crate::rules::proxy_url::ProxyUrl;
 
 pub const DEFAULT_NO_PROXY: &str = "localhost,127.0.0.1,::1";
 
-const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+/// aiohttp picks the variable by the URL's scheme, for WebSockets too.
+const PROXY_VARIABLES: [&str; 6] =
+    ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ws_proxy", "wss_proxy"];
 const NO_PROXY_VARIABLES: [&str; 2] = ["no_proxy", "NO_PROXY"];
 const BUNDLE_VARIABLES: [&str; 6] = [
     "SSL_CERT_FILE",
@@ -42,6 +45,11 @@ impl Environment {
             ("CRAWLGATE_CA_SPKI", trust.key_hash),
         ]);
         Self(variables)
+    }
+
+    /// The parent proxy's password would give the command a way around.
+    pub fn apply(self, command: &mut Command) -> &mut Command {
+        command.envs(self.0).env_remove("CRAWLGATE_UPSTREAM_PROXY")
     }
 }
 

@@ -9,6 +9,7 @@ mod environment;
 mod format;
 mod job;
 mod keystore;
+mod patience;
 #[cfg(target_os = "linux")]
 mod strays;
 mod tally;
@@ -30,6 +31,12 @@ use crate::failure::Failure;
 /// The exit codes are those of `env` and the shells.
 pub fn cannot_start(program: &OsStr, error: &io::Error) -> Failure {
     let (exit_code, cure) = match error.kind() {
+        io::ErrorKind::NotFound
+            if std::path::Path::new(program).is_file()
+                && program.as_encoded_bytes().contains(&b'/') =>
+        {
+            (127, "its #! line names no installed program, or ends in a Windows line break")
+        }
         io::ErrorKind::NotFound => {
             (127, "check its spelling and PATH, and write ./ before a script in this folder")
         }

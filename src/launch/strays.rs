@@ -12,9 +12,9 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{Pid, getpid, getsid};
 
 /// Lets a `tee` or a browser's helpers finish by themselves.
-const ASK_AFTER: Duration = Duration::from_millis(500);
-const KILL_AFTER: Duration = Duration::from_secs(3);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(4);
+const ASK_AFTER: Duration = Duration::from_secs(2);
+const KILL_AFTER: Duration = Duration::from_secs(5);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(6);
 
 pub struct Strays {
     /// Children of the shell that became crawlgate by `exec`.

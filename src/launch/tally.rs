@@ -1,17 +1,18 @@
 //! Counts a run's requests, and above all the pages that the job silently went without.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::rules::decision::{Decision, Ending, Observer};
-use crate::rules::pace::Forecast;
+use super::patience::{AnswerTime, Patience};
+use crate::rules::decision::{Decision, Ending, Observer, Unfinished};
+use crate::rules::host::Host;
 use crate::rules::refusal::Reason;
-use crate::rules::text::duration;
 
 const MAX_GROUPS: usize = 1000;
 const MAX_LOST_URLS: usize = 1_000_000;
+const MAX_TIMED_HOSTS: usize = 100_000;
 const MAX_LINES: usize = 20;
 const OTHER_HOSTS: &str = "other hosts";
 
@@ -30,8 +31,8 @@ struct Counts {
     group_numbers: HashMap<(String, Option<Reason>), usize>,
     /// From a lost URL's hash to its group, until the URL is fetched after all.
     lost_urls: HashMap<u64, usize>,
-    answers: u32,
-    answer_time: Duration,
+    answer_times: HashMap<Host, AnswerTime>,
+    unfinished: HashMap<(Option<Host>, Unfinished), u64>,
 }
 
 /// The requests to one host that ended in one way.
@@ -42,14 +43,15 @@ struct Group {
     reason: Option<Reason>,
     refused: u64,
     lost: u64,
-    longest_line: Forecast,
-    longest_patience: Duration,
+    last_cause: String,
+    patience: Patience,
 }
 
 pub struct Summary {
     pub requests: u64,
     pub refused: u64,
     pub lost: u64,
+    pub unfinished: u64,
     pub lines: Vec<String>,
 }
 
@@ -66,20 +68,27 @@ impl Observer for Tally {
         }
         if let Ending::Allowed(_) = decision.ending {
             counts.allowed += 1;
-            counts.answers = counts.answers.saturating_add(1);
-            counts.answer_time += decision.with_site.unwrap_or_default();
+            if let Some(target) = &decision.target {
+                counts.add_answer(&target.origin.host, decision.with_site.unwrap_or_default());
+            }
         } else {
             counts.add_miss(decision, url);
         }
     }
+
+    fn unfinished(&self, host: &Host, what: Unfinished) {
+        let unfinished = &mut self.lock().unfinished;
+        let key = (Some(host.clone()), what);
+        let has_room = unfinished.len() < MAX_LINES || unfinished.contains_key(&key);
+        *unfinished.entry(if has_room { key } else { (None, what) }).or_default() += 1;
+    }
 }
 
 impl Tally {
-    pub fn summary(&self, max_wait: Duration) -> Summary {
+    pub fn summary(&self, max_wait: Duration, is_captured: bool) -> Summary {
         let counts = self.lock();
         let Counts { requests, allowed, refused, .. } = *counts;
         let lost = counts.groups.iter().map(|group| group.lost).sum();
-        let answer_time = counts.answer_time / counts.answers.max(1);
         let mut lines = counts.lines(
             |group| group.refused,
             |group| format!("{} refused at {}: {}", group.refused, group.host, group.code()),
@@ -91,17 +100,23 @@ impl Tally {
                     "{} lost at {}: {}",
                     group.lost,
                     group.host,
-                    group.why_lost(answer_time, max_wait)
+                    counts.why_lost(group, max_wait)
                 )
             },
         ));
-        let silence = "; no requests came: the command may ignore the proxy variables (try --capture), distrust the CA, \
-                       or use only hosts in no_proxy";
+        lines.extend(counts.unfinished_lines());
+        let silence = if is_captured {
+            "; no requests came: --capture leads only names on ports 80 and 443 to the proxy, so the command may use an \
+             address or another port, or distrust the CA"
+        } else {
+            "; no requests came: the command may ignore the proxy variables (try --capture), distrust the CA, or use \
+             only hosts in no_proxy"
+        };
         lines.push(format!(
             "{requests} requests, {allowed} allowed, {refused} refused, {lost} lost{}",
             if requests == 0 { silence } else { "" }
         ));
-        Summary { requests, refused, lost, lines }
+        Summary { requests, refused, lost, unfinished: counts.unfinished.values().sum(), lines }
     }
 
     fn lock(&self) -> MutexGuard<'_, Counts> {
@@ -122,13 +137,43 @@ impl Counts {
         let group = &mut self.groups[number];
         group.refused += u64::from(is_refused);
         group.lost += u64::from(decision.is_loss());
-        group.longest_patience =
-            group.longest_patience.max(decision.wait + decision.with_site.unwrap_or_default());
-        if let Some(forecast) = decision.forecast.filter(|forecast| {
-            wait_in(forecast, Duration::ZERO) >= wait_in(&group.longest_line, Duration::ZERO)
-        }) {
-            group.longest_line = forecast;
+        match decision.refusal() {
+            Some(refusal) => group.last_cause.clone_from(&refusal.cause),
+            None => group.patience.add(decision),
         }
+    }
+
+    fn add_answer(&mut self, host: &Host, time: Duration) {
+        if self.answer_times.len() < MAX_TIMED_HOSTS || self.answer_times.contains_key(host) {
+            self.answer_times.entry(host.clone()).or_default().add(time);
+        }
+    }
+
+    fn why_lost(&self, group: &Group, max_wait: Duration) -> String {
+        let answers =
+            Host::parse(&group.host).and_then(|host| self.answer_times.get(&host).copied());
+        match group.reason {
+            Some(reason) => format!("{} ({}). {}.", reason.code(), group.last_cause, reason.cure()),
+            None => group.patience.advice(answers.unwrap_or_default(), max_wait),
+        }
+    }
+
+    fn unfinished_lines(&self) -> BTreeSet<String> {
+        let line = |((host, what), count): (&(Option<Host>, Unfinished), &u64)| {
+            let why = match what {
+                Unfinished::Body => {
+                    "the site or the client broke off the body. If it was the client, raise its time-out."
+                }
+                Unfinished::Handshake => {
+                    "the client went no further than the certificate. Make it trust the CA."
+                }
+            };
+            format!(
+                "{count} unfinished at {}: {why}",
+                host.as_ref().map_or(OTHER_HOSTS.into(), Host::to_string)
+            )
+        };
+        self.unfinished.iter().map(line).collect()
     }
 
     fn group_number(&mut self, decision: &Decision, reason: Option<Reason>) -> usize {
@@ -165,34 +210,6 @@ impl Group {
     fn code(&self) -> &'static str {
         self.reason.map_or("abandoned", Reason::code)
     }
-
-    fn why_lost(&self, answer_time: Duration, max_wait: Duration) -> String {
-        if let Some(reason) = self.reason {
-            return format!("{}. {}.", reason.code(), reason.cure());
-        }
-        let gave_up = format!("the client gave up within {}", duration(self.longest_patience));
-        let wait = wait_in(&self.longest_line, answer_time);
-        if wait.is_zero() {
-            return format!(
-                "{gave_up}, before the site answered. Raise its time-out, and let it finish."
-            );
-        }
-        // With a margin, because the site's answers vary.
-        let enough = Duration::from_secs(
-            (wait + answer_time).max(self.longest_patience).mul_f64(1.2).as_secs() + 1,
-        );
-        let also = if enough > max_wait { ", and [pace] max_wait with it" } else { "" };
-        let gap = duration(self.longest_line.gap);
-        format!(
-            "{gave_up}, in a queue that moves every {gap}. Raise its time-out to {}s{also}, or send fewer requests at once.",
-            enough.as_secs()
-        )
-    }
-}
-
-/// How long a request would have waited if no client ahead of it had given up.
-fn wait_in(line: &Forecast, answer_time: Duration) -> Duration {
-    line.next_turn.max(line.gap) + (line.gap + answer_time) * line.requests_ahead as u32
 }
 
 #[cfg(test)]
@@ -209,14 +226,14 @@ mod tests {
     }
 
     fn refused(reason: Reason, for_now: bool) -> Ending {
-        let refusal = reason.because("");
+        let refusal = reason.because("why");
         Ending::Refused(None, if for_now { refusal.retry_after(Duration::ZERO) } else { refusal })
     }
 
     fn summary(decisions: impl IntoIterator<Item = Decision>) -> Vec<String> {
         let tally = Tally::default();
         decisions.into_iter().for_each(|decision| tally.decided(&decision));
-        tally.summary(Duration::from_secs(270)).lines
+        tally.summary(Duration::from_secs(270), false).lines
     }
 
     #[test]
@@ -230,20 +247,11 @@ mod tests {
             decision("http://b.test/private", refused(Reason::RobotsDisallow, false)),
         ]);
         assert_eq!(lines[0], "1 refused at a.test: queue-full");
-        assert!(lines[3].starts_with("1 lost at a.test: upstream-timeout. Try again"), "{lines:?}");
+        assert!(
+            lines[3].starts_with("1 lost at a.test: upstream-timeout (why). Try again"),
+            "{lines:?}"
+        );
         assert_eq!(lines[4..], ["6 requests, 2 allowed, 3 refused, 1 lost"]);
-    }
-
-    #[test]
-    fn the_cure_is_a_time_out_that_covers_the_whole_queue() {
-        let second = Duration::from_secs(1);
-        let lines = summary((0..20).map(|requests_ahead| Decision {
-            forecast: Some(Forecast { gap: second, next_turn: second, requests_ahead }),
-            wait: 5 * second,
-            ..decision(&format!("http://a.test/{requests_ahead}"), Ending::Abandoned)
-        }));
-        let expected = "20 lost at a.test: the client gave up within 5s, in a queue that moves every 1s. Raise its time-out to 25s, or";
-        assert!(lines[0].starts_with(expected), "{lines:?}");
     }
 
     #[test]

@@ -14,6 +14,7 @@ use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use super::headers;
 use super::settings::Settings;
 use crate::pacing::{Progress, Slot};
+use crate::rules::decision::{Observer, Unfinished};
 use crate::rules::target::Origin;
 use crate::rules::text::{duration, error_chain};
 use crate::upstream::Connection;
@@ -66,6 +67,7 @@ impl Drop for Upload {
 /// What a request holds until its response ends.
 pub struct Exchange {
     pub settings: Arc<Settings>,
+    pub observer: Arc<dyn Observer>,
     pub origin: Origin,
     pub connection: Connection<Upload>,
     pub may_pool: bool,
@@ -137,6 +139,7 @@ impl Download {
     fn fail<T>(&mut self, cause: &str, cx: &mut Context<'_>) -> Poll<T> {
         if let Some(exchange) = self.exchange.take() {
             tracing::warn!("a response from {} was cut short: {cause}", exchange.origin);
+            exchange.observer.unfinished(&exchange.origin.host, Unfinished::Body);
         }
         cx.waker().wake_by_ref();
         Poll::Pending
@@ -192,8 +195,13 @@ impl Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if let Some(exchange) = self.exchange.take().filter(|_| self.is_complete) {
-            exchange.finish();
+        match self.exchange.take() {
+            Some(exchange) if self.is_complete => exchange.finish(),
+            // Leaving is how an event stream normally ends.
+            Some(exchange) if !self.may_fall_silent => {
+                exchange.observer.unfinished(&exchange.origin.host, Unfinished::Body)
+            }
+            _ => {}
         }
     }
 }

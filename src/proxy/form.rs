@@ -16,8 +16,12 @@ pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> 
     let named = match (head.uri.scheme_str(), head.uri.authority()) {
         (None, None) => None,
         (scheme, authority) => {
-            let origin =
-                Origin::parse(scheme.unwrap_or(""), authority.map_or("", Authority::as_str));
+            let scheme = match scheme.unwrap_or("") {
+                "ws" => "http",
+                "wss" => "https",
+                other => other,
+            };
+            let origin = Origin::parse(scheme, authority.map_or("", Authority::as_str));
             Some(origin.map_err(|fault| Reason::BadRequest.because(fault.to_string()))?)
         }
     };

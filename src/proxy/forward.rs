@@ -150,6 +150,7 @@ impl Attempt<'_> {
         journal.forwarded(head.status);
         let exchange = Exchange {
             settings: self.settings,
+            observer: self.session.proxy.observer.clone(),
             origin: self.origin.clone(),
             connection,
             may_pool,

@@ -21,6 +21,7 @@ use crate::rules::target::Target;
 pub struct Journal {
     proxy: Arc<Proxy>,
     decision: Decision,
+    opened: Instant,
     waiting_since: Option<Instant>,
     sent_at: Option<Instant>,
     is_void: bool,
@@ -31,7 +32,14 @@ impl Journal {
         let proxy = session.proxy.clone();
         let run = proxy.job.as_ref().map(|job| job.run.clone());
         let decision = Decision::new(session.client.clone(), run, method.clone());
-        Self { proxy, decision, waiting_since: None, sent_at: None, is_void: false }
+        Self {
+            proxy,
+            decision,
+            opened: Instant::now(),
+            waiting_since: None,
+            sent_at: None,
+            is_void: false,
+        }
     }
 
     pub fn aimed_at(&mut self, target: &Target, action: Action) {
@@ -98,6 +106,7 @@ impl Drop for Journal {
     fn drop(&mut self) {
         if !self.is_void {
             self.stop_waiting();
+            self.decision.elapsed = self.opened.elapsed();
             self.decision.with_site = self.sent_at.map(|sent| sent.elapsed());
             self.proxy.observer.decided(&self.decision);
         }

@@ -19,6 +19,7 @@ use super::session::{HEAD_TIMEOUT, Session};
 use super::settings::Settings;
 use super::{form, relay, respond};
 use crate::rules::clients::Credentials;
+use crate::rules::decision::Unfinished;
 use crate::rules::host::Host;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::Agent;
@@ -143,6 +144,7 @@ async fn intercept(session: &Session, origin: Origin) -> Option<(ClientIo, Origi
 pub fn warn_of_distrust(session: &Session, host: &Host, what_happened: &str) {
     // `run --proxy` tries a handshake for this name, and reports the result itself.
     if !matches!(host, Host::Name(name) if **name == *TRIAL_HOST) {
+        session.proxy.observer.unfinished(host, Unfinished::Handshake);
         tracing::warn!(
             client = &*session.client,
             "the client's TLS handshake for {host} {what_happened}; if it reports a certificate error, make it trust {} \

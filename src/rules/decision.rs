@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::Method;
 
+use super::host::Host;
 use super::host_policy::{Action, HostEntry};
 use super::identity::Agent;
 use super::pace::Forecast;
@@ -39,6 +40,17 @@ pub trait Observer: Send + Sync {
     fn held(&self, _so_far: &Decision) {}
 
     fn fetched(&self, _origin: &Origin, _result: FetchResult) {}
+
+    /// Something that no decision tells of.
+    fn unfinished(&self, _host: &Host, _what: Unfinished) {}
+}
+
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub enum Unfinished {
+    /// The site or the client broke off a response's body.
+    Body,
+    /// The client went no further than the certificate.
+    Handshake,
 }
 
 /// How a fetch of robots.txt ended.
@@ -62,6 +74,10 @@ impl Observer for Observers {
 
     fn held(&self, so_far: &Decision) {
         self.iter().for_each(|observer| observer.held(so_far));
+    }
+
+    fn unfinished(&self, host: &Host, what: Unfinished) {
+        self.iter().for_each(|observer| observer.unfinished(host, what));
     }
 
     fn fetched(&self, origin: &Origin, result: FetchResult) {
@@ -94,6 +110,8 @@ pub struct Decision {
     /// The Allow line that let the request through.
     pub allowed_by: Option<Citation>,
     pub wait: Duration,
+    /// From the request's arrival, which is what its client's time-out counts.
+    pub elapsed: Duration,
     pub forecast: Option<Forecast>,
     /// How long the site had the request before this decision. `None` if it was never sent.
     pub with_site: Option<Duration>,
@@ -127,6 +145,7 @@ impl Decision {
             would_refuse: None,
             allowed_by: None,
             wait: Duration::ZERO,
+            elapsed: Duration::ZERO,
             forecast: None,
             with_site: None,
             ending: Ending::Abandoned,

@@ -17,7 +17,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::parent::{WRONG_CREDENTIALS, address_to_parent};
+use super::parent::{address_to_parent, own_error};
 use super::site_io::{SiteIo, Stream};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::refusal::{Reason, Refusal};
@@ -61,8 +61,8 @@ pub struct SendError<B> {
 
 enum Fault {
     Http(hyper::Error),
-    /// Passed on, a parent's 407 would read as the site's, and as a robots.txt with no rules.
-    ParentRefused,
+    /// Passed on, a parent's own error would read as the site's, and as a robots.txt with no rules.
+    Parent(String),
 }
 
 impl<B: RequestBody> Connection<B> {
@@ -108,10 +108,10 @@ impl<B: RequestBody> Connection<B> {
             response.as_mut().poll(cx)
         });
         let (fault, unsent) = match result.await {
-            Ok(response) if self.parent.is_none() || response.status() != 407 => {
-                return Ok(response);
-            }
-            Ok(_) => (Fault::ParentRefused, None),
+            Ok(response) => match self.parent.as_ref().and_then(|_| own_error(&response)) {
+                Some(cause) => (Fault::Parent(cause), None),
+                None => return Ok(response),
+            },
             Err(mut error) => {
                 let unsent = error.take_message().map(Box::new);
                 (Fault::Http(error.into_error()), unsent)
@@ -183,8 +183,8 @@ impl<B> SendError<B> {
                 Reason::BadRequest.because("the request's body is malformed or was cut short")
             }
             Fault::Http(error) => no_valid_answer(origin, error),
-            Fault::ParentRefused => Reason::UpstreamConnect
-                .because(format!("upstream_proxy gave no way to {origin}: {WRONG_CREDENTIALS}")),
+            Fault::Parent(cause) => Reason::UpstreamConnect
+                .because(format!("upstream_proxy gave no way to {origin}: {cause}")),
         }
     }
 }

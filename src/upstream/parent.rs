@@ -3,7 +3,7 @@
 use std::io;
 
 use http::header::PROXY_AUTHORIZATION;
-use http::{Request, Uri};
+use http::{Request, Response, Uri};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_socks::TargetAddr;
@@ -63,7 +63,7 @@ async fn http_connect(stream: &mut TcpStream, proxy: &ProxyUrl, authority: &str)
     }
 }
 
-pub const WRONG_CREDENTIALS: &str = "it answered 407, so check the name and secret in its URL";
+const WRONG_CREDENTIALS: &str = "it answered 407, so check the name and secret in its URL";
 
 /// Plain HTTP goes to an HTTP parent as an ordinary proxy request: most refuse a CONNECT to port 80.
 pub fn address_to_parent<B>(request: &mut Request<B>, parent: &ProxyUrl, origin: &Origin) {
@@ -75,5 +75,19 @@ pub fn address_to_parent<B>(request: &mut Request<B>, parent: &ProxyUrl, origin:
     }
     if let Some(authorization) = parent.authorization() {
         request.headers_mut().insert(PROXY_AUTHORIZATION, authorization);
+    }
+}
+
+/// What went wrong, if this is the parent's own answer. One that does not mark them passes for the site.
+pub fn own_error<B>(response: &Response<B>) -> Option<String> {
+    let (status, headers) = (response.status().as_u16(), response.headers());
+    let mut statuses =
+        headers.get_all("proxy-status").iter().filter_map(|value| value.to_str().ok());
+    let is_marked =
+        headers.contains_key("x-squid-error") || statuses.any(|value| value.contains("error="));
+    match status {
+        407 => Some(WRONG_CREDENTIALS.into()),
+        400.. if is_marked => Some(format!("it answered {status}")),
+        _ => None,
     }
 }

@@ -72,6 +72,7 @@ matrix! {
     requests: "needs python3 with requests", [], ["python3", &source("with_requests.py")];
     httpx: "needs python3 with httpx", [], ["python3", &source("with_httpx.py")];
     aiohttp_with_trust_env: "needs python3 with aiohttp", [], ["env", "TRUST_ENV=1", "python3", &source("with_aiohttp.py")];
+    aiohttp_websockets: "needs python3 with aiohttp", [], ["python3", &source("with_aiohttp_websocket.py")];
     scrapy: "needs python3 with Scrapy", [], ["python3", &source("with_scrapy.py")];
     node_fetch: "needs Node 24 as node", [], ["node", &source("with_fetch.mjs")];
     node_axios: "needs Node 24 as node, and npm install in tests/clients", [], ["node", &source("with_axios.mjs")];

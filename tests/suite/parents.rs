@@ -120,3 +120,18 @@ fn a_parent_that_refuses_or_is_silent_never_reads_as_a_site_with_no_rules() {
         assert!(!proxy.decisions(1)[0].to_string().contains("hush"));
     }
 }
+
+#[test]
+fn an_error_that_the_parent_marks_as_its_own_is_not_the_sites() {
+    let answer = |proxy: &mut Wire, _: &mut Wire| {
+        proxy.head()?;
+        proxy.write("HTTP/1.1 404 No\r\nProxy-Status: parent; error=dns_error\r\nContent-Length: 0\r\n\r\n").map(|()| String::new())
+    };
+    let site = Site::http("a.test", "");
+    let (port, _asked) = parent(&site, answer);
+    let proxy = Proxy::start(&format!("network.upstream_proxy = 'http://127.0.0.1:{port}'"));
+    assert_eq!(
+        proxy.outcomes(&site, ["/", "/robots.txt"]),
+        ["robots-unreachable", "upstream-connect"]
+    );
+}

@@ -54,6 +54,7 @@ fn no_method_or_form_of_request_slips_past() {
     for site in Site::both("a.test", PRIVATE) {
         for request in [
             format!("POST {}", site.url("/private/x")),
+            format!("GET {}", site.url("/private/x").replacen("http", "ws", 1)),
             format!("PURGE {}", site.url("//%70rivate/x#/open")),
             format!("GET {}", site.url("/open/../private/x").replace("a.test", "ann:pw@A.TEST.")),
         ] {

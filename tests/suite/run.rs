@@ -217,3 +217,29 @@ fn a_teams_proxy_is_tried_before_the_command_starts() {
     }
     assert!(!team.log().contains("handshake"), "{}", team.log());
 }
+
+#[test]
+fn a_body_that_was_broken_off_is_in_the_summary_and_can_fail_the_run() {
+    let (home, site) = (Home::new(""), Site::http("a.test", ""));
+    site.on("/", [raw("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"), Gate::default().step()]);
+    let job = Job::start(&home, &["--quiet", "--fail-on", "unfinished"]);
+    job.connect().send(&format!("GET {}", site.url("/")), &[]).head().unwrap();
+    job.end()
+        .assert_exit(1, &["1 unfinished at a.test: the site or the client broke off the body"]);
+}
+
+#[test]
+#[ignore = "needs python3 and bash"]
+fn ctrl_c_ends_a_shells_loop_and_a_command_in_a_process_group_of_its_own() {
+    let script = format!("{}/tests/clients/on_a_terminal.py", env!("CARGO_MANIFEST_DIR"));
+    let ready = "sh -c 'echo ready; exec sleep 20'";
+    for line in [
+        format!("for n in 1 2; do \"$0\" run -- {ready}; echo went on; done"),
+        format!("exec \"$0\" run -- timeout 15 {ready}"),
+    ] {
+        let start = std::time::Instant::now();
+        let ended =
+            finish(Home::new("").program("python3").args([&script, "bash", "-c", &line, BINARY]));
+        assert!(!ended.stdout.contains("went on") && start.elapsed() < ms(15_000), "{ended:?}");
+    }
+}

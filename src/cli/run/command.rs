@@ -42,17 +42,17 @@ impl<'a> Launch<'a> {
     }
 
     /// The command's exit code.
-    pub fn run(self, workers: &Workers) -> Result<u8, Failure> {
+    pub fn run(self, workers: &Workers, supervisor: &mut Supervisor) -> Result<u8, Failure> {
         let _context = workers.handle().enter();
-        let mut supervisor = Supervisor::new().map_err(lost_track)?;
-        let mut child = self.start(&mut supervisor)?;
+        let mut child = self.start(supervisor)?;
         // Only now, so that the command keeps the limit that it was given.
         app::raise_open_file_limit();
         let exit_code = supervisor.wait(&mut child).map_err(lost_track)?;
+        // Work may have been lost, so even --quiet says it.
         match supervisor.end_strays() {
             0 => {}
-            1 => tracing::warn!("ended a process that the command left running"),
-            count => tracing::warn!("ended {count} processes that the command left running"),
+            1 => tracing::error!("ended a process that the command left running"),
+            count => tracing::error!("ended {count} processes that the command left running"),
         }
         Ok(exit_code)
     }
@@ -62,7 +62,7 @@ impl<'a> Launch<'a> {
         #[cfg(target_os = "linux")]
         if let Some(capture) = self.capture {
             let mut child = supervisor
-                .spawn(capture.command(self.words).envs(self.environment.0))
+                .spawn(self.environment.apply(&mut capture.command(self.words)))
                 .map_err(lost_track)?;
             if capture.serve().map_err(lost_track)? {
                 return Ok(child);
@@ -73,12 +73,12 @@ impl<'a> Launch<'a> {
             });
         }
         supervisor
-            .spawn(Command::new(program).args(args).envs(self.environment.0))
+            .spawn(self.environment.apply(Command::new(program).args(args)))
             .map_err(|error| cannot_start(program, &error))
     }
 }
 
-fn lost_track(error: std::io::Error) -> Failure {
+pub fn lost_track(error: std::io::Error) -> Failure {
     Failure::other(format!(
         "cannot look after the command: {error}; check this user's limits on processes and files"
     ))

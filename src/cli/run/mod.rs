@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 use tracing::level_filters::LevelFilter;
 
-use self::command::Launch;
+use self::command::{Launch, lost_track};
 use self::commentary::Commentary;
 use super::env::parse_proxy;
 use super::{Common, say};
 use crate::app::{self, Workers};
 use crate::config::{self, Config, LogConfig, LogFormat};
 use crate::failure::Failure;
-use crate::launch::{self, DEFAULT_NO_PROXY, Forward, Summary, Tally};
+use crate::launch::{self, DEFAULT_NO_PROXY, Forward, Summary, Supervisor, Tally};
 use crate::log;
 use crate::proxy::{Job, Proxy};
 use crate::rules::decision::Observer;
@@ -33,7 +33,7 @@ use crate::tls::Authority;
 #[command(after_help = "Examples:
   crawlgate run -- python scrape.py
   crawlgate run --capture --forward 5432 -- node scrape.js
-  crawlgate run --quiet --fail-on lost,no-requests -- ./nightly.sh
+  crawlgate run --quiet --fail-on lost,unfinished,no-requests -- ./nightly.sh
   crawlgate run --exempt 'api.acme.example=our own API' -- python scrape.py")]
 pub struct Run {
     /// The command and its arguments
@@ -87,12 +87,14 @@ pub struct Run {
     common: Common,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Trouble {
     /// The job never got a URL that no rule forbade
     Lost,
     /// A request was refused
     Refused,
+    /// A body was broken off, or a client rejected the CA
+    Unfinished,
     /// No request came
     NoRequests,
 }
@@ -102,6 +104,7 @@ impl Trouble {
         match self {
             Self::Lost => summary.lost > 0,
             Self::Refused => summary.refused > 0,
+            Self::Unfinished => summary.unfinished > 0,
             Self::NoRequests => summary.requests == 0,
         }
     }
@@ -120,28 +123,40 @@ impl Run {
         log::init(self.log_config(&config));
         app::warn_about(&config);
         let workers = Workers::start()?;
-        let exit_code = match (&self.proxy, &self.ca) {
-            (Some(proxy), Some(ca)) => {
-                self.behind_team_proxy(workers, &config, &parse_proxy(proxy)?, ca)?
-            }
-            _ => self.behind_own_proxy(workers, config)?,
+        let team = self.proxy.as_deref().zip(self.ca.as_deref());
+        // Before signals are caught, so that Ctrl-C can still end a long try.
+        let team = team
+            .map(|(proxy, ca)| self.launch_for_team(&workers, &config, proxy, ca))
+            .transpose()?;
+        let mut supervisor =
+            workers.handle().block_on(async { Supervisor::new() }).map_err(lost_track)?;
+        let exit_code = match team {
+            Some(launch) => launch.run(&workers, &mut supervisor).inspect(|_| drop(workers))?,
+            None => self.behind_own_proxy(workers, &mut supervisor, config)?,
         };
+        supervisor.follow_ctrl_c();
         Ok(exit_code.into())
     }
 
-    fn behind_team_proxy(
+    fn launch_for_team(
         &self,
-        workers: Workers,
+        workers: &Workers,
         config: &Config,
-        proxy: &ProxyUrl,
+        proxy: &str,
         ca_path: &Path,
-    ) -> Result<u8, Failure> {
-        let ca = launch::read_ca(ca_path, proxy)?;
-        workers.handle().block_on(launch::check_team_proxy(proxy, &ca, ca_path))?;
-        Launch::new(self, config, proxy, &ca)?.run(&workers)
+    ) -> Result<Launch<'_>, Failure> {
+        let proxy = parse_proxy(proxy)?;
+        let ca = launch::read_ca(ca_path, &proxy)?;
+        workers.handle().block_on(launch::check_team_proxy(&proxy, &ca, ca_path))?;
+        Launch::new(self, config, &proxy, &ca)
     }
 
-    fn behind_own_proxy(&self, workers: Workers, mut config: Config) -> Result<u8, Failure> {
+    fn behind_own_proxy(
+        &self,
+        workers: Workers,
+        supervisor: &mut Supervisor,
+        mut config: Config,
+    ) -> Result<u8, Failure> {
         for (pattern, reason) in self.exempt.iter().cloned() {
             if !config.exempt(pattern.clone(), reason) {
                 return Err(Failure::usage(format!(
@@ -172,7 +187,7 @@ impl Run {
             Some(job),
         );
         workers.handle().spawn(proxy.serve(listener));
-        let exit_code = launch.run(&workers);
+        let exit_code = launch.run(&workers, supervisor);
 
         // Whatever is still waiting has lost its client, and is counted as it is dropped.
         drop(workers);
@@ -180,8 +195,11 @@ impl Run {
         log::flush();
         unstored.iter().for_each(|complaint| say(complaint));
         let exit_code = exit_code?;
-        let summary = tally.summary(max_wait);
-        if !self.quiet || Trouble::Lost.is_in(&summary) || Trouble::NoRequests.is_in(&summary) {
+        let summary = tally.summary(max_wait, self.capture);
+        let mut breaks_quiet = [Trouble::Lost, Trouble::NoRequests]
+            .into_iter()
+            .chain(self.fail_on.iter().copied().filter(|&trouble| trouble == Trouble::Unfinished));
+        if !self.quiet || breaks_quiet.any(|trouble| trouble.is_in(&summary)) {
             summary.lines.iter().for_each(|line| say(line));
         }
         let has_failed =
