@@ -25,7 +25,7 @@ draws AS (
 ),
 requests AS (
     SELECT id, luck, sites.*,
-        CAST(unixepoch('subsec') * 1000 + even - 14000000 * phase * phase * (3 - 2 * phase) AS INTEGER) AS time,
+        CAST(unixepoch('subsec') * 1000 + even - 14000000 * (1 - phase * phase * (3 - 2 * phase)) AS INTEGER) AS time,
         CASE WHEN rank = 2 THEN 'exempt'
             WHEN luck < refused_per_mille THEN iif(client = 'legacy-crawler', 'would-refuse', 'refused')
             WHEN luck = 999 AND id % 7 = 0 THEN 'failed'
@@ -34,7 +34,7 @@ requests AS (
     FROM draws JOIN sites ON rank = CAST(1000 * u * u * u * u AS INTEGER)
 )
 SELECT id, time, client, NULL, 'GET', host,
-    'https://' || host || CASE WHEN decision = 'exempt' THEN '' WHEN decision LIKE '%refuse%' THEN '/search?q=' || id % 9973
+    'https://' || host || CASE WHEN decision = 'exempt' THEN '' WHEN decision LIKE '%refuse%' THEN '/search?q=' || (id % 9973)
         ELSE '/catalog/' || luck || '/item-' || id END,
     'AcmeBot', decision,
     CASE WHEN decision LIKE '%refuse%' THEN 'robots-disallow' WHEN decision = 'failed' THEN 'upstream-timeout' END,
@@ -73,7 +73,7 @@ Disallow: /
 INSERT INTO robots_versions
 SELECT NULL, host, 'https://' || host, 1, (unixepoch() - 31 * 86400) * 1000, (unixepoch() - 30 * 86400) * 1000, NULL FROM sites;
 INSERT INTO robots_versions
-SELECT NULL, host, 'https://' || host, 2, (unixepoch() - 30000 - rank * 86400 % 2500000) * 1000, unixepoch() * 1000,
+SELECT NULL, host, 'https://' || host, 2, (unixepoch() - 30000 - (999 - rank) * 2500) * 1000, unixepoch() * 1000,
     'added "Crawl-delay: 2", "Disallow: /search"; removed "Crawl-delay: 1"'
 FROM sites WHERE rank % 25 = 0;
 INSERT INTO rule_hits SELECT host, 2, 4, sum(count) FROM totals WHERE reason = 'robots-disallow' GROUP BY host;

@@ -193,7 +193,7 @@ fn changed_rules(report: &Report) -> Vec<Item> {
         Some(Item {
             subject: version.host.clone(),
             is_host: true,
-            detail: format!("{day}: {change}"),
+            detail: format!("on {day}, {change}"),
         })
     };
     report.robots_changes.iter().rev().filter_map(item).collect()

@@ -11,6 +11,8 @@ use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 use super::row::{COLUMNS, Row};
 use super::{HOUR, Result, schema};
 
+const AT_A_TIME: i64 = 20_000;
+
 pub struct Reader {
     path: PathBuf,
     pub(super) db: Connection,
@@ -28,6 +30,7 @@ pub struct Filter {
     pub reason: Option<String>,
     /// With what report mode would have refused.
     pub refused: bool,
+    /// Only [`Reader::each`] heeds it.
     pub lost: bool,
 }
 
@@ -89,10 +92,6 @@ impl Filter {
             .and("time >= ?", self.since)
             .and("time <= ?", self.until)
             .and("run = ?", self.run.clone())
-            .and(
-                "EXISTS (SELECT 1 FROM losses WHERE decision_id = id) = ?",
-                self.lost.then_some(true),
-            )
     }
 
     pub(super) fn on_totals(&self) -> Conditions {
@@ -168,7 +167,15 @@ impl Reader {
         up_to: i64,
         mut visit: impl FnMut(Row) -> ControlFlow<B>,
     ) -> Result<Option<B>> {
-        const AT_A_TIME: i64 = 20_000;
+        // Losses are few, so the search starts from them.
+        let (source, [from, to]) = if filter.lost {
+            (
+                "(SELECT decision_id FROM losses) CROSS JOIN decisions ON id = decision_id",
+                ["decision_id >= ?", "decision_id <= ?"],
+            )
+        } else {
+            ("decisions", ["id >= ?", "id <= ?"])
+        };
         let stretches = if after > 0 {
             vec![None]
         } else {
@@ -183,9 +190,9 @@ impl Reader {
             for start in (first..=last).step_by(AT_A_TIME as usize) {
                 let part = conditions
                     .clone()
-                    .and("id >= ?", Some(start))
-                    .and("id <= ?", Some(last.min(start + AT_A_TIME - 1)));
-                let rows = self.rows(&part, "ORDER BY time, id")?;
+                    .and(from, Some(start))
+                    .and(to, Some(last.min(start + AT_A_TIME - 1)));
+                let rows = self.rows(source, &part, "ORDER BY time, id")?;
                 if let ControlFlow::Break(stop) = rows.into_iter().try_for_each(&mut visit) {
                     return Ok(Some(stop));
                 }
@@ -213,7 +220,11 @@ impl Reader {
             })? {
                 stretch.last_id = stretch.last_id.min(before.unwrap_or(i64::MAX));
                 let order = format!("ORDER BY id DESC LIMIT {}", limit + 1 - rows.len());
-                rows.extend(self.rows(&stretch.within(filter.on_decisions()), &order)?);
+                rows.extend(self.rows(
+                    "decisions",
+                    &stretch.within(filter.on_decisions()),
+                    &order,
+                )?);
             }
             hour = found - 1;
         }
@@ -246,10 +257,10 @@ impl Reader {
         Ok(query.query_map(conditions.values(), stretch)?.collect::<Result<_, _>>()?)
     }
 
-    fn rows(&self, conditions: &Conditions, order: &str) -> Result<Vec<Row>> {
+    fn rows(&self, source: &str, conditions: &Conditions, order: &str) -> Result<Vec<Row>> {
         let mut query = self
             .db
-            .prepare_cached(&format!("SELECT {COLUMNS} FROM decisions {conditions} {order}"))?;
+            .prepare_cached(&format!("SELECT {COLUMNS} FROM {source} {conditions} {order}"))?;
         Ok(query.query_map(conditions.values(), Row::read)?.collect::<Result<_, _>>()?)
     }
 }

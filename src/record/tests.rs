@@ -168,7 +168,7 @@ fn findings_name_what_to_act_on() {
             "Refused day after day: a.test 2 of 2 refused, on 2 days (robots-disallow)",
             "Jobs that lose pages: job 1 URL never fetched",
             "Sites that answer 429: busy.test 1 of 1 request",
-            "robots.txt changed: a.test 2024-10-04: added \"Disallow: /\"",
+            "robots.txt changed: a.test on 2024-10-04, added \"Disallow: /\"",
             "Report mode would have refused: new.test 1 of 1 request (robots-disallow)",
             "No contact in the User-Agent: job 1 request",
             "Exemptions in use: api.test 1 request: our API",

@@ -78,7 +78,7 @@ fn finding(Finding { title, advice, items }: &Finding) -> Markup {
                 li {
                     @if item.is_host { (tables::host_link(&item.subject)) }
                     @else { a href=(tables::decisions_of("client", &item.subject)) { (printable(&item.subject)) } }
-                    " " (printable(&shorten(&item.detail, 160)))
+                    ": " (printable(&shorten(&item.detail, 160)))
                 }
             } }
             p .dim {
