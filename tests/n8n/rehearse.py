@@ -1,0 +1,139 @@
+"""What a real n8n does behind crawlgate, as the mock sites measure it."""
+
+import itertools
+import json
+import sqlite3
+import sys
+import tempfile
+import time
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from layout import GATE_ADDRESS, OPENER, SITES_ADDRESS, Layout, run
+from sites import CRAWL_DELAY
+
+
+class Rehearsal(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        folder = cls.enterClassContext(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        cls.layout = Layout(Path(folder), *sys.argv[1:])
+        cls.layout.wait_for_n8n()
+        cls.call, cls.pages = cls.layout.call, cls.layout.sites.pages
+        print("n8n", cls.layout.n8n("--version").strip())
+
+    def paths(self, host):
+        return [visit.path for visit in self.pages(host)]
+
+    def assert_paced(self, host, count):
+        times = [visit.at for visit in self.pages(host)]
+        gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
+        print(f"\n{len(times)} pages, {min(gaps):.3f} s to {max(gaps):.3f} s apart")
+        self.assertEqual(len(times), count)
+        self.assertGreaterEqual(min(gaps), CRAWL_DELAY)
+
+    def last_execution(self):
+        """As the editor shows it. n8n stores each value once, and refers to it by its number."""
+        time.sleep(2)
+        with closing(sqlite3.connect(self.layout.folder / ".n8n/database.sqlite")) as database:
+            query = "SELECT data FROM execution_data ORDER BY executionId DESC"
+            values = json.loads(database.execute(query).fetchone()[0])
+
+        def whole(value):
+            if isinstance(value, dict):
+                return {key: referred(item) for key, item in value.items()}
+            return [referred(item) for item in value] if isinstance(value, list) else value
+
+        def referred(item):
+            return whole(values[int(item)]) if isinstance(item, str) else item
+
+        return whole(values[0])["resultData"]
+
+    def test_the_editor_is_reachable_and_n8n_has_only_the_certificate(self):
+        with OPENER.open("http://127.0.0.1:5678/", timeout=20) as page:
+            self.assertIn(b"n8n", page.read())
+        (shared,) = (self.layout.folder / "trust").iterdir()
+        self.assertNotIn("PRIVATE", shared.read_text())
+        self.assertEqual(self.layout.crawlgate("health"), "ok\n")
+
+    def test_http_request_fetches_an_allowed_https_page(self):
+        answer = self.call("fetch", "https://ok.site.test/a")
+        self.assertEqual(answer, (200, [{"data": "page /a"}]))
+        self.assertEqual([visit.via for visit in self.pages("ok.site.test")], ["1.1 crawlgate"])
+
+    def test_a_disallowed_page_fails_with_a_message_that_names_the_rule(self):
+        self.assertEqual(self.call("fetch", "https://no.site.test/private/a")[0], 500)
+        error = self.last_execution()["error"]
+        print(f"\n{error['message']} | {error['description']}")
+        self.assertIn('says "Disallow: /private/"', error["description"])
+        self.assertEqual(self.paths("no.site.test"), [])
+
+    def test_50_items_at_once_arrive_one_by_one_and_all_succeed(self):
+        status, items = self.call("fetch", *(f"https://many.site.test/{n}" for n in range(50)))
+        self.assertEqual((status, items), (200, [{"data": f"page /{n}"} for n in range(50)]))
+        self.assert_paced("many.site.test", 50)
+
+    def test_batching_spreads_the_items_so_that_none_waits_long(self):
+        urls = [f"https://batched.site.test/{n}" for n in range(6)]
+        self.assertEqual(self.call("batched", *urls)[0], 200)
+        self.assert_paced("batched.site.test", 6)
+        time.sleep(1)
+        lines = self.layout.crawlgate("log", "--host", "batched.site.test", "--format", "json")
+        self.assertLess(max(json.loads(line)["wait_ms"] for line in lines.splitlines()), 1500)
+
+    def test_two_workflows_share_one_pace(self):
+        def call(name):
+            return self.call(name, *(f"https://both.site.test/{name}/{n}" for n in range(5)))[0]
+
+        with ThreadPoolExecutor() as pool:
+            self.assertEqual(list(pool.map(call, ["fetch", "other"])), [200, 200])
+        self.assert_paced("both.site.test", 10)
+
+    def test_rss_read_is_covered(self):
+        for scheme in ("https", "http"):
+            _, (item,) = self.call("rss", f"{scheme}://rss.site.test/feed")
+            self.assertEqual(item["title"], "news")
+            self.assertEqual(self.call("rss", f"{scheme}://rss.site.test/private/feed")[0], 500)
+        self.assertEqual(self.paths("rss.site.test"), ["/feed"] * 2)
+        self.assert_paced("rss.site.test", 2)
+
+    def test_a_code_nodes_http_helper_is_covered(self):
+        allowed = self.call("helper", "https://code.site.test/a")
+        self.assertEqual(allowed, (200, [{"data": "page /a"}]))
+        _, (refused,) = self.call("helper", "https://code.site.test/private/a")
+        self.assertIn("403", refused["error"])
+        self.assertEqual(self.paths("code.site.test"), ["/a"])
+
+    def test_a_tunnelled_api_host_is_untouched(self):
+        urls = [f"https://api.github.com/{n}" for n in range(5)]
+        self.assertEqual(self.call("fetch", *urls)[0], 200)
+        visits = [visit for visit in self.layout.sites.visits if visit.host == "api.github.com"]
+        self.assertEqual([visit.via for visit in visits], [None] * 5)
+        self.assertLess(visits[-1].at - visits[0].at, 4)
+
+    def test_a_storage_host_that_answers_403_for_robots_txt_is_fetched(self):
+        self.assertEqual(self.call("fetch", "https://bucket.s3.amazonaws.com/file")[0], 200)
+
+    def test_a_code_node_that_goes_direct_reaches_nothing_unless_the_network_is_open(self):
+        url = f"http://{SITES_ADDRESS}/private/a"
+        self.assertEqual(self.call("direct", url), (200, [{"outcome": "ENETUNREACH"}]))
+        self.assertEqual(self.paths(SITES_ADDRESS), [])
+
+        run(self.layout.in_closed(["ip", "route", "add", SITES_ADDRESS, "via", GATE_ADDRESS]))
+        self.addCleanup(run, self.layout.in_closed(["ip", "route", "del", SITES_ADDRESS]))
+        self.assertEqual(self.call("direct", url), (200, [{"outcome": "200"}]))
+
+    def test_the_guides_workflow_branches_on_the_reason(self):
+        urls = ["branch.site.test/a", "branch.site.test/private/a", "down.site.test/"]
+        self.call("branch", *(f"https://{url}" for url in urls))
+        runs = self.last_execution()["runData"]
+        ends = ["Use the page", "Skip it for good", "Try later, or mend"]
+        items = [item["json"] for end in ends for item in runs[end][0]["data"]["main"][0]]
+        reasons = [item["headers"].get("crawlgate-reason") for item in items]
+        self.assertEqual(reasons, [None, "robots-disallow", "robots-unreachable"])
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1], verbosity=2, warnings="ignore")

@@ -1,0 +1,82 @@
+"""Mock sites on one address, told apart by name. They note what reaches them, and when."""
+
+import http.server
+import ssl
+import subprocess
+import threading
+import time
+from dataclasses import dataclass
+
+CRAWL_DELAY = 1.2
+RULES = f"User-agent: *\nCrawl-delay: {CRAWL_DELAY}\nDisallow: /private/\n"
+FEED = (
+    "<rss version='2.0'><channel><title>t</title><item><title>news</title></item></channel></rss>"
+)
+NAMES = ["*.site.test", "api.github.com", "bucket.s3.amazonaws.com"]
+
+
+@dataclass
+class Visit:
+    host: str
+    path: str
+    via: str | None
+    at: float
+
+
+class Sites:
+    def __init__(self, address, folder):
+        self.visits = []
+        self.root = folder / "sites-root.pem"
+        context = self._make_certificates(folder)
+        for port in (80, 443):
+            server = http.server.ThreadingHTTPServer((address, port), self._handler())
+            if port == 443:
+                server.socket = context.wrap_socket(server.socket, server_side=True)
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    def pages(self, host):
+        return [v for v in self.visits if v.host == host and v.path != "/robots.txt"]
+
+    def _handler(self):
+        visits = self.visits
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+
+            def do_GET(self):
+                host = self.headers["Host"].removesuffix(":443")
+                visits.append(Visit(host, self.path, self.headers["Via"], time.monotonic()))
+                status, text = answer(host, self.path)
+                self.send_response(status)
+                self.send_header("Content-Length", len(text))
+                self.end_headers()
+                self.wfile.write(text.encode())
+
+            def log_message(self, *_):
+                pass
+
+        return Handler
+
+    def _make_certificates(self, folder):
+        new = "openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+        names = ",".join(f"DNS:{name}" for name in NAMES)
+        leaf = f"-addext subjectAltName={names} -addext basicConstraints=CA:FALSE"
+        signer = f"-CA {self.root.name} -CAkey root.key"
+        for command in [
+            f"{new} -subj /CN=root -keyout root.key -out {self.root.name}",
+            f"{new} -subj /CN=sites -keyout sites.key -out sites.pem {signer} {leaf}",
+        ]:
+            subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(folder / "sites.pem", folder / "sites.key")
+        return context
+
+
+def answer(host, path):
+    if path != "/robots.txt":
+        return 200, FEED if path.endswith("feed") else f"page {path}"
+    if host.endswith("amazonaws.com"):
+        return 403, ""
+    if host == "down.site.test":
+        return 500, ""
+    return 200, "User-agent: *\nDisallow: /\n" if host == "api.github.com" else RULES
