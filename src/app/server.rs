@@ -94,11 +94,23 @@ impl Reloader {
         // A file that has gone must be an error, and not a quiet return to the defaults.
         let overrides =
             Overrides { config: self.as_started.file.clone(), ..self.overrides.clone() };
+        if overrides
+            .config
+            .as_ref()
+            .is_some_and(|file| file.metadata().is_ok_and(|file| file.len() == 0))
+        {
+            return Err(ConfigError::new(
+                "the file is empty, as if half saved; if you mean the defaults, write a comment in it",
+            ));
+        }
         let mut config = config::load(&overrides)?;
         let unapplied = config.keep_fixed_parts(&self.as_started)?;
         log::configure(config.log);
         self.recorder.configure(config.record);
         warn_about(&config);
+        if config.clients.is_empty() && !self.proxy.config().clients.is_empty() {
+            tracing::warn!("no [[clients]] are left, so anyone on this machine may use the proxy");
+        }
         self.proxy.reload(config);
         tracing::info!("reloaded the config");
         if !unapplied.is_empty() {

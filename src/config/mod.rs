@@ -94,11 +94,13 @@ pub struct LogConfig {
     pub format: LogFormat,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RecordConfig {
     pub kept: Kept,
     pub keep: Duration,
     pub max_size: u64,
+    /// Whether the file sets either of those two.
+    pub sets_limits: bool,
 }
 
 /// Which decisions go into the record.
@@ -230,6 +232,12 @@ impl Config {
 /// Says where the fault is, what it is, and how to mend it.
 #[derive(Debug)]
 pub struct ConfigError(String);
+
+impl ConfigError {
+    pub fn new(message: &str) -> Self {
+        Self(message.into())
+    }
+}
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -219,6 +219,7 @@ fn record(table: &Table) -> Result<RecordConfig> {
         kept: table.get("record", choice(kinds))?.unwrap_or(Kept::All),
         keep: table.get("keep", duration)?.unwrap_or(Duration::from_secs(30 * 86_400)),
         max_size: table.get("max_size", values::size)?.unwrap_or(1 << 30),
+        sets_limits: table.value("keep").or(table.value("max_size")).is_some(),
     })
 }
 

@@ -7,9 +7,10 @@ fn host(text: &str) -> Host {
 #[test]
 fn the_example_config_shows_the_defaults() {
     let example = Config::from_text(include_str!("../../config.toml")).unwrap();
-    let defaults =
-        Config::from_text("tls.ca_dir = 'certs'\nnetwork.resolve.'site.test' = '127.0.0.1'")
-            .unwrap();
+    let defaults = Config::from_text(
+        "log.keep = '30d'\ntls.ca_dir = 'certs'\nnetwork.resolve.'site.test' = '127.0.0.1'",
+    )
+    .unwrap();
     assert_eq!(format!("{example:#?}"), format!("{defaults:#?}"));
     assert_eq!((defaults.pace.delay, defaults.listen.port()), (Duration::from_secs(1), 9309));
 }

@@ -66,7 +66,7 @@ impl Observer for Tally {
         if let Some(earlier) = url.and_then(|url| counts.lost_urls.remove(&url)) {
             counts.groups[earlier].lost -= 1;
         }
-        if let Ending::Allowed(_) = decision.ending {
+        if matches!(decision.ending, Ending::Allowed(_)) || decision.reported().is_some() {
             counts.allowed += 1;
             if let Some(target) = &decision.target {
                 counts.add_answer(&target.origin.host, decision.with_site.unwrap_or_default());

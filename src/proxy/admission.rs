@@ -59,9 +59,10 @@ impl Applicant<'_> {
             {
                 return Err(Reason::BadRequest.because("the request has two different User-Agent headers, so it is unclear whose rules apply"));
             }
-            if !(is_enforcing && entry.is_paced()) {
+            // A reload into report mode lets a queue drain at its pace, and not in one burst.
+            if !entry.is_paced() {
                 self.place = None;
-            } else if self.place.is_none() {
+            } else if is_enforcing && self.place.is_none() {
                 self.place = Some(proxy.pacer.arrive(&config.pace, origin, caller.name)?);
             }
 

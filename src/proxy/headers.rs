@@ -67,13 +67,17 @@ pub fn prepare_response(head: &mut response::Parts, config: &Config, decision: &
         other => is_ours(other),
     });
     add_via(headers, config);
-    if let Some(refusal) = &decision.would_refuse {
-        headers.insert(WOULD_REFUSE, HeaderValue::from_static(refusal.reason.code()));
-    }
+    mark_would_refuse(headers, decision);
     if !decision.wait.is_zero()
         && let Ok(timing) = format!("crawlgate-wait;dur={}", decision.wait.as_millis()).try_into()
     {
         headers.append(SERVER_TIMING, timing);
+    }
+}
+
+pub fn mark_would_refuse(headers: &mut HeaderMap, decision: &Decision) {
+    if let Some(refusal) = &decision.would_refuse {
+        headers.insert(WOULD_REFUSE, HeaderValue::from_static(refusal.reason.code()));
     }
 }
 

@@ -1,7 +1,6 @@
 //! The life of a request: its client, its form, the gate, the pace, and then the site.
 
 use std::io;
-use std::time::Duration;
 
 use http::header::USER_AGENT;
 use http::request::Parts;
@@ -15,7 +14,7 @@ use super::journal::Journal;
 use super::session::Session;
 use super::{form, headers, respond, tunnel};
 use crate::pacing::{Place, Progress};
-use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::refusal::Refusal;
 
 /// Why a request gets no answer from its site.
 pub enum Stop {
@@ -43,13 +42,7 @@ pub async fn answer(session: &Session, request: Request<Incoming>) -> io::Result
         return Ok(page);
     }
     let mut journal = Journal::open(session, &head.method);
-    let answered = if session.is_past_the_limit {
-        let cause = format!(
-            "all {} connections that [network] max_connections allows are in use",
-            session.proxy.config().network.max_connections
-        );
-        Err(Reason::Overloaded.because(cause).retry_after(Duration::from_secs(1)).into())
-    } else if is_connect {
+    let answered = if is_connect {
         tunnel::open(session, &head, has_body, &mut journal).await
     } else {
         pass_on(session, head, body, &mut journal).await
@@ -59,7 +52,8 @@ pub async fn answer(session: &Session, request: Request<Incoming>) -> io::Result
         Err(Stop::ClientLeft) => Err(io::Error::other("the client left")),
         Err(Stop::Refused(refusal)) => {
             // What follows a refused CONNECT must not be read as a request (RFC 9931).
-            let response = respond::refusal(&refusal, has_body || is_connect);
+            let mut response = respond::refusal(&refusal, has_body || is_connect);
+            headers::mark_would_refuse(response.headers_mut(), journal.so_far());
             journal.refused(response.status(), refusal);
             Ok(response)
         }
@@ -96,6 +90,7 @@ async fn pass_on(
             .for_each(|target| journal.aimed_at(target, config.entry(&target.origin.host).action));
         journal.belongs_to(session.identify(&config, credentials.as_ref())?.name);
     }
+    session.check_limit()?;
     let target = &target?;
     form::check_host(&head, session.tunnel.as_ref())?;
     let (is_asset, is_websocket) =

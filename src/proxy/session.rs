@@ -106,6 +106,16 @@ impl Session {
         }
     }
 
+    pub fn check_limit(&self) -> Result<(), Refusal> {
+        if !self.is_past_the_limit {
+            return Ok(());
+        }
+        let limit = self.proxy.config().network.max_connections;
+        let cause =
+            format!("all {limit} connections that [network] max_connections allows are in use");
+        Err(Reason::Overloaded.because(cause).retry_after(Duration::from_secs(1)))
+    }
+
     pub fn credentials(&self, head: &Parts) -> Option<Credentials> {
         match self.tunnel {
             Some(_) => self.tunnel_credentials.clone(),

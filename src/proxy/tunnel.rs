@@ -56,6 +56,7 @@ pub async fn open(
         .for_each(|origin| journal.aimed_at(&Target::new(origin.clone(), ""), Action::Enforce));
     let client = session.identify(&settings.config, credentials.as_ref())?.name;
     journal.belongs_to(client);
+    session.check_limit()?;
     if has_body || session.tunnel.is_some() {
         return Err(Reason::BadRequest
             .because("a CONNECT cannot have a body, or be inside a tunnel")

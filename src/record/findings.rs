@@ -48,11 +48,9 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             hosts(
                 |host| host.figures.short_gaps,
                 |host| {
-                    let [kept, asked] =
-                        [host.figures.min_gap_ms, host.figures.crawl_delay_ms].map(show_gap);
                     format!(
-                        "{}, down to {kept} where it asked for {asked}",
-                        count_of(host.figures.short_gaps, "short gap")
+                        "{} shorter than its Crawl-delay",
+                        count_of(host.figures.short_gaps, "gap")
                     )
                 },
             ),
@@ -126,6 +124,14 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             clients(
                 |client| client.lacks_contact,
                 |client| count_of(client.lacks_contact, "request"),
+            ),
+        ),
+        finding(
+            "Requests of no client",
+            "Find the job at this address, and give it a [[clients]] entry or the right secret.",
+            clients(
+                |client| client.unauthenticated,
+                |client| format!("{} got 407", count_of(client.unauthenticated, "request")),
             ),
         ),
         finding(

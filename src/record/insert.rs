@@ -46,12 +46,11 @@ pub fn store(connection: &mut Connection, batch: &mut Batch, now: i64) -> Result
     add_to_totals(&db, &batch.entries)?;
     count_rule_hits(&db, &batch.entries)?;
     track_losses(&db, &batch.entries)?;
-    if let Some(Entry { row: Row { run: Some(run), time, .. }, .. }) = batch.entries.last() {
-        let first = batch.entries[0].row.time;
-        db.prepare_cached(
-            "UPDATE runs SET started = min(started, ?), last_seen = max(last_seen, ?) WHERE id = ?",
-        )?
-        .execute(params![first, time, run])?;
+    // A process has one run at most. Its row may have been pruned while it was quiet.
+    if let Some(Entry { row: Row { run: Some(run), client, .. }, .. }) = batch.entries.first() {
+        let times = || batch.entries.iter().map(|entry| entry.row.time);
+        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET started = min(started, ?3), last_seen = max(last_seen, ?4)";
+        db.prepare_cached(upsert)?.execute(params![run, client, times().min(), times().max()])?;
     }
     Ok(db.commit()?)
 }

@@ -14,6 +14,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod unstored;
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};

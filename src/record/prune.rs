@@ -1,26 +1,51 @@
 //! Keeps the record within `keep` and `max_size`, in steps short enough not to hold up a batch.
 
+use std::time::Duration;
+
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
 use super::{DAY, HOUR, Result};
 use crate::config::RecordConfig;
 
-const MAX_ROWS_PER_STEP: u64 = 5000;
+const MAX_ROWS_PER_STEP: i64 = 5000;
+
+/// A process whose config sets no limits follows the last that one did, and not the defaults:
+/// otherwise a casual `run` would cut a team's year of history to a month.
+pub fn shared_limits(db: &Connection, config: RecordConfig, is_new: bool) -> Result<RecordConfig> {
+    if config.sets_limits {
+        if is_new {
+            let limits = [
+                config.keep.as_millis() as i64,
+                i64::try_from(config.max_size).unwrap_or(i64::MAX),
+            ];
+            db.execute("INSERT OR REPLACE INTO limits VALUES (1, ?, ?)", limits)?;
+        }
+        return Ok(config);
+    }
+    let stored = db
+        .prepare_cached("SELECT keep_ms, max_size FROM limits")?
+        .query_row([], |row| <(i64, i64)>::try_from(row))
+        .optional()?;
+    Ok(stored.map_or(config, |(keep, max_size)| RecordConfig {
+        keep: Duration::from_millis(keep as u64),
+        max_size: max_size as u64,
+        ..config
+    }))
+}
 
 /// Returns whether there is more to do.
 pub fn step(connection: &mut Connection, config: &RecordConfig, now: i64) -> Result<bool> {
     let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let cutoff = now - config.keep.as_millis() as i64;
-    let is_too_large = used_bytes(&db)? > config.max_size;
-    // Otherwise a site with a huge, ever-changing file could push out all decisions.
-    let has_deleted = (is_too_large && delete_texts_beyond(&db, config.max_size / 4)?)
-        || delete_oldest_decisions(&db, if is_too_large { i64::MAX } else { cutoff }, config)?;
-    if is_too_large {
-        let oldest = db
-            .query_row("SELECT time FROM decisions ORDER BY id LIMIT 1", [], |row| row.get(0))
-            .optional()?;
-        delete_the_rest(&db, oldest.unwrap_or(now + DAY))?;
-    } else if !has_deleted {
+    let used = used_bytes(&db)?;
+    let has_deleted = if used > config.max_size {
+        // Texts first, or a site with a huge, ever-changing file could push out all decisions.
+        delete_texts_beyond(&db, config.max_size / 4)?
+            || make_room(&db, used, config.max_size, now)?
+    } else {
+        delete_oldest_decisions(&db, cutoff, MAX_ROWS_PER_STEP)?
+    };
+    if !has_deleted {
         delete_the_rest(&db, cutoff)?;
     }
     // Each row of the pragma's result is one page given back.
@@ -36,15 +61,46 @@ pub fn used_bytes(db: &Connection) -> Result<u64> {
     Ok(db.prepare_cached(query)?.query_row([], |row| row.get::<_, i64>(0))? as u64)
 }
 
+/// Deletes about as many decisions as make up the excess, and all that only they needed.
+fn make_room(db: &Connection, used: u64, max_size: u64, now: i64) -> Result<bool> {
+    const OLDEST: &str = "coalesce((SELECT min(id) FROM decisions), (SELECT id FROM next_id))";
+    let count: i64 =
+        db.query_row(&format!("SELECT id - {OLDEST} FROM next_id"), [], |row| row.get(0))?;
+    // A little more, so that the next batch does not call for another step.
+    let share = (used - max_size + max_size / 100) as f64 / used as f64;
+    let has_deleted = delete_oldest_decisions(
+        db,
+        i64::MAX,
+        ((count as f64 * share) as i64).clamp(1, MAX_ROWS_PER_STEP),
+    )?;
+    db.execute(
+        &format!(
+            "DELETE FROM totals WHERE hour = (SELECT min(hour) FROM totals) AND last_id < {OLDEST}"
+        ),
+        [],
+    )?;
+    let oldest = db
+        .query_row("SELECT time FROM decisions ORDER BY id LIMIT 1", [], |row| row.get(0))
+        .optional()?
+        .unwrap_or(now);
+    db.execute("DELETE FROM last_sends WHERE time < ?", [oldest])?;
+    db.execute("DELETE FROM runs WHERE last_seen < ?", [oldest])?;
+    let unneeded = "DELETE FROM robots_versions WHERE last_seen < ?1
+        AND (last_seen < ?1 - ?2 OR NOT EXISTS (SELECT 1 FROM decisions WHERE decisions.host = robots_versions.host))";
+    if db.execute(unneeded, [oldest, DAY])? > 0 {
+        delete_unused_texts(db)?;
+    }
+    Ok(has_deleted)
+}
+
 /// An hour's totals go with its last decision. Until then, readers count that hour row by row.
-fn delete_oldest_decisions(db: &Connection, cutoff: i64, config: &RecordConfig) -> Result<bool> {
+fn delete_oldest_decisions(db: &Connection, cutoff: i64, limit: i64) -> Result<bool> {
     let query = "SELECT hour, min(first_id), max(last_id) FROM totals WHERE hour = (SELECT min(hour) FROM totals) GROUP BY hour";
     let oldest = db.query_row(query, [], |row| <(i64, i64, i64)>::try_from(row)).optional()?;
     let Some((hour, first_id, last_id)) = oldest.filter(|&(hour, ..)| hour * HOUR < cutoff) else {
         return Ok(false);
     };
-    let (hour_end, limit) =
-        ((hour + 1) * HOUR, MAX_ROWS_PER_STEP.min(config.max_size / 5000) as i64);
+    let hour_end = (hour + 1) * HOUR;
     let delete = "DELETE FROM decisions WHERE id IN (SELECT id FROM decisions WHERE id BETWEEN ? AND ? AND time < ? LIMIT ?)";
     let is_done =
         (db.execute(delete, [first_id, last_id, cutoff.min(hour_end), limit])? as i64) < limit;

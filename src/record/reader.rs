@@ -9,7 +9,7 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 
 use super::row::{COLUMNS, Row};
-use super::{HOUR, Result, schema};
+use super::{HOUR, Result, schema, unstored};
 
 const AT_A_TIME: i64 = 20_000;
 
@@ -128,11 +128,9 @@ impl Reader {
 
     /// How many decisions could not be stored.
     pub fn dropped_since(&self, time: i64) -> Result<i64> {
-        Ok(self.db.query_row(
-            "SELECT coalesce(sum(count), 0) FROM drops WHERE time >= ?",
-            [time],
-            |row| row.get(0),
-        )?)
+        let query = "SELECT coalesce(sum(count), 0) FROM drops WHERE time >= ?";
+        Ok(self.db.query_row(query, [time], |row| row.get::<_, i64>(0))?
+            + unstored::count_since(&self.path, time))
     }
 
     /// Turns `last` into an id, and narrows the filter to the run. `None` if there is no such run.

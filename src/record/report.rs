@@ -10,6 +10,7 @@ use super::row::serialize_time;
 use super::totals::{Figures, Period, Total};
 use super::{DAY, Reader, Result};
 use crate::rules::decision::WORDS;
+use crate::rules::refusal::Reason;
 
 /// How many decisions there were of each of [`WORDS`].
 pub type Counts = [i64; WORDS.len()];
@@ -56,6 +57,7 @@ pub struct ClientReport {
     pub would_refuse: i64,
     pub lost: i64,
     pub lacks_contact: i64,
+    pub unauthenticated: i64,
 }
 
 impl HostReport {
@@ -92,6 +94,7 @@ impl ClientReport {
         let count = total.figures.requests;
         self.requests += count;
         self.lacks_contact += total.figures.lacks_contact;
+        self.unauthenticated += if total.reason == Reason::AuthRequired.code() { count } else { 0 };
         match total.decision {
             "refused" => self.refused += count,
             "would-refuse" => self.would_refuse += count,

@@ -1,11 +1,20 @@
 //! A decision as it is stored and read back.
 
-use aws_lc_rs::digest::{SHA256, digest};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
 use serde::{Serialize, Serializer};
 
 use crate::rules::decision::{Decision, Ending};
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::Reason;
+use crate::rules::text::shorten;
+
+/// Far longer than servers accept.
+const MAX_URL: usize = 16 * 1024;
+const MAX_WORD: usize = 200;
+/// Its key is never stored, so a mark gives no secret away, and matches only within one process.
+static MARKER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// The columns of [`Row`], in its order.
 pub const COLUMNS: &str = "id, time, client, run, method, url, agent, decision, reason, rule, line, status, wait_ms, host, cause, gap_ms, crawl_delay_ms, robots";
@@ -27,7 +36,7 @@ pub struct Row {
     pub line: Option<u32>,
     pub status: Option<u16>,
     pub wait_ms: i64,
-    /// Empty if the request named none.
+    /// Empty if the request named none, or was no client's.
     pub host: String,
     pub cause: Option<String>,
     pub gap_ms: Option<i64>,
@@ -83,7 +92,7 @@ pub struct Entry {
     pub lacks_contact: bool,
     /// `None` if it says nothing about whether the client got the URL.
     pub is_loss: Option<bool>,
-    /// Tells apart URLs that are recorded alike. It is far too short to give their secrets away.
+    /// Tells apart URLs that are recorded alike.
     pub mark: u32,
 }
 
@@ -93,13 +102,7 @@ impl Entry {
             (decision.url(), decision.refusal().map(|refusal| refusal.reason), decision.rule());
         let path = decision.target.as_ref().map_or("", |target| target.path_and_query());
         let is_whole = url.as_ref().is_some_and(|url| url.ends_with(path));
-        let mark = if is_whole {
-            0
-        } else {
-            digest(&SHA256, path.as_bytes()).as_ref()[..3]
-                .iter()
-                .fold(0, |mark, &byte| mark << 8 | u32::from(byte))
-        };
+        let mark = if is_whole { 0 } else { MARKER.hash_one(path) as u32 };
         let is_from_check =
             matches!(decision.ending, Ending::Allowed(None) | Ending::Refused(None, _));
         Self {
@@ -116,18 +119,22 @@ impl Entry {
                 time: now_micros / 1000,
                 client: decision.client.to_string(),
                 run: decision.run.as_deref().map(str::to_owned),
-                method: decision.method.to_string(),
-                url,
-                agent: decision.agent.clone(),
+                method: shorten(decision.method.as_str(), MAX_WORD).into(),
+                url: url.map(
+                    |url| if url.len() > MAX_URL { shorten(&url, MAX_URL).into() } else { url },
+                ),
+                agent: decision.agent.as_deref().map(|name| shorten(name, MAX_WORD).into()),
                 decision: decision.word().into(),
                 reason: reason.map(|reason| reason.code().into()),
                 rule: rule.map(|citation| citation.rule.clone()),
                 line: rule.map(|citation| citation.line),
                 status: decision.status(),
                 wait_ms: decision.wait.as_millis() as i64,
+                // A request of no client says nothing about the host.
                 host: decision
                     .target
                     .as_ref()
+                    .filter(|_| !decision.is_from_a_stranger())
                     .map(|target| target.origin.host.to_string())
                     .unwrap_or_default(),
                 // A rule's cause only repeats it.

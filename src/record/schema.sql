@@ -55,7 +55,7 @@ CREATE TABLE losses (
     run TEXT NOT NULL, -- empty under serve
     host TEXT NOT NULL,
     url TEXT NOT NULL,
-    mark INTEGER NOT NULL, -- 24 bits of a hash, which tell apart URLs that are recorded alike
+    mark INTEGER NOT NULL, -- tells apart URLs that are recorded alike
     time INTEGER NOT NULL,
     decision_id INTEGER NOT NULL UNIQUE,
     PRIMARY KEY (client, run, host, url, mark)
@@ -93,6 +93,9 @@ CREATE TABLE rule_hits (
 
 -- Decisions that could not be stored.
 CREATE TABLE drops (time INTEGER NOT NULL, count INTEGER NOT NULL);
+
+-- The last keep and max_size that a config set.
+CREATE TABLE limits (id INTEGER PRIMARY KEY CHECK (id = 1), keep_ms INTEGER NOT NULL, max_size INTEGER NOT NULL);
 
 -- Ids are never used twice, even after everything was pruned.
 CREATE TABLE next_id (id INTEGER NOT NULL);

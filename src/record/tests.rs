@@ -10,11 +10,15 @@ use super::robots::Sighting;
 use super::row::Entry;
 use super::*;
 use crate::config::{Kept, RecordConfig};
-use crate::rules::decision::{Decision, Observer};
+use crate::rules::decision::{Decision, Ending, Observer};
 
 const START: i64 = 20_000 * DAY;
-const ROOMY: RecordConfig =
-    RecordConfig { kept: Kept::All, keep: Duration::from_secs(1 << 28), max_size: 1 << 40 };
+const ROOMY: RecordConfig = RecordConfig {
+    kept: Kept::All,
+    keep: Duration::from_secs(1 << 28),
+    max_size: 1 << 40,
+    sets_limits: true,
+};
 
 struct Fixture {
     folder: TempDir,
@@ -265,6 +269,8 @@ fn a_file_that_is_not_ours_to_use_is_refused_untouched() {
             "{complaint}"
         );
         assert!(Reader::open(&path).is_err() && std::fs::read(&path).unwrap() == bytes);
+        std::fs::remove_file(&path).unwrap();
+        assert_eq!(Reader::open(&path).unwrap().dropped_since(0).unwrap(), 1);
     }
 }
 
@@ -274,7 +280,7 @@ fn while_the_record_is_locked_decisions_wait_and_then_are_dropped_and_counted() 
     record.db.execute_batch("BEGIN IMMEDIATE").unwrap();
     let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None);
     let large = Decision {
-        agent: Some("x".repeat(60_000)),
+        exemption: Some("x".repeat(60_000)),
         ..Decision::new("job".into(), None, http::Method::GET)
     };
     (0..1200).for_each(|_| recorder.decided(&large));
@@ -282,6 +288,78 @@ fn while_the_record_is_locked_decisions_wait_and_then_are_dropped_and_counted() 
     assert!(recorder.close().is_err());
     let report = record.report(0);
     assert!(report.dropped > 0 && report.dropped + report.clients[0].requests == 1200);
+}
+
+#[test]
+fn many_hosts_leave_room_for_decisions_under_max_size() {
+    let (mut record, config) = (Fixture::new(), RecordConfig { max_size: 300_000, ..ROOMY });
+    for round in 0..30 {
+        let hosts = (round * 100..(round + 1) * 100).map(|n| (START + n, format!("s{n}.test")));
+        for (time, host) in hosts.clone() {
+            robots::store(
+                &record.db,
+                &Sighting {
+                    origin: format!("http://{host}"),
+                    host,
+                    digest: 1,
+                    body: Vec::new(),
+                    time,
+                },
+            )
+            .unwrap();
+        }
+        record.store(hosts.map(|(time, host)| Entry {
+            sent_micros: Some(time * 1000),
+            ..entry(time, &host, "allowed")
+        }));
+        record.prune(config, START + 3000);
+    }
+    let kept = record.rows(&Filter::default()).len();
+    assert!(kept > 400 && record.report(0).hosts.len() == kept, "{kept}");
+}
+
+#[test]
+fn a_process_with_no_limits_of_its_own_follows_the_records() {
+    let record = Fixture::new();
+    let defaults = RecordConfig { keep: Duration::ZERO, sets_limits: false, ..ROOMY };
+    assert_eq!(prune::shared_limits(&record.db, defaults, true).unwrap(), defaults);
+    prune::shared_limits(&record.db, ROOMY, true).unwrap();
+    assert_eq!(prune::shared_limits(&record.db, defaults, true).unwrap().keep, ROOMY.keep);
+}
+
+#[test]
+fn a_run_whose_row_was_pruned_is_found_again_once_it_makes_a_request() {
+    let (mut record, mut entry) = (Fixture::new(), entry(START, "a.test", "allowed"));
+    entry.row.run = Some("quiet".into());
+    record.store([entry]);
+    let filter =
+        record.reader().resolve_run(Filter { run: Some("last".into()), ..Filter::default() });
+    assert_eq!(record.rows(&filter.unwrap().unwrap()).len(), 1);
+}
+
+#[test]
+fn strangers_can_put_little_into_the_record() {
+    let record = Fixture::new();
+    let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None);
+    let stranger = Decision {
+        target: crate::rules::target::Target::parse(&format!(
+            "http://a.test/{}",
+            "x".repeat(60_000)
+        ))
+        .ok(),
+        ending: Ending::Refused(Some(407), crate::rules::refusal::Reason::AuthRequired.because("")),
+        ..Decision::new("192.0.2.1".into(), None, http::Method::GET)
+    };
+    (0..1000).for_each(|_| recorder.decided(&stranger));
+    assert!(recorder.close().is_err());
+    let (rows, report) = (record.rows(&Filter::default()), record.report(0));
+    assert!(
+        rows.len() <= 240 && rows.len() as i64 + report.dropped == 1000 && report.hosts.is_empty()
+    );
+    assert_eq!(
+        (rows[0].url.as_deref(), findings(&report)[0].title),
+        (Some("http://a.test"), "Requests of no client")
+    );
 }
 
 proptest! {

@@ -60,7 +60,7 @@ impl fmt::Display for SecretHash {
 pub struct Credentials {
     /// Empty for a Bearer token.
     name: String,
-    pub secret: SecretHash,
+    pub secret: Option<SecretHash>,
 }
 
 impl Credentials {
@@ -70,7 +70,7 @@ impl Credentials {
             if scheme.eq_ignore_ascii_case("bearer") {
                 return Some(Self {
                     name: String::new(),
-                    secret: SecretHash::of(value.trim().as_bytes()),
+                    secret: Some(SecretHash::of(value.trim().as_bytes())),
                 });
             }
             let pair = BASE64_STANDARD
@@ -80,7 +80,7 @@ impl Credentials {
             let colon = pair.iter().position(|&byte| byte == b':')?;
             Some(Self {
                 name: String::from_utf8_lossy(&pair[..colon]).into(),
-                secret: SecretHash::of(&pair[colon + 1..]),
+                secret: Some(SecretHash::of(&pair[colon + 1..])),
             })
         };
         read().unwrap_or_default()
@@ -115,8 +115,9 @@ pub fn identify<'a>(
     }
     let found = match credentials {
         Some(offered) => clients.iter().find(|client| {
-            let is_theirs =
-                client.secret.as_ref() == Some(&offered.secret) && *client.name == offered.name;
+            let is_theirs = client.secret.is_some()
+                && client.secret == offered.secret
+                && *client.name == offered.name;
             is_theirs && (client.from.is_empty() || client.closeness(address).is_some())
         }),
         None => {

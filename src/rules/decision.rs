@@ -10,7 +10,7 @@ use super::host::Host;
 use super::host_policy::{Action, HostEntry};
 use super::identity::Agent;
 use super::pace::Forecast;
-use super::refusal::Refusal;
+use super::refusal::{Reason, Refusal};
 use super::robots::Citation;
 use super::target::{Origin, Target};
 
@@ -160,14 +160,28 @@ impl Decision {
 
     pub fn word(&self) -> &'static str {
         match (&self.ending, self.action) {
+            _ if self.reported().is_some() => "would-refuse",
             (Ending::Abandoned, _) => "abandoned",
             (Ending::Refused(_, refusal), _) if refusal.reason.is_failure() => "failed",
             (Ending::Refused(..), _) => "refused",
-            _ if self.would_refuse.is_some() => "would-refuse",
             (Ending::Allowed(_), Action::Exempt) => "exempt",
             (Ending::Allowed(_), Action::Tunnel) => "tunnel",
             (Ending::Allowed(_), _) => "allowed",
         }
+    }
+
+    /// What report mode let pass. It outweighs a later failure, unless the site was just as
+    /// unreachable for the page as for its robots.txt.
+    pub fn reported(&self) -> Option<&Refusal> {
+        self.would_refuse.as_ref().filter(|reported| match &self.ending {
+            Ending::Allowed(_) => true,
+            Ending::Refused(_, later) if !later.reason.is_failure() => false,
+            _ => reported.retry_after.is_none(),
+        })
+    }
+
+    pub fn is_from_a_stranger(&self) -> bool {
+        matches!(&self.ending, Ending::Refused(_, refusal) if refusal.reason == Reason::AuthRequired)
     }
 
     pub fn status(&self) -> Option<u16> {
@@ -179,9 +193,8 @@ impl Decision {
 
     pub fn refusal(&self) -> Option<&Refusal> {
         match &self.ending {
-            Ending::Refused(_, refusal) => Some(refusal),
-            Ending::Allowed(_) => self.would_refuse.as_ref(),
-            Ending::Abandoned => None,
+            Ending::Refused(_, refusal) => self.reported().or(Some(refusal)),
+            _ => self.reported(),
         }
     }
 
@@ -197,6 +210,7 @@ impl Decision {
     /// Whether no rule forbade the URL, and yet the client did not get it this time.
     pub fn is_loss(&self) -> bool {
         match &self.ending {
+            _ if self.reported().is_some() => false,
             Ending::Allowed(_) => false,
             Ending::Refused(_, refusal) => {
                 refusal.reason.is_failure() || refusal.retry_after.is_some()
@@ -215,7 +229,7 @@ impl Decision {
         let target = self.target.as_ref()?;
         let mut url = target.origin.to_string();
         let is_page = matches!(self.method, Method::GET | Method::HEAD);
-        if is_page && !self.action.skips_robots_txt() {
+        if is_page && !self.action.skips_robots_txt() && !self.is_from_a_stranger() {
             push_redacted(&mut url, target.path_and_query());
         }
         Some(url)

@@ -50,6 +50,8 @@ fn it_only_reads_and_only_for_a_loopback_name_or_the_secret() {
         }
     }
     assert_eq!(locked.admin("/healthz", &[]).outcome(), "200");
+    let placeholder = Proxy::start(&format!("admin.token_sha256 = '{}'", "0".repeat(64)));
+    assert_eq!(placeholder.admin("/", &["Authorization: junk"]).outcome(), "401");
 }
 
 #[test]

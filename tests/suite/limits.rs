@@ -39,6 +39,7 @@ fn past_max_connections_a_connection_gets_overloaded_until_there_is_room() {
     assert_eq!(first.response().outcome(), "200");
     let refusal = proxy.connect().send("CONNECT a.test:443", &[]).response();
     assert_eq!((refusal.outcome(), refusal.header("retry-after")), ("overloaded", Some("1")));
+    assert_eq!(proxy.decisions(2)[1]["url"], "https://a.test");
     drop(first);
     eventually("room", || (proxy.get(&site, "/").outcome() == "200").then_some(()));
 }

@@ -200,3 +200,17 @@ fn report_shows_the_gap_kept_beside_the_gap_asked_and_how_the_rules_changed() {
         "{text}"
     );
 }
+
+#[cfg(unix)]
+#[test]
+fn serve_follows_a_record_that_another_process_has_replaced() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+    proxy.get(&site, "/old");
+    proxy.home.recorded(1, &[]);
+    proxy.process.signal("STOP");
+    std::fs::rename(proxy.home.path("state"), proxy.home.path("moved")).unwrap();
+    proxy.home.call(&["check", "--record", &site.url("/check")]).ok();
+    proxy.process.signal("CONT");
+    proxy.get(&site, "/new");
+    assert_eq!(urls(&proxy.home.recorded(2, &[])), [site.url("/check"), site.url("/new")]);
+}

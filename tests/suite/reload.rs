@@ -74,3 +74,26 @@ fn new_roots_limits_secrets_and_log_settings_apply_at_once() {
     assert_eq!((proxy.get(&site, "/").outcome(), proxy.admin("/", &[]).outcome()), ("200", "401"));
     proxy.wait_for_log("decision=allowed");
 }
+
+#[test]
+fn an_empty_file_is_not_taken_for_the_defaults() {
+    let (proxy, site) = (Proxy::start(&client("ann", "")), Site::http("a.test", ""));
+    proxy.home.write("crawlgate.toml", "");
+    proxy.process.signal("HUP");
+    proxy.wait_for_log("the file is empty");
+    assert_eq!(proxy.get(&site, "/").outcome(), "auth-required");
+}
+
+#[test]
+fn a_reload_into_report_mode_lets_the_queue_drain_at_its_pace() {
+    let (proxy, site) = (Proxy::start("pace.delay = '200ms'"), Site::http("a.test", ""));
+    let (gate, _busy) = proxy.occupy(&site);
+    let waiting = [(); 3].map(|()| proxy.start_get(&site, "/"));
+    eventually("the queue", || {
+        proxy.admin("/metrics", &[]).text().contains("crawlgate_queue_depth 3").then_some(())
+    });
+    proxy.reload("pace.delay = '200ms'\nmode = 'report'");
+    gate.open();
+    assert!(waiting.into_iter().all(|mut wire| wire.response().outcome() == "200"));
+    assert_paced(site.pages(), ms(200), 4);
+}

@@ -126,3 +126,15 @@ fn report_mode_marks_and_forwards_but_still_blocks_and_touches_no_queue() {
         "{first}"
     );
 }
+
+#[test]
+fn a_forbidden_request_that_then_fails_in_report_mode_is_still_reported_and_not_lost() {
+    let (proxy, site) = (Proxy::start("mode = 'report'"), Site::http("a.test", PRIVATE));
+    let failure = proxy.get(site.on("/private/x", [Step::Close]), "/private/x");
+    assert_eq!(
+        (failure.outcome(), failure.header("crawlgate-would-refuse")),
+        ("upstream-protocol", Some("robots-disallow"))
+    );
+    assert_eq!(proxy.home.recorded(1, &["--refused"])[0]["status"], 502);
+    assert!(proxy.home.recorded(0, &["--lost"]).is_empty());
+}

@@ -11,12 +11,14 @@ use self::writer::Writer;
 use super::insert::Batch;
 use super::robots::Sighting;
 use super::row::Entry;
+use super::unstored;
 use crate::config::{Kept, RecordConfig};
 use crate::rules::decision::{Decision, FetchResult, Observer};
 use crate::rules::target::Origin;
 
 /// For each of the batch being written and the one being gathered.
 const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;
+const MAX_STRANGERS_PER_MINUTE: u64 = 120;
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Recorder {
@@ -35,6 +37,9 @@ struct State {
     pending_bytes: usize,
     /// How many decisions the thread has in hand.
     in_hand: usize,
+    drops_in_hand: u64,
+    /// A minute, and how many requests of no client came in it.
+    strangers: (i64, u64),
     fault: Option<String>,
     is_closing: bool,
     is_closed: bool,
@@ -49,6 +54,8 @@ impl Recorder {
             pending,
             pending_bytes: 0,
             in_hand: 0,
+            drops_in_hand: 0,
+            strangers: (0, 0),
             fault: None,
             is_closing: false,
             is_closed: false,
@@ -94,13 +101,25 @@ impl Recorder {
         self.lock().is_closing = true;
         self.changed.notify_all();
         drop(self.changed.wait_timeout_while(self.lock(), CLOSE_WITHIN, |state| !state.is_closed));
-        match self.dropped.load(Ordering::Relaxed) + self.pending() as u64 {
-            0 => Ok(()),
-            lost => Err(format!(
-                "{lost} decisions could not be stored: {}",
-                self.fault().unwrap_or("the record was too slow".into())
-            )),
+        let state = self.lock();
+        let pending = (state.pending.entries.len() + state.in_hand) as u64;
+        // Earlier drops are in the record itself.
+        if let unnoted @ 1.. = pending + state.pending.dropped + state.drops_in_hand {
+            unstored::leave_note(&self.path, super::now(), unnoted);
         }
+        let fault = state.fault.as_deref().unwrap_or("the record was too slow");
+        match self.dropped.load(Ordering::Relaxed) + pending {
+            0 => Ok(()),
+            lost => Err(format!("{lost} decisions could not be stored: {fault}")),
+        }
+    }
+
+    /// Anyone who can connect can cause these, and must not be able to push out the rest.
+    fn has_room_for_a_stranger(&self, now: i64) -> bool {
+        let (minute, count) = &mut self.lock().strangers;
+        let this_minute = now / 60_000;
+        *count = if std::mem::replace(minute, this_minute) == this_minute { *count + 1 } else { 1 };
+        *count <= MAX_STRANGERS_PER_MINUTE
     }
 
     /// Returns false if there is no room.
@@ -130,7 +149,9 @@ impl Observer for Recorder {
         let mut entry = Entry::new(decision, jiff::Timestamp::now().as_microsecond());
         // Without the allowed requests, nobody could tell that a URL was fetched after all.
         entry.is_loss = entry.is_loss.filter(|_| kept == Kept::All);
-        if !self.gather(entry.bytes_held(), |batch| batch.entries.push(entry)) {
+        if (decision.is_from_a_stranger() && !self.has_room_for_a_stranger(entry.row.time))
+            || !self.gather(entry.bytes_held(), |batch| batch.entries.push(entry))
+        {
             self.lock().pending.dropped += 1;
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }

@@ -1,5 +1,6 @@
 //! The record's thread: writes, prunes, and says when it cannot.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use rusqlite::Connection;
 use super::Recorder;
 use crate::config::{Kept, RecordConfig};
 use crate::record::insert::{self, Batch};
-use crate::record::{Result, now, prune, schema};
+use crate::record::{Result, now, prune, schema, unstored};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 const PRUNE_FOR: Duration = Duration::from_millis(200);
@@ -18,7 +19,9 @@ const WRITE_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Writer {
     recorder: Arc<Recorder>,
-    connection: Option<Connection>,
+    connection: Option<(Connection, FileIdentity)>,
+    /// The limits last written to the record.
+    told: Option<RecordConfig>,
     /// In a row.
     failures: u32,
     next_prune: Instant,
@@ -30,6 +33,7 @@ impl Writer {
         Self {
             recorder,
             connection: None,
+            told: None,
             failures: 0,
             next_prune: Instant::now(),
             next_complaint: Instant::now(),
@@ -41,11 +45,15 @@ impl Writer {
         let mut batch = Batch::default();
         loop {
             let (config, is_closing) = self.take(&mut batch);
-            let result = if config.kept == Kept::Nothing && batch.entries.is_empty() {
+            let is_off = config.kept == Kept::Nothing && batch.entries.is_empty();
+            if is_off {
                 batch = Batch::default();
+            }
+            // What was recorded earlier is still pruned.
+            let result = if is_off && !self.recorder.path.exists() {
                 Ok(())
             } else {
-                self.write(&mut batch, &config)
+                self.write(&mut batch, config)
             };
             let is_hopeless = result.as_ref().is_err_and(|error| !error.is_busy());
             self.note(result, &batch);
@@ -72,22 +80,26 @@ impl Writer {
         if batch.is_empty() {
             std::mem::swap(batch, &mut state.pending);
             (state.pending_bytes, state.in_hand) = (0, batch.entries.len());
+            state.drops_in_hand = batch.dropped;
             self.recorder.changed.notify_all();
         }
         (state.config, state.is_closing)
     }
 
-    fn write(&mut self, batch: &mut Batch, config: &RecordConfig) -> Result<()> {
-        // A file that was moved away or deleted would go on taking decisions that nobody finds.
-        let kept_open =
-            self.connection.take().filter(|_| batch.is_empty() || self.recorder.path.exists());
-        let connection = self
-            .connection
-            .insert(kept_open.map_or_else(|| schema::open_for_writing(&self.recorder.path), Ok)?);
+    fn write(&mut self, batch: &mut Batch, config: RecordConfig) -> Result<()> {
+        let path = &self.recorder.path;
+        // A file that was moved away or replaced would go on taking decisions that nobody finds.
+        let kept_open = self.connection.take().filter(|(_, opened)| *opened == file_identity(path));
+        let open =
+            || schema::open_for_writing(path).map(|connection| (connection, file_identity(path)));
+        let (connection, _) = self.connection.insert(kept_open.map_or_else(open, Ok)?);
+        let config =
+            &prune::shared_limits(connection, config, self.told.replace(config) != Some(config))?;
         // Pruning comes first, since on a full disk it may be what makes room.
         let start = Instant::now();
         while start >= self.next_prune && start.elapsed() < PRUNE_FOR {
             if !prune::step(connection, config, now())? {
+                unstored::forget_before(path, now() - config.keep.as_millis() as i64);
                 self.next_prune = start + PRUNE_EVERY.min(config.keep.max(Duration::from_secs(1)));
             }
         }
@@ -116,15 +128,15 @@ impl Writer {
         let is_dropping = state.pending.dropped > 0;
         let has_recovered =
             std::mem::replace(&mut state.fault, fault.clone()).is_some() && fault.is_none();
-        state.in_hand = batch.entries.len();
+        (state.in_hand, state.drops_in_hand) = (batch.entries.len(), batch.dropped);
         drop(state);
-        if fault.is_some() {
-            self.connection = None;
+        if self.failures > 0 {
+            (self.connection, self.told) = (None, None);
         }
         if (fault.is_some() || is_dropping) && Instant::now() >= self.next_complaint {
             self.next_complaint = Instant::now() + COMPLAIN_EVERY;
             let (fault, dropped) = (
-                fault.unwrap_or("the record is too slow".into()),
+                fault.unwrap_or("the record cannot take every decision".into()),
                 self.recorder.dropped.load(Ordering::Relaxed),
             );
             tracing::error!(
@@ -134,4 +146,18 @@ impl Writer {
             tracing::info!("the record is being written again");
         }
     }
+}
+
+type FileIdentity = Option<(u64, u64)>;
+
+#[cfg(unix)]
+fn file_identity(path: &Path) -> FileIdentity {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows lets nobody move or delete a file that is open.
+#[cfg(not(unix))]
+fn file_identity(_: &Path) -> FileIdentity {
+    None
 }
