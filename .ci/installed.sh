@@ -12,6 +12,7 @@ export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$checkout/target}"
 if [[ ${1:-} == git ]]; then
   source=(--git "file://$checkout" crawlgate)
 else
+  rm -f "$CARGO_TARGET_DIR"/package/crawlgate-*.crate
   (cd "$checkout" && cargo package --locked --no-verify --allow-dirty)
   tar -xzf "$CARGO_TARGET_DIR"/package/crawlgate-*.crate -C "$scratch"
   source=(--path "$scratch"/crawlgate-*)
@@ -38,7 +39,7 @@ echo "statuses: $statuses, smallest gap: $gap ms"
 [[ $statuses == "200 403 200 " && $gap -ge 999 ]]
 if grep private ../site.log; then exit 1; fi
 
-alone "$crawlgate" validate --config "$checkout/deploy/crawlgate.toml"
+alone "$crawlgate" validate --config "$checkout/deploy/config/crawlgate.toml"
 sed "s|/usr/local/bin/crawlgate|$crawlgate|" "$checkout/deploy/crawlgate.service" >crawlgate.service
 complaints=$(systemd-analyze verify ./crawlgate.service 2>&1)
 [[ $complaints != *crawlgate* ]] || { echo "$complaints" && exit 1; }

@@ -8,7 +8,6 @@ RUN cargo install --locked --path . --root /installed && mkdir /empty
 # Has glibc and the root certificates, and no shell.
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /installed/bin/crawlgate /usr/local/bin/crawlgate
-COPY deploy/crawlgate.toml /etc/crawlgate/crawlgate.toml
 # A new volume takes its owner from the folder that it covers.
 COPY --from=build --chown=65532:65532 /empty /var/lib/crawlgate
 COPY --from=build --chown=65532:65532 /empty /trust

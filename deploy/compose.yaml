@@ -12,20 +12,21 @@ x-crawlgate: &crawlgate
 services:
   crawlgate:
     <<: *crawlgate
-    restart: unless-stopped
+    # Docker takes the reload's signal for a stop, so unless-stopped would not survive a reboot.
+    restart: always
     # Requests in flight get 10 s, and the record 5 s more.
     stop_grace_period: 20s
     # The folder and not the file, because an editor replaces the file when it saves.
-    volumes: ["./:/etc/crawlgate:ro", "state:/var/lib/crawlgate"]
+    volumes: ["./config:/etc/crawlgate:ro,z", "state:/var/lib/crawlgate"]
     tmpfs: [/tmp]
     networks: [closed, outside]
-    # ports: ["127.0.0.1:9310:9310"]    # the dashboard; see crawlgate.toml
+    # ports: ["127.0.0.1:9310:9310"]    # the dashboard; see config/crawlgate.toml
 
   # Copies the CA's certificate, and never its key, to a volume that n8n may read.
   certificate:
     <<: *crawlgate
     command: [ca, --out, /trust/ca.pem]
-    volumes: ["./:/etc/crawlgate:ro", "state:/var/lib/crawlgate", "trust:/trust"]
+    volumes: ["./config:/etc/crawlgate:ro,z", "state:/var/lib/crawlgate", "trust:/trust"]
     network_mode: none
 
   n8n:

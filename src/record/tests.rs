@@ -281,6 +281,7 @@ fn while_the_record_is_locked_decisions_wait_and_then_are_dropped_and_counted() 
     let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None);
     let large = Decision {
         exemption: Some("x".repeat(60_000)),
+        ending: Ending::Allowed(Some(200)),
         ..Decision::new("job".into(), None, http::Method::GET)
     };
     (0..1200).for_each(|_| recorder.decided(&large));

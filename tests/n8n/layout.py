@@ -94,7 +94,7 @@ class Layout:
             f"[network.resolve]\n'*' = '{SITES_ADDRESS}'\n"
         )
         config = self.folder / "crawlgate.toml"
-        config.write_text((DEPLOY / "crawlgate.toml").read_text() + additions)
+        config.write_text((DEPLOY / "config/crawlgate.toml").read_text() + additions)
         env = {"CRAWLGATE_CONFIG": config, "CRAWLGATE_STATE_DIR": self.folder / "state"}
         self.crawlgate = lambda *args: run([crawlgate, *args], env=env)
         (self.folder / "trust").mkdir()
