@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::config::ConfigError;
+use crate::store::StoreError;
 use crate::tls::CaError;
 
 #[derive(Debug)]
@@ -44,6 +45,15 @@ impl From<CaError> for Failure {
         match error {
             CaError::Unwritable { .. } => Self::other(error.to_string()),
             CaError::Unusable { .. } | CaError::Newer { .. } => Self::usage(error.to_string()),
+        }
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Down(message) => Self::other(message),
+            StoreError::Unusable(message) => Self::usage(message),
         }
     }
 }

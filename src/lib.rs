@@ -19,6 +19,7 @@ mod gate;
 mod pacing;
 mod robots_cache;
 
+mod store;
 mod upstream;
 
 mod log;

@@ -127,7 +127,10 @@ impl Admin {
             ));
         }
         if head.uri.path() == "/healthz" {
-            return Ok((TEXT, "ok\n".into()));
+            return match self.proxy.health() {
+                (true, text) => Ok((TEXT, format!("{text}\n"))),
+                (false, text) => Err(Problem(StatusCode::SERVICE_UNAVAILABLE, text.into())),
+            };
         }
         access::check(&self.proxy.config().admin, &head.headers)?;
         let failed = |error: &dyn std::error::Error| {

@@ -48,6 +48,13 @@ impl Admin {
                 cached_bytes as f64,
             ),
             (
+                "crawlgate_pace_store_up",
+                "1 unless the pace store is down.",
+                f64::from(
+                    self.proxy.pacer.store.as_ref().is_none_or(|store| store.fault().is_none()),
+                ),
+            ),
+            (
                 "crawlgate_record_up",
                 "1 unless the record cannot be written.",
                 f64::from(recorder.fault().is_none()),

@@ -14,6 +14,7 @@ use crate::log;
 use crate::metrics::Metrics;
 use crate::proxy::Proxy;
 use crate::record::Recorder;
+use crate::store::Store;
 use crate::tls::Authority;
 
 pub struct Server {
@@ -37,6 +38,7 @@ impl Server {
         overrides: Overrides,
         mut config: Config,
         authority: Authority,
+        store: Option<Arc<Store>>,
         recorder: Arc<Recorder>,
     ) -> Result<Self, Failure> {
         let signals = Signals::new()
@@ -52,6 +54,7 @@ impl Server {
         let proxy = Proxy::new(
             config,
             authority,
+            store,
             vec![Arc::new(log::DecisionLog), recorder.clone(), metrics.clone()],
             None,
         );

@@ -5,6 +5,7 @@ use crate::app::{self, Server};
 use crate::failure::Failure;
 use crate::launch::Format;
 use crate::rules::proxy_url::ProxyUrl;
+use crate::store::Store;
 use crate::tls::Authority;
 use crate::{config, log};
 
@@ -38,6 +39,7 @@ impl Serve {
         let authority = Authority::open(&config.ca_dir()?)?;
         log::init(config.log);
         app::warn_about(&config);
+        let store = Store::open(&config)?;
         let source = config
             .file
             .as_ref()
@@ -45,11 +47,13 @@ impl Serve {
         let (ca, recorder) =
             (authority.path().display().to_string(), app::start_recorder(&config, None)?);
         app::block_on(async {
-            let server = Server::start(overrides, config, authority, recorder.clone())?;
+            let server =
+                Server::start(overrides, config, authority, store.clone(), recorder.clone())?;
             announce(&server, &source, &ca);
             server.run().await;
             Ok(())
         })?;
+        store.iter().for_each(|store| store.close());
         if let Err(complaint) = recorder.close() {
             tracing::error!("{complaint}");
         }

@@ -20,6 +20,7 @@ pub struct Overrides {
     pub listen: Option<Override>,
     pub admin_listen: Option<Override>,
     pub upstream_proxy: Option<Override>,
+    pub store: Option<Override>,
 }
 
 /// A value for a key, and the flag or variable that it came from.
@@ -59,6 +60,7 @@ pub fn load(flags: &Overrides) -> Result<Config, ConfigError> {
             .admin_listen
             .or_else(|| Override::from_variable("CRAWLGATE_ADMIN_LISTEN")),
         upstream_proxy: Override::from_variable("CRAWLGATE_UPSTREAM_PROXY"),
+        store: Override::from_variable("CRAWLGATE_STORE"),
     };
     let source = match overrides.config.clone().or_else(users_config) {
         Some(path) => {

@@ -5,6 +5,7 @@ mod hosts;
 mod locate;
 mod reader;
 mod sections;
+mod store;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -21,6 +22,7 @@ use tracing::level_filters::LevelFilter;
 pub use self::clients::parse_client_name;
 pub use self::hosts::{ResolveTable, parse_pattern};
 pub use self::locate::{Overrides, load, read_bounded};
+pub use self::store::{OnStoreDown, StoreChoice, StoreUrl};
 pub use self::values::parse_duration;
 use crate::rules::address::AddressPolicy;
 use crate::rules::clients::{Client, Mode, SecretHash};
@@ -67,6 +69,8 @@ pub struct PaceConfig {
     pub concurrency: usize,
     pub max_wait: Duration,
     pub max_queue: usize,
+    pub store: StoreChoice,
+    pub on_store_down: OnStoreDown,
 }
 
 #[derive(Clone, Debug)]
@@ -188,7 +192,9 @@ impl Config {
             ("[admin] listen", self.admin.listen != as_started.admin.listen),
             ("state_dir", self.state_dir != as_started.state_dir),
             ("[tls] ca_dir", self.tls.ca_dir != as_started.tls.ca_dir),
+            ("[pace] store", self.pace.store != as_started.pace.store),
         ];
+        self.pace.store.clone_from(&as_started.pace.store);
         (self.listen, self.admin.listen) = (as_started.listen, as_started.admin.listen);
         (self.state_dir, self.tls.ca_dir) =
             (as_started.state_dir.clone(), as_started.tls.ca_dir.clone());

@@ -9,8 +9,8 @@ use super::locate::{Override, Overrides, default_state_dir};
 use super::reader::{Result, Source, Table, Value};
 use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
-    AdminConfig, Config, ConfigError, Kept, LogConfig, LogFormat, NetworkConfig, PaceConfig,
-    RecordConfig, RobotsConfig, TlsConfig, clients, hosts,
+    AdminConfig, Config, ConfigError, Kept, LogConfig, LogFormat, NetworkConfig, OnStoreDown,
+    PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, clients, hosts,
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::identity::{Agent, Identity, leading_name};
@@ -52,7 +52,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         state_dir: state_dir.map(|path| std::path::absolute(&path).unwrap_or(path)),
         identity: identity(&root, &mut warnings)?,
         robots: robots(&root)?,
-        pace: pace(&root, &mut warnings)?,
+        pace: pace(&root, overrides, &mut warnings)?,
         tls: tls(&root)?,
         network: network(&root, listen, overrides)?,
         log: log(&log_table)?,
@@ -130,9 +130,11 @@ fn robots(root: &Table) -> Result<RobotsConfig> {
     })
 }
 
-fn pace(root: &Table, warnings: &mut Vec<String>) -> Result<PaceConfig> {
-    let table =
-        root.section("pace", &["delay", "asset_delay", "concurrency", "max_wait", "max_queue"])?;
+fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Result<PaceConfig> {
+    let table = root.section(
+        "pace",
+        &["delay", "asset_delay", "concurrency", "max_wait", "max_queue", "store", "on_store_down"],
+    )?;
     let pace = PaceConfig {
         delay: table.get("delay", duration)?.unwrap_or(Duration::from_secs(1)),
         asset_delay: table.get("asset_delay", duration)?.unwrap_or(Duration::from_millis(100)),
@@ -140,6 +142,14 @@ fn pace(root: &Table, warnings: &mut Vec<String>) -> Result<PaceConfig> {
         // n8n, aiohttp and Node's fetch give up at 300 s.
         max_wait: table.get("max_wait", duration)?.unwrap_or(Duration::from_secs(270)),
         max_queue: table.get("max_queue", count_from(0))?.unwrap_or(1000),
+        store: overridable(&overrides.store, &table, "store", StoreChoice::parse)?
+            .unwrap_or_default(),
+        on_store_down: table
+            .get(
+                "on_store_down",
+                choice(&[("refuse", OnStoreDown::Refuse), ("memory", OnStoreDown::Memory)]),
+            )?
+            .unwrap_or(OnStoreDown::Refuse),
     };
     if pace.delay > pace.max_wait {
         let remark = format!(

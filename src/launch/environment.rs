@@ -49,7 +49,7 @@ impl Environment {
 
     /// The parent proxy's password would give the command a way around.
     pub fn apply(self, command: &mut Command) -> &mut Command {
-        command.envs(self.0).env_remove("CRAWLGATE_UPSTREAM_PROXY")
+        command.envs(self.0).env_remove("CRAWLGATE_UPSTREAM_PROXY").env_remove("CRAWLGATE_STORE")
     }
 }
 

@@ -75,7 +75,13 @@ pub async fn own_page(proxy: &ProxyUrl, path: &str) -> io::Result<String> {
     let response = within(PATIENCE, fetch).await?;
     match response.lines().next().unwrap_or_default() {
         status if status.split(' ').nth(1) == Some("200") => Ok(response),
-        status => Err(io::Error::other(format!("it answered {:?}", shorten(status, 80)))),
+        status => {
+            let said = response
+                .split_once("\r\n\r\n")
+                .filter(|_| path == "/healthz" && status.contains(" 503 "))
+                .map_or(status, |(_, body)| body.trim());
+            Err(io::Error::other(format!("it answered {:?}", shorten(said, 80))))
+        }
     }
 }
 

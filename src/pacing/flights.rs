@@ -139,6 +139,12 @@ impl Flights {
         }
     }
 
+    /// Also true once it has landed.
+    pub fn has_stalled(&self, now: Instant, progress: &Arc<Progress>) -> bool {
+        let flight = self.flights.iter().find(|flight| Arc::ptr_eq(&flight.progress, progress));
+        flight.is_none_or(|flight| flight.stalls_at().is_some_and(|stalled| stalled <= now))
+    }
+
     pub fn count(&self) -> usize {
         self.flights.len()
     }

@@ -27,12 +27,15 @@ use crate::config::PaceConfig;
 use crate::rules::host::Host;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Origin;
+use crate::store::Store;
 
 const MAX_HOSTS: usize = 100_000;
 const SWEEP_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
 /// Hosts are remembered until there are too many, since a site may raise its Crawl-delay.
 pub struct Pacer {
+    /// `None` if the pace is this process's alone.
+    pub store: Option<Arc<Store>>,
     queues: DashMap<Host, Arc<Queue>>,
     max_hosts: usize,
     last_sweep: Mutex<Option<Instant>>,
@@ -62,11 +65,20 @@ pub struct HostStatus {
 
 impl Default for Pacer {
     fn default() -> Self {
-        Self { queues: DashMap::new(), max_hosts: MAX_HOSTS, last_sweep: Mutex::default() }
+        Self {
+            store: None,
+            queues: DashMap::new(),
+            max_hosts: MAX_HOSTS,
+            last_sweep: Mutex::default(),
+        }
     }
 }
 
 impl Pacer {
+    pub fn new(store: Option<Arc<Store>>) -> Self {
+        Self { store, ..Self::default() }
+    }
+
     /// Called before the request is judged, to fix its order among its client's.
     pub fn arrive(
         &self,
@@ -78,6 +90,7 @@ impl Pacer {
         let queue = known.map_or_else(|| self.add_queue(&origin.host), Ok)?;
         Ok(Place::new(
             queue,
+            self.store.clone(),
             Stream { client: client.clone(), scheme: origin.scheme, port: origin.port },
             limits,
         ))

@@ -11,16 +11,26 @@ use crate::config::PaceConfig;
 use crate::rules::pace::{Forecast, Terms};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::text::duration;
+use crate::store::{Permission, Store};
 
 /// Dropping it leaves the queue.
 pub struct Place {
     queue: Arc<Queue>,
+    store: Option<Arc<Store>>,
+    hold: Option<Hold>,
     stream: Stream,
     ticket: Ticket,
     stage: Stage,
     max_queue: usize,
     max_wait: Duration,
     deadline: Instant,
+}
+
+/// The store's last answer, when other processes were in the way.
+#[derive(Clone, Copy)]
+struct Hold {
+    earliest: Instant,
+    ask_again: Instant,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -36,12 +46,19 @@ pub enum Turn {
 }
 
 impl Place {
-    pub(super) fn new(queue: Arc<Queue>, stream: Stream, limits: &PaceConfig) -> Self {
+    pub(super) fn new(
+        queue: Arc<Queue>,
+        store: Option<Arc<Store>>,
+        stream: Stream,
+        limits: &PaceConfig,
+    ) -> Self {
         let ticket = Ticket::default();
         queue.lock().arrivals.join(&stream, &ticket);
         let PaceConfig { max_queue, max_wait, .. } = *limits;
         Self {
             queue,
+            store,
+            hold: None,
             stream,
             ticket,
             stage: Stage::Arriving,
@@ -62,21 +79,24 @@ impl Place {
         {
             self.ticket.notified().await;
         }
+        let slot = match self.reserve(terms, progress)? {
+            Some(slot) => self.clear_with_store(slot, terms, progress).await?,
+            None => None,
+        };
         let mut state = self.queue.lock();
         let now = now();
         if self.stage == Stage::Arriving {
             state.arrivals.leave(&self.stream, &self.ticket);
             self.stage = Stage::Out;
         }
-        let outlook = self.outlook(&mut state, now, terms)?;
-        if outlook.is_free {
-            state.flights.take_off(progress, terms);
+        if let Some(slot) = slot {
             state.lanes.leave(&self.stream.client, &self.ticket, true);
             self.stage = Stage::Out;
-            return Ok(Turn::Now(Slot::new(self.queue.clone(), progress.clone(), terms)));
+            return Ok(Turn::Now(slot));
         }
+        let outlook = self.outlook(&mut state, now, terms)?;
         if self.stage == Stage::Out {
-            if !state.lanes.has_room(&self.stream.client, self.max_queue) {
+            if !outlook.is_free && !state.lanes.has_room(&self.stream.client, self.max_queue) {
                 let cause = format!(
                     "{} requests are already waiting for {}",
                     state.lanes.waiting(),
@@ -113,8 +133,49 @@ impl Place {
         self.stage = Stage::Waiting;
     }
 
+    /// A slot, if nothing in this process is in the way.
+    fn reserve(&self, terms: Terms, progress: &Arc<Progress>) -> Result<Option<Slot>, Refusal> {
+        let mut state = self.queue.lock();
+        Ok(self.outlook(&mut state, now(), terms)?.is_free.then(|| {
+            state.flights.take_off(progress, terms);
+            Slot::new(self.queue.clone(), progress.clone(), terms)
+        }))
+    }
+
+    /// Gives the slot back if another process is in the way.
+    async fn clear_with_store(
+        &mut self,
+        mut slot: Slot,
+        terms: Terms,
+        progress: &Arc<Progress>,
+    ) -> Result<Option<Slot>, Refusal> {
+        // A host with no gap for anyone is spared the round trip.
+        let Some(store) = self.store.as_ref().filter(|_| !terms.longest_gap.is_zero()) else {
+            return Ok(Some(slot));
+        };
+        let (queue, progress) = (self.queue.clone(), progress.clone());
+        let has_stalled = move || queue.lock().flights.has_stalled(now(), &progress);
+        // The question itself may earn a ticket, which must be withdrawn if the client leaves.
+        self.hold = Some(Hold { earliest: now(), ask_again: now() });
+        match store.take(&self.queue.host, terms, has_stalled).await? {
+            Permission::Granted(lease) => {
+                (slot.lease, self.hold) = (Some(Box::new(lease)), None);
+                Ok(Some(slot))
+            }
+            Permission::Later { earliest, ask_again } => {
+                self.hold = Some(Hold { earliest: now() + earliest, ask_again: now() + ask_again });
+                Ok(None)
+            }
+        }
+    }
+
     fn outlook(&self, state: &mut State, now: Instant, terms: Terms) -> Result<Outlook, Refusal> {
         let mut outlook = state.flights.outlook(now, terms);
+        if let Some(hold) = self.hold.filter(|hold| now < hold.ask_again) {
+            outlook.is_free = false;
+            outlook.earliest = outlook.earliest.max(hold.earliest);
+            outlook.look_again = outlook.look_again.map(|at| at.max(hold.ask_again));
+        }
         if !state.lanes.is_first(&self.ticket) {
             (outlook.is_free, outlook.look_again) = (false, None);
         }
@@ -137,6 +198,9 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
+        if let (Some(store), Some(_)) = (&self.store, self.hold) {
+            store.withdraw(&self.queue.host);
+        }
         match self.stage {
             Stage::Arriving => self.queue.lock().arrivals.leave(&self.stream, &self.ticket),
             Stage::Waiting => {

@@ -5,27 +5,40 @@ use std::sync::Arc;
 use super::flights::Flights;
 use super::{Progress, Queue, now};
 use crate::rules::pace::{Feedback, Terms};
+use crate::store::Lease;
 
 /// The response's body owns it, so every way in which a request can end frees it.
 pub struct Slot {
     queue: Arc<Queue>,
     progress: Arc<Progress>,
     terms: Terms,
+    /// The store hears of each change before the next waiter wakes and asks it.
+    pub(super) lease: Option<Box<Lease>>,
 }
 
 impl Slot {
     pub(super) fn new(queue: Arc<Queue>, progress: Arc<Progress>, terms: Terms) -> Self {
-        Self { queue, progress, terms }
+        Self { queue, progress, terms, lease: None }
+    }
+
+    /// False if other processes no longer know of this turn. Call it just before writing.
+    pub async fn confirm(&mut self) -> bool {
+        match &mut self.lease {
+            Some(lease) => lease.confirm().await,
+            None => true,
+        }
     }
 
     /// The connection is ready, and the request is being written.
-    pub fn sent(&self) {
+    pub fn sent(&mut self) {
+        self.lease.iter_mut().for_each(|lease| lease.sent());
         self.progress.touch();
         self.change(|flights| flights.sent(now(), &self.progress, self.terms));
     }
 
     /// The response's head has come.
-    pub fn answered(&self, feedback: Feedback) {
+    pub fn answered(&mut self, feedback: Feedback) {
+        self.lease.iter_mut().for_each(|lease| lease.answered(feedback));
         self.progress.touch();
         self.change(|flights| flights.answered(now(), &self.progress, self.terms, feedback));
     }
@@ -39,6 +52,7 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
+        self.lease = None;
         self.change(|flights| flights.land(now(), &self.progress));
     }
 }

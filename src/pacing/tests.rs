@@ -62,7 +62,8 @@ impl Stage {
 
     async fn visit(&self, visit: &Visit) -> End {
         sleep(ms(visit.arrives)).await;
-        let slot = match timeout(ms(visit.patience.unwrap_or(1 << 30)), self.queue(visit)).await {
+        let mut slot = match timeout(ms(visit.patience.unwrap_or(1 << 30)), self.queue(visit)).await
+        {
             Ok(Ok(slot)) => slot,
             Ok(Err(refusal)) => return End::Refused(refusal.reason, self.clock()),
             Err(_) => return End::Left,

@@ -40,13 +40,13 @@ pub struct Attempt<'a> {
 
 pub enum Outcome {
     Answered(Response<Answer>),
-    /// A reused connection had died, and the request is safe to repeat.
+    /// A reused connection had died and the request is safe to repeat, or its turn has lapsed.
     SendAgain(Request<Upload>),
 }
 
 impl Attempt<'_> {
     pub async fn send(
-        self,
+        mut self,
         request: Request<Upload>,
         journal: &mut Journal,
     ) -> Result<Outcome, Stop> {
@@ -54,17 +54,25 @@ impl Attempt<'_> {
         let is_reused = pooled.is_some();
         let mut connection = match pooled {
             Some(connection) => connection,
-            None => self.session.while_wanted(Box::pin(self.connect())).await?,
+            None => {
+                let session = self.session;
+                session.while_wanted(Box::pin(self.connect())).await?
+            }
         };
         let copy = is_reused.then(|| copy_if_repeatable(&request)).flatten();
         let may_pool = !authenticates_the_connection(request.headers());
 
+        if let Some(slot) = &mut self.slot
+            && !slot.confirm().await
+        {
+            return Ok(Outcome::SendAgain(request));
+        }
         journal.sent();
         self.progress.touch();
-        self.slot.iter().for_each(Slot::sent);
+        self.slot.iter_mut().for_each(Slot::sent);
         match self.within_response_timeout(connection.send(request)).await? {
             Ok(response) => {
-                if let Some(slot) = &self.slot {
+                if let Some(slot) = &mut self.slot {
                     slot.answered(feedback(response.status(), response.headers()));
                 }
                 Ok(Outcome::Answered(if response.status().is_informational() {
@@ -81,10 +89,10 @@ impl Attempt<'_> {
         }
     }
 
-    async fn connect(&self) -> Result<Connection<Upload>, Refusal> {
+    async fn connect(&mut self) -> Result<Connection<Upload>, Refusal> {
         let connected = self.settings.upstream.connect(&self.settings.config, self.origin).await;
         // A site that is down should not be knocked at any faster than one that is up.
-        connected.inspect_err(|_| self.slot.iter().for_each(Slot::sent))
+        connected.inspect_err(|_| self.slot.iter_mut().for_each(Slot::sent))
     }
 
     /// The time counts from the upload's last progress, so that a long upload is not cut.

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use super::Proxy;
 use super::session::Session;
@@ -25,6 +25,7 @@ pub struct Journal {
     waiting_since: Option<Instant>,
     sent_at: Option<Instant>,
     is_void: bool,
+    was_held: bool,
 }
 
 impl Journal {
@@ -39,6 +40,7 @@ impl Journal {
             waiting_since: None,
             sent_at: None,
             is_void: false,
+            was_held: false,
         }
     }
 
@@ -65,13 +67,16 @@ impl Journal {
 
     /// Times a wait for a turn, and tells the observers if it is a long one.
     pub async fn wait<T>(&mut self, forecast: Forecast, turn: impl Future<Output = T>) -> T {
-        self.waiting_since.get_or_insert_with(Instant::now);
+        let since = *self.waiting_since.get_or_insert_with(Instant::now);
         self.decision.forecast.get_or_insert(forecast);
         let mut turn = pin!(turn);
-        if let Ok(soon) = timeout(LONG_HOLD, &mut turn).await {
-            return soon;
+        if !self.was_held {
+            if let Ok(soon) = timeout_at(since + LONG_HOLD, &mut turn).await {
+                return soon;
+            }
+            self.was_held = true;
+            self.proxy.observer.held(&self.decision);
         }
-        self.proxy.observer.held(&self.decision);
         turn.await
     }
 

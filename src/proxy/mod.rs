@@ -27,6 +27,7 @@ use crate::config::Config;
 use crate::pacing::Pacer;
 use crate::robots_cache::RobotsCache;
 use crate::rules::decision::{Observer, Observers};
+use crate::store::Store;
 use crate::tls::Authority;
 
 pub struct Proxy {
@@ -50,6 +51,7 @@ impl Proxy {
     pub fn new(
         config: Config,
         authority: Authority,
+        store: Option<Arc<Store>>,
         observers: Observers,
         job: Option<Job>,
     ) -> Arc<Self> {
@@ -57,13 +59,27 @@ impl Proxy {
         Arc::new(Self {
             settings: ArcSwap::new(Settings::new(config)),
             authority,
-            robots: RobotsCache::new(observer.clone()),
-            pacer: Pacer::default(),
+            robots: RobotsCache::new(
+                observer.clone(),
+                store.as_ref().and_then(|store| store.shelf.clone()),
+            ),
+            pacer: Pacer::new(store),
             observer,
             job,
             connections: TaskTracker::new(),
             stopping: CancellationToken::new(),
         })
+    }
+
+    /// What `/healthz` says: whether paced requests can be served, and a line that names no secret.
+    pub fn health(&self) -> (bool, &'static str) {
+        match self.pacer.store.as_ref().filter(|store| store.fault().is_some()) {
+            None => (true, "ok"),
+            Some(store) if store.refuses_when_down() => {
+                (false, "the pace store is down, so paced requests are refused; the log says why")
+            }
+            Some(_) => (true, "ok, but the pace store is down, so this process paces alone"),
+        }
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -72,6 +88,7 @@ impl Proxy {
 
     /// Keeps clients' connections, queues and cached rules. Waiting requests are judged again.
     pub fn reload(&self, config: Config) {
+        self.pacer.store.iter().for_each(|store| store.configure(&config));
         self.settings.swap(Settings::new(config)).retire();
     }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use http::header::USER_AGENT;
 use http::request::Parts;
-use http::{Method, Request, Response, Version};
+use http::{Method, Request, Response, StatusCode, Version};
 use hyper::body::{Body, Incoming};
 
 use super::admission::{Admitted, Applicant};
@@ -68,7 +68,14 @@ fn own_page(session: &Session, head: &Parts) -> Option<Response<Answer>> {
         return None;
     }
     match head.uri.path() {
-        "/healthz" => Some(respond::page(respond::PLAIN_TEXT, "ok\n".into())),
+        "/healthz" => {
+            let (is_healthy, text) = session.proxy.health();
+            let mut page = respond::page(respond::PLAIN_TEXT, format!("{text}\n"));
+            if !is_healthy {
+                *page.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+            }
+            Some(page)
+        }
         "/ca.pem" => Some(respond::page("application/x-pem-file", session.proxy.authority.pem())),
         _ => None,
     }

@@ -100,6 +100,9 @@ fn presentation(reason: Reason) -> (StatusCode, &'static str, &'static str) {
         Reason::UpstreamTimeout => {
             (Status::GATEWAY_TIMEOUT, "Site did not answer in time", "http_response_timeout")
         }
+        Reason::PaceStoreDown => {
+            (Status::SERVICE_UNAVAILABLE, "The pace store is down", "proxy_internal_error")
+        }
         Reason::Overloaded => {
             (Status::SERVICE_UNAVAILABLE, "crawlgate is overloaded", "connection_limit_reached")
         }

@@ -91,16 +91,24 @@ impl Entry {
                 standing
             }
             Fetched::Failed { cause, retry_after } => {
-                let cause = format!("the rules in {origin}/robots.txt are unknown: {cause}");
-                let failure = Failure {
-                    cause,
-                    until: now + config.robots.error_ttl.max(retry_after.unwrap_or_default()),
-                };
+                let until = now + config.robots.error_ttl.max(retry_after.unwrap_or_default());
+                let failure = Failure::new(origin, &cause, until);
                 let standing = self.despite(&failure, now, agent);
                 self.failure = Some(failure);
                 standing
             }
         }
+    }
+
+    /// Takes another process's copy, if it is the newer one.
+    pub fn adopt_rules(&mut self, fetched_at: Instant, robots: Robots) {
+        if self.good.as_ref().is_none_or(|(own, _)| *own < fetched_at) {
+            self.good = Some((fetched_at, Arc::new(robots)));
+        }
+    }
+
+    pub fn adopt_failure(&mut self, origin: &Origin, cause: &str, until: Instant) {
+        self.failure = Some(Failure::new(origin, cause, until));
     }
 
     pub fn last_good(&self) -> Option<Arc<Robots>> {
@@ -131,6 +139,12 @@ impl Entry {
                 .because(&failure.cause)
                 .retry_after(failure.until - now)),
         }
+    }
+}
+
+impl Failure {
+    fn new(origin: &Origin, cause: &str, until: Instant) -> Self {
+        Self { cause: format!("the rules in {origin}/robots.txt are unknown: {cause}"), until }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod entry;
 mod fetch;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use crate::rules::identity::Agent;
 use crate::rules::refusal::Reason;
 use crate::rules::robots::Robots;
 use crate::rules::target::Origin;
+use crate::store::Shelf;
 use crate::upstream::Upstream;
 
 const MAX_BYTES: u64 = 256 * 1024 * 1024;
@@ -32,6 +34,7 @@ const MAX_ORIGINS: u64 = 200_000;
 const MAX_PENDING_FETCHES: usize = 10_000;
 
 pub struct RobotsCache {
+    shelf: Option<Arc<Shelf>>,
     observer: Arc<dyn Observer>,
     entries: Cache<Origin, Arc<Entry>, BySize, RandomState>,
     flights: DashMap<Origin, watch::Receiver<Option<Landed>>>,
@@ -46,11 +49,15 @@ struct Landed {
 }
 
 impl RobotsCache {
-    pub fn new(observer: Arc<dyn Observer>) -> Arc<Self> {
-        Self::with_capacity(observer, MAX_BYTES)
+    pub fn new(observer: Arc<dyn Observer>, shelf: Option<Arc<Shelf>>) -> Arc<Self> {
+        Self::with_capacity(observer, shelf, MAX_BYTES)
     }
 
-    fn with_capacity(observer: Arc<dyn Observer>, bytes: u64) -> Arc<Self> {
+    fn with_capacity(
+        observer: Arc<dyn Observer>,
+        shelf: Option<Arc<Shelf>>,
+        bytes: u64,
+    ) -> Arc<Self> {
         // Few shards, because an entry must fit its shard's share of the bytes.
         let options = OptionsBuilder::new()
             .shards(4)
@@ -63,7 +70,7 @@ impl RobotsCache {
             RandomState::new(),
             DefaultLifecycle::default(),
         );
-        Arc::new(Self { observer, entries, flights: DashMap::new() })
+        Arc::new(Self { shelf, observer, entries, flights: DashMap::new() })
     }
 
     /// The rules for this agent, after a fetch if none are fresh.
@@ -137,10 +144,21 @@ impl RobotsCache {
             // The copy that may have to stand in could be evicted during the fetch.
             let mut entry =
                 cache.entries.peek(&origin).map(Arc::unwrap_or_clone).unwrap_or_default();
-            let fetched = fetcher.fetch(&config, &origin, &agent).await;
-            cache.observer.fetched(&origin, fetched.result());
-            let standing =
-                entry.update(Instant::now().into_std(), &config, &origin, &agent, fetched);
+            let now = || Instant::now().into_std();
+            if let Some(shelf) = &cache.shelf {
+                sharing::adopt(shelf, &config, &origin, &mut entry).await;
+            }
+            let standing = match entry.standing(now(), &config, &origin, &agent) {
+                Some(standing) => standing,
+                None => {
+                    let fetched = fetcher.fetch(&config, &origin, &agent).await;
+                    cache.observer.fetched(&origin, fetched.result());
+                    if let Some(shelf) = &cache.shelf {
+                        sharing::publish(shelf, &config, &origin, &fetched).await;
+                    }
+                    entry.update(now(), &config, &origin, &agent, fetched)
+                }
+            };
             let entry = Arc::new(entry);
             cache.entries.insert(origin.clone(), entry.clone());
             cache.flights.remove(&origin);

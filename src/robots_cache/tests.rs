@@ -36,7 +36,7 @@ impl Fixture {
         let fetcher =
             Scripted { answers: Mutex::new(answers.into_iter().collect()), ..Default::default() };
         Self {
-            cache: RobotsCache::new(Arc::new(Vec::new())),
+            cache: RobotsCache::new(Arc::new(Vec::new()), None),
             fetcher: Arc::new(fetcher),
             config: Arc::new(Config::from_text(config).unwrap()),
         }
@@ -165,7 +165,7 @@ async fn the_cache_is_bounded_by_bytes_and_by_count() {
     let large = format!("User-agent: *\nDisallow: /{}", "x".repeat(20_000));
     for (file, most) in [(&*large, BYTES / 20_000), ("", BYTES / (MAX_BYTES / MAX_ORIGINS))] {
         let site = Fixture::new("", (0..600).map(|_| Fetched::rules(file.into())));
-        let cache = RobotsCache::with_capacity(Arc::new(Vec::new()), BYTES);
+        let cache = RobotsCache::with_capacity(Arc::new(Vec::new()), None, BYTES);
         for number in 0..600 {
             cache
                 .standing(&site.fetcher, &site.config, &origin(number), &Agent::parse("a").unwrap())

@@ -1,6 +1,9 @@
 //! The arithmetic of one host's pace: when may its next request go?
 
+use std::ops::Add;
 use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
 
 /// The longest Crawl-delay or Retry-After that counts.
 pub const LONGEST_ASKED: Duration = Duration::from_secs(24 * 60 * 60);
@@ -11,7 +14,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(60);
 const NEGLIGIBLE_BACKOFF: Duration = Duration::from_millis(1);
 
 /// The pace that one request is held to.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Terms {
     pub gap: Duration,
     /// The longest gap that any agent could have at this host.
@@ -36,22 +39,36 @@ pub enum Feedback {
     SlowDown(Option<Duration>),
 }
 
-#[derive(Debug, Default)]
-pub struct HostPace {
+/// `T` is a moment on this process's clock or on the store's. The fields are part of the stored format.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct HostPace<T = Instant> {
     /// When the site last saw a request, as far as can be known.
-    last: Option<Instant>,
+    last: Option<T>,
     /// When the gap of every earlier request, and every pause, has passed.
-    not_before: Option<Instant>,
+    not_before: Option<T>,
     /// When no request of any agent would have to wait.
-    idle_at: Option<Instant>,
+    idle_at: Option<T>,
     backoff: Duration,
-    paused_until: Option<Instant>,
+    paused_until: Option<T>,
     last_gap: Option<Duration>,
 }
 
-impl HostPace {
+impl<T> Default for HostPace<T> {
+    fn default() -> Self {
+        Self {
+            last: None,
+            not_before: None,
+            idle_at: None,
+            backoff: Duration::ZERO,
+            paused_until: None,
+            last_gap: None,
+        }
+    }
+}
+
+impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
     /// The earliest time for a request with this gap. `None` if the host is untouched.
-    pub fn next_turn(&self, gap: Duration) -> Option<Instant> {
+    pub fn next_turn(&self, gap: Duration) -> Option<T> {
         self.not_before.max(self.last.map(|last| last + self.gap_with_backoff(gap)))
     }
 
@@ -60,14 +77,14 @@ impl HostPace {
     }
 
     /// Starts a request's gap, or starts it again from a later moment.
-    pub fn start_gap(&mut self, now: Instant, terms: Terms) {
+    pub fn start_gap(&mut self, now: T, terms: Terms) {
         self.last = self.last.max(Some(now));
         self.last_gap = Some(terms.gap);
         self.not_before = self.not_before.max(Some(now + terms.gap));
         self.idle_at = self.idle_at.max(Some(now + terms.longest_gap));
     }
 
-    pub fn hear(&mut self, now: Instant, gap: Duration, feedback: Feedback) {
+    pub fn hear(&mut self, now: T, gap: Duration, feedback: Feedback) {
         let pause = match feedback {
             Feedback::Fine => {
                 self.backoff /= 2;
@@ -86,6 +103,13 @@ impl HostPace {
         self.not_before = self.not_before.max(self.paused_until);
     }
 
+    /// From when forgetting this host could not let any request go early.
+    pub fn idle_from(&self) -> Option<T> {
+        self.idle_at.max(self.next_turn(Duration::ZERO))
+    }
+}
+
+impl HostPace {
     /// The gap in force, and what is left of a pause.
     pub fn gap_and_pause(&self, now: Instant) -> (Option<Duration>, Duration) {
         (
@@ -94,9 +118,8 @@ impl HostPace {
         )
     }
 
-    /// Whether forgetting this host could not let any request go early.
     pub fn is_idle(&self, now: Instant) -> bool {
-        self.idle_at.max(self.next_turn(Duration::ZERO)) <= Some(now)
+        self.idle_from() <= Some(now)
     }
 }
 

@@ -23,11 +23,12 @@ pub enum Reason {
     UpstreamProtocol,
     UpstreamTimeout,
     Overloaded,
+    PaceStoreDown,
     ShuttingDown,
 }
 
 impl Reason {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::RobotsDisallow,
         Self::RobotsAuthError,
         Self::RobotsUnreachable,
@@ -45,6 +46,7 @@ impl Reason {
         Self::UpstreamProtocol,
         Self::UpstreamTimeout,
         Self::Overloaded,
+        Self::PaceStoreDown,
         Self::ShuttingDown,
     ];
 
@@ -67,6 +69,7 @@ impl Reason {
             Self::UpstreamProtocol => "upstream-protocol",
             Self::UpstreamTimeout => "upstream-timeout",
             Self::Overloaded => "overloaded",
+            Self::PaceStoreDown => "pace-store-down",
             Self::ShuttingDown => "shutting-down",
         }
     }
@@ -97,6 +100,7 @@ impl Reason {
             Self::UpstreamProtocol => "Check the URL's scheme and port, or try again later",
             Self::UpstreamTimeout => "Try again later, or raise the time-outs in [network]",
             Self::Overloaded => "Try again shortly, with fewer requests at once",
+            Self::PaceStoreDown => "Try again shortly, or check the store that [pace] store names",
             Self::ShuttingDown => "Try again when crawlgate is back",
         }
     }

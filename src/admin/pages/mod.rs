@@ -87,7 +87,7 @@ fn layout(admin: &Admin, title: &str, path: &str, content: &Markup) -> Markup {
                     div #notices data-live { (notices(admin)) }
                     (content)
                 }
-                footer { "crawlgate " (env!("CARGO_PKG_VERSION")) " · times are in UTC · " a href="/metrics" { "metrics" } }
+                footer { "crawlgate " (env!("CARGO_PKG_VERSION")) " · pace store: " (admin.proxy.pacer.store.as_ref().map_or("memory", |store| &store.name)) " · times are in UTC · " a href="/metrics" { "metrics" } }
             }
         }
     }
@@ -96,6 +96,12 @@ fn layout(admin: &Admin, title: &str, path: &str, content: &Markup) -> Markup {
 fn notices(admin: &Admin) -> Markup {
     let (config, dropped) = (admin.proxy.config(), admin.recorder.dropped.load(Ordering::Relaxed));
     html! {
+        @if let Some(store) = &admin.proxy.pacer.store {
+            @if let Some(fault) = store.fault() {
+                @let cost = if store.refuses_when_down() { "paced requests are refused" } else { "this process paces alone" };
+                p .notice.bad role="alert" { "The pace store " (store.name) " is down, so " (cost) ": " (fault) "." }
+            }
+        }
         @if let Some(fault) = admin.recorder.fault() {
             p .notice.bad role="alert" { "Decisions are not being stored, though requests are still checked and paced: " (fault) "." }
         }

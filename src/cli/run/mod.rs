@@ -23,6 +23,7 @@ use crate::proxy::{Job, Proxy};
 use crate::rules::decision::Observer;
 use crate::rules::host::HostPattern;
 use crate::rules::proxy_url::ProxyUrl;
+use crate::store::Store;
 use crate::tls::Authority;
 
 /// Run a command behind a proxy of its own
@@ -165,6 +166,7 @@ impl Run {
             }
         }
         let authority = Authority::open(&config.ca_dir()?)?;
+        let store = Store::open(&config)?;
         let (listener, address) =
             workers.handle().block_on(async { app::listen(config.listen, "serve") })?;
         config.network.addresses.own = vec![address];
@@ -183,6 +185,7 @@ impl Run {
         let proxy = Proxy::new(
             config,
             authority,
+            store.clone(),
             vec![tally.clone(), printer, recorder.clone()],
             Some(job),
         );
@@ -191,6 +194,7 @@ impl Run {
 
         // Whatever is still waiting has lost its client, and is counted as it is dropped.
         drop(workers);
+        store.iter().for_each(|store| store.close());
         let unstored = recorder.close().err();
         log::flush();
         unstored.iter().for_each(|complaint| say(complaint));

@@ -65,7 +65,7 @@ mod tests {
         assert_eq!((addresses[0], names.numbers.len()), (addresses[MAX_NAMES - 1], MAX_NAMES));
         assert_eq!(
             [pinned, addresses[1]].map(|address| names.name_at(address).unwrap()),
-            ["db.test".into(), "s1.test".into()]
+            ["db.test", "s1.test"].map(Arc::<str>::from)
         );
         assert_eq!(names.name_at(Ipv4Addr::LOCALHOST), None);
     }

@@ -1,0 +1,46 @@
+//! Passes what is known of a robots.txt between the processes of one `state_dir`.
+
+use std::time::Instant;
+
+use super::entry::Entry;
+use super::fetch::Fetched;
+use crate::config::Config;
+use crate::rules::robots::Robots;
+use crate::rules::target::Origin;
+use crate::store::Shelf;
+
+pub async fn adopt(shelf: &Shelf, config: &Config, origin: &Origin, entry: &mut Entry) {
+    let asked = Instant::now();
+    let shelved = shelf.load(key(config, origin)).await;
+    if let Some((text, age)) = shelved.good
+        && let Some(fetched_at) = asked.checked_sub(age)
+        && let Ok(robots) =
+            tokio::task::spawn_blocking(move || Robots::parse_with_digest(&text)).await
+    {
+        entry.adopt_rules(fetched_at, robots);
+    }
+    if let Some((cause, left)) = shelved.failure {
+        entry.adopt_failure(origin, &cause, Instant::now() + left);
+    }
+}
+
+/// Other failures are not shared, because they may come from one process's own config.
+pub async fn publish(shelf: &Shelf, config: &Config, origin: &Origin, fetched: &Fetched) {
+    let key = key(config, origin);
+    match fetched {
+        Fetched::Rules(_, text) => shelf.save_rules(key, text.clone()).await,
+        Fetched::AuthError(_) => shelf.forget(key).await,
+        Fetched::Failed { cause, retry_after: Some(wait) } => {
+            shelf.save_failure(key, cause.clone(), *wait).await
+        }
+        Fetched::Failed { .. } => {}
+    }
+}
+
+/// The rules of a stand-in from `[network.resolve]` must not pass for the real site's.
+fn key(config: &Config, origin: &Origin) -> String {
+    match config.network.resolve.get(&origin.host, origin.port) {
+        Some(address) => format!("{origin} at {address}"),
+        None => origin.to_string(),
+    }
+}

@@ -1,0 +1,72 @@
+//! One request's hold on its host, as other processes see it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Store;
+use super::ledger::{Answer, FRESH_FOR, Step};
+use crate::rules::pace::{Feedback, Terms};
+
+pub struct Lease {
+    store: Arc<Store>,
+    pub(super) host: Arc<str>,
+    id: u64,
+    terms: Terms,
+    /// Taken before the question, since the process may be frozen before it reads the answer.
+    checked_at: Instant,
+    owes_a_gap: bool,
+    is_discarded: bool,
+}
+
+impl Lease {
+    pub(super) fn new(store: Arc<Store>, host: Arc<str>, id: u64, terms: Terms) -> Self {
+        let checked_at = Instant::now();
+        Self { store, host, id, terms, checked_at, owes_a_gap: false, is_discarded: false }
+    }
+
+    /// Whether the request may still be written. Nothing may be awaited between this and the write.
+    pub async fn confirm(&mut self) -> bool {
+        while self.checked_at.elapsed() > FRESH_FOR {
+            self.checked_at = Instant::now();
+            match self.store.ask(&self.host, Step::Renew { lease: self.id }, None).await {
+                Ok(Answer::Yes) => {}
+                Ok(Answer::No { .. }) => return false,
+                Err(_) => return !self.store.refuses_when_down(),
+            }
+        }
+        true
+    }
+
+    pub fn sent(&mut self) {
+        self.owes_a_gap = true;
+        if self.terms.concurrency > 1 {
+            self.start_gap();
+        }
+    }
+
+    pub fn answered(&mut self, feedback: Feedback) {
+        // The pause goes first, or another process could take a turn between the two.
+        self.store.tell(&self.host, Step::Hear { gap: self.terms.gap, feedback });
+        self.start_gap();
+    }
+
+    /// For a lease that was never granted.
+    pub(super) fn discard(mut self) {
+        self.is_discarded = true;
+    }
+
+    fn start_gap(&mut self) {
+        if std::mem::take(&mut self.owes_a_gap) {
+            self.store.tell(&self.host, Step::StartGap { lease: self.id, terms: self.terms });
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if !self.is_discarded {
+            self.start_gap();
+            self.store.tell(&self.host, Step::Release { lease: self.id });
+        }
+    }
+}

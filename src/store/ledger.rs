@@ -1,0 +1,240 @@
+//! What the store holds for one host, and every change to it. Its JSON is the stored format.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Moment;
+use crate::rules::pace::{Feedback, HostPace, Terms};
+
+const LEASE: Duration = Duration::from_secs(12);
+pub const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// A request is written within this time of asking about its lease, or asks again.
+pub const FRESH_FOR: Duration = Duration::from_secs(2);
+/// How late a waiting process may be before it loses its place.
+const TICKET_GRACE: Duration = Duration::from_secs(2);
+const ASK_AT_LEAST_EVERY: Duration = Duration::from_secs(5);
+const MIN_POLL: Duration = Duration::from_millis(5);
+const MAX_POLL: Duration = Duration::from_millis(100);
+/// A site may raise its Crawl-delay just after a request.
+const KEPT_WHEN_IDLE: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Ledger {
+    pace: HostPace<Duration>,
+    leases: Vec<Held>,
+    /// The processes that wait, in the order in which they are served.
+    tickets: Vec<Ticket>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Held {
+    id: u64,
+    terms: Terms,
+    gap_is_pending: bool,
+    expires: Duration,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Ticket {
+    process: u64,
+    expires: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Take {
+        lease: u64,
+        process: u64,
+        terms: Terms,
+    },
+    Renew {
+        lease: u64,
+    },
+    StartGap {
+        lease: u64,
+        terms: Terms,
+    },
+    Hear {
+        gap: Duration,
+        feedback: Feedback,
+    },
+    Release {
+        lease: u64,
+    },
+    /// Ends a lease whose request may have reached the site.
+    Expire {
+        lease: u64,
+    },
+    Withdraw {
+        process: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Answer {
+    Yes,
+    No { earliest: Duration, ask_again: Duration },
+}
+
+impl Ledger {
+    /// `age` is how long ago the step happened, which matters after an outage.
+    pub fn apply(&mut self, moment: Moment, age: Duration, step: Step) -> Answer {
+        let (now, then) = (moment.now, moment.now.saturating_sub(age));
+        self.expire(now);
+        match step {
+            Step::Take { lease, process, terms } => {
+                return self.take(moment, lease, process, terms);
+            }
+            Step::Renew { lease } => match self.held(lease) {
+                Some(held) => held.expires = now + LEASE,
+                None => return Answer::No { earliest: Duration::ZERO, ask_again: Duration::ZERO },
+            },
+            Step::StartGap { lease, terms } => {
+                self.pace.start_gap(then, terms);
+                self.held(lease).into_iter().for_each(|held| held.gap_is_pending = false);
+            }
+            Step::Hear { gap, feedback } => self.pace.hear(then, gap, feedback),
+            Step::Release { lease } => self.leases.retain(|held| held.id != lease),
+            Step::Expire { lease } => {
+                self.held(lease).into_iter().for_each(|held| held.expires = now);
+                self.expire(now);
+            }
+            Step::Withdraw { process } => self.tickets.retain(|ticket| ticket.process != process),
+        }
+        Answer::Yes
+    }
+
+    /// For text that cannot be read: the host may have been used at this moment.
+    pub fn just_used(now: Duration) -> Self {
+        let mut ledger = Self::default();
+        let unknown = Terms { gap: Duration::ZERO, longest_gap: Duration::ZERO, concurrency: 1 };
+        ledger.pace.start_gap(now + FRESH_FOR, unknown);
+        ledger
+    }
+
+    /// Until forgetting it could not let any request go early.
+    pub fn keep_for(&self, now: Duration) -> Duration {
+        let leased = self.leases.iter().map(|held| held.expires + held.terms.longest_gap).max();
+        leased.max(self.pace.idle_from()).unwrap_or(now).saturating_sub(now) + KEPT_WHEN_IDLE
+    }
+
+    fn take(&mut self, moment: Moment, lease: u64, process: u64, terms: Terms) -> Answer {
+        let now = moment.now;
+        // The step is repeated if its answer was lost.
+        if self.held(lease).is_some() {
+            return Answer::Yes;
+        }
+        let pending = self.leases.iter().filter(|held| held.gap_is_pending);
+        let pending_gap =
+            pending.map(|held| self.pace.gap_with_backoff(held.terms.gap.max(terms.gap))).max();
+        // Leases from before a loss may still be used while they are fresh.
+        let after_loss = moment.lost_at.map(|lost| lost + FRESH_FOR + terms.gap);
+        let known = self.pace.next_turn(terms.gap).max(after_loss).unwrap_or(now);
+        let earliest = known.saturating_sub(now).max(pending_gap.unwrap_or_default());
+
+        let is_first = self.tickets.first().is_none_or(|first| first.process == process);
+        if earliest.is_zero() && is_first && self.leases.len() < terms.concurrency {
+            self.tickets.retain(|ticket| ticket.process != process);
+            self.leases.push(Held { id: lease, terms, gap_is_pending: true, expires: now + LEASE });
+            return Answer::Yes;
+        }
+        let ask_again = if earliest.is_zero() {
+            (terms.gap / 4).clamp(MIN_POLL, MAX_POLL)
+        } else {
+            earliest.min(ASK_AT_LEAST_EVERY)
+        };
+        let expires = now + ask_again + TICKET_GRACE;
+        match self.tickets.iter_mut().find(|ticket| ticket.process == process) {
+            Some(ticket) => ticket.expires = expires,
+            None => self.tickets.push(Ticket { process, expires }),
+        }
+        Answer::No { earliest, ask_again }
+    }
+
+    /// A process that fell silent may have sent its request until the last moment of its lease.
+    fn expire(&mut self, now: Duration) {
+        self.tickets.retain(|ticket| now < ticket.expires);
+        for held in self.leases.extract_if(.., |held| held.expires <= now) {
+            if held.gap_is_pending {
+                self.pace.start_gap(held.expires, held.terms);
+            }
+        }
+    }
+
+    fn held(&mut self, lease: u64) -> Option<&mut Held> {
+        self.leases.iter_mut().find(|held| held.id == lease)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const TERMS: Terms = Terms { gap: SECOND, longest_gap: SECOND, concurrency: 1 };
+
+    fn at(ledger: &mut Ledger, millis: u64, step: Step) -> Answer {
+        let moment = Moment { now: Duration::from_millis(millis), lost_at: None };
+        ledger.apply(moment, Duration::ZERO, step)
+    }
+
+    /// Process 1 has the leases 10 to 19, and so on.
+    fn takes(ledger: &mut Ledger, millis: u64, lease: u64) -> bool {
+        at(ledger, millis, Step::Take { lease, process: lease / 10, terms: TERMS }) == Answer::Yes
+    }
+
+    fn finish(ledger: &mut Ledger, millis: u64, lease: u64) {
+        at(ledger, millis, Step::StartGap { lease, terms: TERMS });
+        at(ledger, millis, Step::Release { lease });
+    }
+
+    #[test]
+    fn waiting_processes_are_served_in_order_and_a_silent_one_loses_its_place() {
+        let ledger = &mut Ledger::default();
+        assert!(takes(ledger, 0, 10) && !takes(ledger, 1, 20) && !takes(ledger, 2, 30));
+        finish(ledger, 500, 10);
+        assert!(!takes(ledger, 1499, 20) && !takes(ledger, 1500, 11) && takes(ledger, 1500, 20));
+        finish(ledger, 1500, 20);
+        assert!(!takes(ledger, 3001, 11) && takes(ledger, 3002, 11));
+    }
+
+    #[test]
+    fn a_lease_that_expires_starts_a_gap_and_then_frees_nothing() {
+        let ledger = &mut Ledger::default();
+        assert!(takes(ledger, 0, 10));
+        assert_eq!(at(ledger, 3000, Step::Renew { lease: 10 }), Answer::Yes);
+        assert!(!takes(ledger, 15_999, 20) && takes(ledger, 16_000, 20));
+        assert_ne!(at(ledger, 16_001, Step::Renew { lease: 10 }), Answer::Yes);
+        at(ledger, 16_001, Step::Release { lease: 10 });
+        assert!(!takes(ledger, 20_000, 11));
+    }
+
+    #[test]
+    fn a_turn_that_is_given_back_unused_costs_no_gap() {
+        let ledger = &mut Ledger::default();
+        assert!(takes(ledger, 0, 10));
+        at(ledger, 1, Step::Release { lease: 10 });
+        assert!(takes(ledger, 1, 20));
+    }
+
+    #[test]
+    fn a_pause_that_is_stored_late_counts_from_when_it_was_asked() {
+        let (mut ledger, moment) = (Ledger::default(), Moment { now: SECOND * 100, lost_at: None });
+        let feedback = Feedback::SlowDown(Some(SECOND * 3600));
+        ledger.apply(moment, SECOND * 60, Step::Hear { gap: SECOND, feedback });
+        assert_eq!(ledger.keep_for(moment.now), SECOND * 3540 + KEPT_WHEN_IDLE);
+        assert!(!takes(&mut ledger, 3_639_999, 10) && takes(&mut ledger, 3_640_000, 10));
+    }
+
+    #[test]
+    fn format_1_is_read() {
+        let text = r#"{"pace":{"last":{"secs":5,"nanos":0},"not_before":{"secs":9,"nanos":0},
+            "idle_at":null,"backoff":{"secs":0,"nanos":0},"paused_until":null,"last_gap":null},
+            "leases":[{"id":1,"gap_is_pending":true,"expires":{"secs":20,"nanos":0},"terms":
+            {"gap":{"secs":3,"nanos":0},"longest_gap":{"secs":3,"nanos":0},"concurrency":1}}],
+            "tickets":[{"process":7,"expires":{"secs":8,"nanos":0}}]}"#;
+        let ledger = &mut serde_json::from_str(text).unwrap();
+        assert!(!takes(ledger, 22_999, 10) && takes(ledger, 23_000, 10));
+    }
+}

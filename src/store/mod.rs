@@ -1,0 +1,248 @@
+//! The pace that processes share, in SQLite or Valkey.
+//!
+//! The queue stays in the process. Only a request that is free to go there asks the store, and
+//! gets a [`Lease`] or a time to ask again.
+
+mod clock;
+mod lease;
+mod ledger;
+mod local;
+mod shelf;
+mod valkey;
+mod worker;
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+pub use self::lease::Lease;
+use self::ledger::{Answer, Step};
+pub use self::shelf::Shelf;
+use self::worker::{Message, Operation, StallTest};
+use crate::config::{Config, OnStoreDown, StoreChoice};
+use crate::rules::host::Host;
+use crate::rules::pace::Terms;
+use crate::rules::refusal::{Reason, Refusal};
+
+/// A store that is silent for this long counts as down.
+const PATIENCE: Duration = Duration::from_millis(1800);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+pub struct Store {
+    /// Holds no password.
+    pub name: String,
+    /// Only the local store keeps robots.txt.
+    pub shelf: Option<Arc<Shelf>>,
+    messages: mpsc::Sender<Message>,
+    health: Arc<Health>,
+    process: u64,
+    leases: AtomicU64,
+    refuses_when_down: AtomicBool,
+}
+
+pub enum Permission {
+    Granted(Lease),
+    Later { earliest: Duration, ask_again: Duration },
+}
+
+#[derive(Debug)]
+pub enum StoreError {
+    /// It may pass.
+    Down(String),
+    /// Only a person can mend it. The text says how.
+    Unusable(String),
+}
+
+/// Where ledgers are kept, as text by host.
+trait Backend: Send {
+    /// Replaces each host's text atomically. `edit` gets the host's index, and is called again if
+    /// another process got in between. With no hosts, it still proves that writing works.
+    fn transact(&mut self, hosts: &[&str], edit: &mut Edit) -> Result<(), StoreError>;
+
+    /// How often to look at a store that nothing else is asking.
+    fn heartbeat(&self) -> Duration;
+}
+
+/// Returns the new text, and how long to keep it.
+type Edit<'a> = dyn FnMut(usize, Moment, Option<&str>) -> (String, Duration) + 'a;
+
+/// Times on the store's own clock, which never runs backwards.
+#[derive(Clone, Copy, Debug, Default)]
+struct Moment {
+    now: Duration,
+    /// When the store was last found to have lost data.
+    lost_at: Option<Duration>,
+}
+
+#[derive(Default)]
+struct Health(Mutex<Option<String>>);
+
+impl Store {
+    /// `None` for `memory`, where the process's own queue is all there is.
+    pub fn open(config: &Config) -> Result<Option<Arc<Self>>, StoreError> {
+        let state_dir =
+            || config.state_dir().map_err(|error| StoreError::Unusable(error.to_string()));
+        let (name, mut backend, shelf): (_, Box<dyn Backend>, _) = match &config.pace.store {
+            StoreChoice::Memory => return Ok(None),
+            StoreChoice::Local => {
+                let path = state_dir()?.join("pace.db");
+                let shelf = Arc::new(Shelf::new(path.clone()));
+                (path.display().to_string(), Box::new(local::Local::new(path)), Some(shelf))
+            }
+            StoreChoice::Valkey(url) => {
+                let valkey = valkey::Valkey::new(url, &config.tls.extra_roots, state_dir()?)?;
+                (url.to_string(), Box::new(valkey), None)
+            }
+        };
+        let mut prove = || backend.transact(&[], &mut |_, _, _| Default::default());
+        // Processes that start together may find a new file locked.
+        prove().or_else(|_| prove()).map_err(|error| error.at_start_of(&name))?;
+
+        let down = |error: &dyn fmt::Display| StoreError::Down(error.to_string());
+        let health = Arc::<Health>::default();
+        let store = Self {
+            name,
+            shelf,
+            messages: worker::start(backend, health.clone()).map_err(|error| down(&error))?,
+            health,
+            process: getrandom::u64().map_err(|error| down(&error))?,
+            leases: AtomicU64::new(0),
+            refuses_when_down: AtomicBool::new(true),
+        };
+        store.configure(config);
+        Ok(Some(Arc::new(store)))
+    }
+
+    pub fn configure(&self, config: &Config) {
+        let refuses = config.pace.on_store_down == OnStoreDown::Refuse;
+        self.refuses_when_down.store(refuses, Ordering::Relaxed);
+    }
+
+    /// Why the store is down.
+    pub fn fault(&self) -> Option<String> {
+        self.health.lock().clone()
+    }
+
+    pub fn refuses_when_down(&self) -> bool {
+        self.refuses_when_down.load(Ordering::Relaxed)
+    }
+
+    /// The lease is renewed until it is dropped, or `has_stalled` says so.
+    pub async fn take(
+        self: &Arc<Self>,
+        host: &Host,
+        terms: Terms,
+        has_stalled: impl Fn() -> bool + Send + 'static,
+    ) -> Result<Permission, Refusal> {
+        let refusal = |fault| {
+            let cause = format!("the pace store is down, so no turn can be given: {fault}");
+            Reason::PaceStoreDown.because(cause).retry_after(RETRY_AFTER)
+        };
+        if let Some(fault) = self.fault().filter(|_| self.refuses_when_down()) {
+            return Err(refusal(fault));
+        }
+        let id = self.process.wrapping_add(self.leases.fetch_add(1, Ordering::Relaxed));
+        // Made first, so that a turn granted to a request that has left is given back.
+        let lease = Lease::new(self.clone(), host.to_string().into(), id, terms);
+        let step = Step::Take { lease: id, process: self.process, terms };
+        match self.ask(&lease.host, step, Some(Box::new(has_stalled))).await {
+            Ok(Answer::Yes) => Ok(Permission::Granted(lease)),
+            Ok(Answer::No { earliest, ask_again }) => {
+                lease.discard();
+                Ok(Permission::Later { earliest, ask_again })
+            }
+            Err(fault) if self.refuses_when_down() => Err(refusal(fault)),
+            // What this request learns reaches the store once it is back.
+            Err(_) => Ok(Permission::Granted(lease)),
+        }
+    }
+
+    /// Gives up this process's place in the line for a host.
+    pub fn withdraw(&self, host: &Host) {
+        self.tell(&host.to_string().into(), Step::Withdraw { process: self.process });
+    }
+
+    /// Ends all leases and stores what is pending, so that no other process waits for this one.
+    pub fn close(&self) {
+        let (done, is_done) = mpsc::channel();
+        let _ = self.messages.send(Message::Close(done));
+        let _ = is_done.recv_timeout(PATIENCE);
+    }
+
+    fn tell(&self, host: &Arc<str>, step: Step) {
+        let operation = Operation::new(host.clone(), step);
+        let _ = self.messages.send(Message::Do(operation));
+    }
+
+    async fn ask(
+        &self,
+        host: &Arc<str>,
+        step: Step,
+        has_stalled: Option<StallTest>,
+    ) -> Result<Answer, String> {
+        if let Some(fault) = self.fault() {
+            return Err(fault);
+        }
+        let (reply, answer) = oneshot::channel();
+        let operation = Operation {
+            host: host.clone(),
+            step,
+            at: Instant::now(),
+            reply: Some(reply),
+            has_stalled,
+        };
+        let _ = self.messages.send(Message::Do(operation));
+        match tokio::time::timeout(PATIENCE, answer).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(_)) => Err(self.fault().unwrap_or_else(|| "it failed a moment ago".into())),
+            Err(_) => {
+                let fault = "it does not answer";
+                self.health.set(Some(fault.into()));
+                Err(fault.into())
+            }
+        }
+    }
+}
+
+impl Health {
+    fn lock(&self) -> MutexGuard<'_, Option<String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn set(&self, fault: Option<String>) {
+        let mut known = self.lock();
+        match (&*known, &fault) {
+            (None, Some(fault)) => tracing::error!("the pace store is down: {fault}"),
+            (Some(_), None) => tracing::info!("the pace store is back"),
+            _ => {}
+        }
+        *known = fault;
+    }
+}
+
+impl StoreError {
+    fn at_start_of(self, name: &str) -> Self {
+        match self {
+            Self::Down(cause) => Self::Down(format!(
+                "cannot use the pace store {name}: {cause}; check that it can be reached and written, or change [pace] store"
+            )),
+            Self::Unusable(cause) => {
+                Self::Unusable(format!("cannot use the pace store {name}: {cause}"))
+            }
+        }
+    }
+
+    fn newer() -> Self {
+        Self::Unusable("a newer crawlgate wrote it, and it is left untouched; upgrade".into())
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Down(cause) | Self::Unusable(cause)) = self;
+        f.write_str(cause)
+    }
+}

@@ -1,0 +1,126 @@
+//! Copies of robots.txt in the local store. If it fails, the file is simply fetched again.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::{OptionalExtension, Transaction, params};
+use tokio::sync::Mutex;
+
+use super::local::{Local, from_nanos, to_nanos};
+use super::{Moment, PATIENCE};
+use crate::rules::robots::MAX_AGE;
+
+const MAX_BYTES: i64 = 256 * 1024 * 1024;
+/// Counted for each row, so that the bytes bound the rows too.
+const ROW_BYTES: i64 = 1024;
+
+pub struct Shelf(Arc<Mutex<Local>>);
+
+#[derive(Default)]
+pub struct Shelved {
+    /// The last good copy, and its age.
+    pub good: Option<(Vec<u8>, Duration)>,
+    /// Why the site asked to be left alone, and for how much longer.
+    pub failure: Option<(String, Duration)>,
+}
+
+impl Shelf {
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self(Arc::new(Mutex::new(Local::new(path))))
+    }
+
+    pub async fn load(&self, origin: String) -> Shelved {
+        let found = self.with(move |transaction, Moment { now, .. }| {
+            let query = "SELECT text, fetched_at, cause, failed_until FROM robots WHERE origin = ?";
+            let read = |row: &rusqlite::Row| {
+                let time = |column| row.get(column).map(|time: Option<i64>| time.map(from_nanos));
+                let age = time(1)?.map(|fetched| now.saturating_sub(fetched));
+                let left = time(3)?.and_then(|until| until.checked_sub(now));
+                Ok(Shelved {
+                    good: row.get::<_, Option<_>>(0)?.zip(age),
+                    failure: row.get::<_, Option<_>>(2)?.zip(left),
+                })
+            };
+            transaction.prepare_cached(query)?.query_row([origin], read).optional()
+        });
+        found.await.flatten().unwrap_or_default()
+    }
+
+    pub async fn save_rules(&self, origin: String, text: Vec<u8>) {
+        self.with(move |transaction, moment| {
+            transaction
+                .prepare_cached("REPLACE INTO robots VALUES (?, ?, NULL, NULL, ?)")?
+                .execute(params![origin, to_nanos(moment.now), text])
+        })
+        .await;
+    }
+
+    pub async fn save_failure(&self, origin: String, cause: String, retry_after: Duration) {
+        self.with(move |transaction, moment| {
+            transaction.execute(
+                "INSERT INTO robots (origin, failed_until, cause) VALUES (?1, ?2, ?3)
+                 ON CONFLICT DO UPDATE SET failed_until = ?2, cause = ?3",
+                params![origin, to_nanos(moment.now + retry_after), cause],
+            )
+        })
+        .await;
+    }
+
+    /// For a site that has shut an agent out: a new process must ask for itself.
+    pub async fn forget(&self, origin: String) {
+        self.with(|transaction, _| {
+            transaction.execute("DELETE FROM robots WHERE origin = ?", [origin])
+        })
+        .await;
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Option<T> {
+        let attempt = async {
+            let mut local = self.0.clone().lock_owned().await;
+            tokio::task::spawn_blocking(move || local.with(work).ok()).await.ok()?
+        };
+        tokio::time::timeout(PATIENCE, attempt).await.ok()?
+    }
+}
+
+/// Removes what is too old to stand in, and then the oldest until the rest fits.
+pub(super) fn prune(transaction: &Transaction, now: i64) -> rusqlite::Result<usize> {
+    transaction.execute(
+        "DELETE FROM robots WHERE rowid IN (
+            SELECT id FROM (
+                SELECT id, useful_until, sum(bytes) OVER (ORDER BY useful_until DESC, id) AS total
+                FROM (
+                    SELECT rowid AS id, ifnull(length(text), 0) + ?4 AS bytes,
+                        max(ifnull(fetched_at + ?2, 0), ifnull(failed_until, 0)) AS useful_until
+                    FROM robots))
+            WHERE useful_until < ?1 OR total > ?3)",
+        [now, to_nanos(MAX_AGE), MAX_BYTES, ROW_BYTES],
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_copy_keeps_its_real_age_and_goes_after_24_hours() {
+        let folder = tempfile::tempdir().unwrap();
+        let shelf = Shelf::new(folder.path().join("pace.db"));
+        let hour = Duration::from_secs(3600);
+        let pass = |hours| {
+            shelf.with(move |transaction, _| {
+                transaction.execute("UPDATE clock SET now = now + ?", [to_nanos(hour * hours)])
+            })
+        };
+        shelf.save_rules("a".into(), b"rules".into()).await;
+        pass(23).await.unwrap();
+        let (text, age) = shelf.load("a".into()).await.good.unwrap();
+        assert!(text == b"rules" && age >= hour * 23 && age < hour * 24);
+        pass(1).await.unwrap();
+        assert!(shelf.load("a".into()).await.good.is_none());
+    }
+}

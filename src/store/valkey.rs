@@ -1,0 +1,188 @@
+//! Ledgers in Valkey or Redis: one script reads them, and one replaces those that are unchanged.
+//!
+//! The arithmetic stays in Rust, so that both stores share one copy of it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use redis::{Client, Connection, ErrorKind, InfoDict, RedisError, Script, TlsCertificates};
+use rustls::pki_types::CertificateDer;
+
+use super::{Backend, Edit, Moment, StoreError};
+use crate::config::StoreUrl;
+use crate::tls::system_roots;
+
+const FORMAT: u8 = 1;
+const FORMAT_KEY: &str = "crawlgate:format";
+const EPOCH_KEY: &str = "crawlgate:1:epoch";
+const HOST_KEY: &str = "crawlgate:1:host:";
+const EPOCH_KEPT: Duration = Duration::from_secs(90 * 24 * 60 * 60);
+const TIMEOUT: Duration = Duration::from_millis(1200);
+
+pub struct Valkey {
+    client: Client,
+    link: Option<Link>,
+    read: Script,
+    write: Script,
+    /// Names the store's data. It changes when that is lost.
+    epoch: String,
+    /// Lets a replica that was restarted along with the store notice the loss.
+    epoch_file: PathBuf,
+    /// The store's time, and a moment of ours that was no later.
+    last_reading: Option<(Duration, Instant)>,
+}
+
+struct Link {
+    connection: Connection,
+    run_id: String,
+}
+
+impl Valkey {
+    pub fn new(
+        url: &StoreUrl,
+        extra_roots: &[CertificateDer<'static>],
+        state_dir: &Path,
+    ) -> Result<Self, StoreError> {
+        let client = if url.has_tls() {
+            let roots = system_roots().into_iter().chain(extra_roots.iter().cloned());
+            let roots: Vec<_> = roots.map(|root| pem::Pem::new("CERTIFICATE", &*root)).collect();
+            let root_cert = Some(pem::encode_many(&roots).into_bytes());
+            Client::build_with_tls(
+                url.with_password(),
+                TlsCertificates { client_tls: None, root_cert },
+            )
+        } else {
+            Client::open(url.with_password())
+        };
+        let epoch_file = state_dir.join(format!("store-epoch-{FORMAT}"));
+        Ok(Self {
+            client: client.map_err(|error| {
+                StoreError::Unusable(format!("{error}; correct [pace] store"))
+                    .at_start_of(&url.to_string())
+            })?,
+            link: None,
+            read: Script::new(include_str!("read.lua")),
+            write: Script::new(include_str!("write.lua")),
+            epoch: fs::read_to_string(&epoch_file).unwrap_or_default(),
+            epoch_file,
+            last_reading: None,
+        })
+    }
+
+    fn connect(&self) -> Result<Link, RedisError> {
+        let mut connection = self.client.get_connection_with_timeout(TIMEOUT)?;
+        connection.set_read_timeout(Some(TIMEOUT))?;
+        connection.set_write_timeout(Some(TIMEOUT))?;
+        let info: Option<InfoDict> = match redis::cmd("INFO").query(&mut connection) {
+            // An ACL may forbid it.
+            Err(error) if error.code().is_some() => None,
+            info => Some(info?),
+        };
+        let field = |name| info.as_ref().and_then(|info| info.get::<String>(name));
+        let may_evict = field("maxmemory").is_some_and(|limit| limit != "0")
+            && field("maxmemory_policy").is_some_and(|policy| policy != "noeviction");
+        if may_evict && self.last_reading.is_none() {
+            tracing::warn!(
+                "the pace store may evict a host's pace unnoticed; set its maxmemory-policy to noeviction"
+            );
+        }
+        Ok(Link { connection, run_id: field("run_id").unwrap_or_default() })
+    }
+
+    fn read(
+        &mut self,
+        link: &mut Link,
+        keys: &[&str],
+    ) -> Result<(Moment, Vec<Vec<u8>>), RedisError> {
+        // The store's clock cannot honestly be later than this.
+        let latest = self.last_reading.map(|(time, at)| time + at.elapsed() + TIMEOUT);
+        let asked = Instant::now();
+        let (epoch, now, lost_at, ledgers): (String, u64, u64, _) = self
+            .read
+            .key(FORMAT_KEY)
+            .key(EPOCH_KEY)
+            .key(keys)
+            .arg(FORMAT)
+            .arg(&self.epoch)
+            .arg(getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))?)
+            .arg(&link.run_id)
+            .arg(latest.map(|latest| latest.as_micros().to_string()).unwrap_or_default())
+            .arg(EPOCH_KEPT.as_millis() as u64)
+            .invoke(&mut link.connection)?;
+        let now = Duration::from_micros(now);
+        self.last_reading = Some((now, asked));
+        if epoch != self.epoch {
+            // Without the file, a running replica still notices.
+            let _ = self.epoch_file.parent().map(fs::create_dir_all);
+            let _ = fs::write(&self.epoch_file, &epoch);
+            self.epoch = epoch;
+        }
+        Ok((
+            Moment { now, lost_at: (lost_at > 0).then(|| Duration::from_micros(lost_at)) },
+            ledgers,
+        ))
+    }
+
+    /// Removes from `left` each host that is written.
+    fn attempt(
+        &mut self,
+        left: &mut Vec<(usize, String)>,
+        edit: &mut Edit,
+    ) -> Result<(), RedisError> {
+        let mut link = self.link.take().map_or_else(|| self.connect(), Ok)?;
+        loop {
+            let keys: Vec<&str> = left.iter().map(|(_, key)| &**key).collect();
+            let (moment, ledgers) = self.read(&mut link, &keys)?;
+            if !left.is_empty() {
+                let mut write = self.write.key(EPOCH_KEY);
+                write.arg(&self.epoch);
+                for ((index, key), old) in left.iter().zip(ledgers) {
+                    let text = String::from_utf8_lossy(&old);
+                    let (new, keep_for) = edit(*index, moment, (!old.is_empty()).then_some(&text));
+                    write.key(key).arg(&old).arg(new).arg(keep_for.as_millis() as u64);
+                }
+                let mut written = write.invoke::<Vec<bool>>(&mut link.connection)?.into_iter();
+                left.retain(|_| written.next() != Some(true));
+            }
+            // Each conflict means that another replica got through, so this ends.
+            if left.is_empty() {
+                self.link = Some(link);
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Backend for Valkey {
+    fn transact(&mut self, hosts: &[&str], edit: &mut Edit) -> Result<(), StoreError> {
+        let mut left = hosts.iter().map(|host| format!("{HOST_KEY}{host}")).enumerate().collect();
+        let was_connected = self.link.is_some();
+        match self.attempt(&mut left, edit) {
+            // A connection that was merely closed is no outage.
+            Err(error) if was_connected && error.is_io_error() && !error.is_timeout() => {
+                Ok(self.attempt(&mut left, edit)?)
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn heartbeat(&self) -> Duration {
+        Duration::from_millis(450)
+    }
+}
+
+impl From<RedisError> for StoreError {
+    fn from(error: RedisError) -> Self {
+        let is_denied = error.kind() == ErrorKind::AuthenticationFailed
+            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
+        match error.code() {
+            Some("NEWER") => Self::newer(),
+            _ if is_denied => Self::Unusable(
+                "its password is wrong or missing; write it as redis://:password@host, with special characters percent-encoded".into(),
+            ),
+            _ if error.is_timeout() => Self::Down("it does not answer".into()),
+            _ => Self::Down(crate::rules::text::printable(&error.to_string()).to_string()),
+        }
+    }
+}
