@@ -70,3 +70,26 @@ impl Drop for Lease {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::rules::host::Host;
+    use crate::store::Permission;
+
+    #[tokio::test]
+    async fn an_old_lease_is_confirmed_only_while_the_store_holds_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = Config::from_text(&format!("state_dir = '{}'", folder.path().display()));
+        let store = Store::open(&config.unwrap()).unwrap().unwrap();
+        let terms = Terms { gap: FRESH_FOR, longest_gap: FRESH_FOR, concurrency: 1 };
+        let taken = store.take(&Host::parse("a.test").unwrap(), terms, || false).await;
+        let Ok(Permission::Granted(mut lease)) = taken else { panic!("the host is free") };
+        lease.checked_at -= FRESH_FOR;
+        assert!(lease.confirm().await);
+        store.tell(&lease.host, Step::Expire { lease: lease.id });
+        lease.checked_at -= FRESH_FOR;
+        assert!(!lease.confirm().await);
+    }
+}

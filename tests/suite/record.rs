@@ -138,7 +138,8 @@ fn several_processes_write_one_record_at_once() {
 #[cfg(unix)]
 #[test]
 fn the_last_runs_lost_urls_are_the_list_to_try_again() {
-    let (home, site) = (Home::new("pace.delay = '1h'"), Site::http("a.test", PRIVATE));
+    let (home, site) =
+        (Home::new("pace.store = 'memory'\npace.delay = '1h'"), Site::http("a.test", PRIVATE));
     for paths in [&["/0", "/earlier"][..], &["/1", "/2", "/private/x", "/3?key=hush", "/2"]] {
         let job = Job::start(&home, &[]);
         paths.iter().for_each(|path| drop(job.connect().get(&site.url(path))));

@@ -4,6 +4,7 @@ mod job;
 mod pki;
 mod product;
 mod site;
+mod store;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ pub use self::job::*;
 pub use self::pki::*;
 pub use self::product::*;
 pub use self::site::*;
+pub use self::store::*;
 pub use self::wire::*;
 
 pub const PRIVATE: &str = "User-agent: *\nDisallow: /private/\n";

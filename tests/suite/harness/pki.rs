@@ -32,6 +32,10 @@ impl Root {
         self.0.pem()
     }
 
+    pub fn issuer(&self) -> &rcgen::Issuer<'static, KeyPair> {
+        &self.0
+    }
+
     pub fn key_pem(&self) -> String {
         self.0.key().serialize_pem()
     }

@@ -1,0 +1,56 @@
+//! Four replicas on each shared store: how fully they use one host, and how much the store carries.
+//!
+//! It needs `redis-server`.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../tests/suite/harness/mod.rs"]
+mod harness;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use harness::{Proxy, Site, Store};
+
+const LENGTH: Duration = Duration::from_secs(20);
+
+fn main() {
+    for (name, store) in [("local", Store::local()), ("valkey", Store::valkey())] {
+        let replicas = [(); 4].map(|()| store.replica("log.record = 'off'"));
+
+        let site = Site::http("one.test", "User-agent: *\nCrawl-delay: 0.2");
+        keep_busy(&replicas, |_| vec![&site, &site], LENGTH);
+        let mut pages = site.pages();
+        pages.sort_by_key(|page| page.at);
+        let span = pages[pages.len() - 1].at - pages[0].at;
+        let used = 0.2 * (pages.len() - 1) as f64 / span.as_secs_f64();
+        let shares = ["/0", "/1", "/2", "/3"]
+            .map(|path| pages.iter().filter(|page| page.target() == path).count());
+        println!("{name}: {:.1}% of a 200 ms gap's rate, shared as {shares:?}", used * 100.0);
+
+        let robots = "User-agent: *\nCrawl-delay: 0.001";
+        let sites: Vec<_> = (0..64).map(|n| Site::http(&format!("s{n}.test"), robots)).collect();
+        keep_busy(&replicas, |index| sites.iter().skip(index).step_by(4).collect(), LENGTH / 4);
+        let turns: usize = sites.iter().map(|site| site.pages().len()).sum();
+        println!(
+            "{name}: {:.0} turns a second on 64 hosts",
+            turns as f64 / (LENGTH / 4).as_secs_f64()
+        );
+    }
+}
+
+/// One client for each site that a replica is given.
+fn keep_busy<'a>(replicas: &[Proxy], sites: impl Fn(usize) -> Vec<&'a Site>, length: Duration) {
+    let end = Instant::now() + length;
+    thread::scope(|scope| {
+        for (index, replica) in replicas.iter().enumerate() {
+            for site in sites(index) {
+                scope.spawn(move || {
+                    let (mut wire, url) = (replica.connect(), site.url(&format!("/{index}")));
+                    while Instant::now() < end {
+                        assert_eq!(wire.get(&url).outcome(), "200");
+                    }
+                });
+            }
+        }
+    });
+}

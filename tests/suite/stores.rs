@@ -1,0 +1,105 @@
+//! One set of tests for all three stores. With `memory`, both clients use the one process.
+
+use std::sync::Arc;
+
+use crate::harness::*;
+
+fn pair(store: &Store, settings: &str) -> [Arc<Proxy>; 2] {
+    let first = Arc::new(store.replica(settings));
+    let is_alone = matches!(store, Store::Memory);
+    [first.clone(), if is_alone { first } else { Arc::new(store.replica(settings)) }]
+}
+
+fn the_gap_holds(store: &Store) {
+    let (proxies, site) =
+        (pair(store, ""), Site::http("a.test", "User-agent: *\nCrawl-delay: 0.1"));
+    let mut wires: Vec<_> = (0..10).map(|n| proxies[n % 2].start_get(&site, "/")).collect();
+    assert!(wires.iter_mut().all(|wire| wire.response().outcome() == "200"));
+    assert_paced(site.pages(), ms(100), 10);
+}
+
+fn concurrency_holds(store: &Store) {
+    let [first, second] = pair(store, "pace.delay = '10ms'\npace.concurrency = 2");
+    let (site, other_port) = (Site::http("a.test", ""), Site::http("a.test", ""));
+    let ((gate, _busy), _also_busy) = (first.occupy(&site), second.occupy(&other_port));
+    let mut third = second.start_get(&site, "/third");
+    settle();
+    assert_eq!(site.paths(), ["/busy"]);
+    gate.open();
+    assert_eq!(third.response().outcome(), "200");
+}
+
+fn a_pause_holds(store: &Store) {
+    let ([first, second], site) = (pair(store, "pace.delay = '10ms'"), Site::http("a.test", ""));
+    site.on("/", [reply(429, &["Retry-After: 3600"], "")]);
+    assert_eq!(first.get(&site, "/").outcome(), "429");
+    assert_eq!(second.get(&site, "/").outcome(), "wait-too-long");
+    assert_eq!(site.pages().len(), 1);
+}
+
+fn a_backoff_holds(store: &Store) {
+    let ([first, second], site) = (pair(store, "pace.delay = '10ms'"), Site::http("a.test", ""));
+    site.on("/busy", [reply(503, &[], "")]);
+    assert_eq!(
+        [first.outcomes(&site, ["/busy"]), second.outcomes(&site, ["/"])],
+        [["503"], ["200"]]
+    );
+    assert_paced(site.pages(), ms(1000), 2);
+}
+
+fn a_client_that_leaves_is_never_sent(store: &Store) {
+    let ([first, second], site) = (pair(store, "pace.delay = '10ms'"), Site::http("a.test", ""));
+    let (gate, _busy) = first.occupy(&site);
+    let leaving = second.start_get(&site, "/left");
+    settle();
+    drop(leaving);
+    settle();
+    gate.open();
+    assert_eq!(first.get(&site, "/next").outcome(), "200");
+    assert_eq!(site.paths(), ["/busy", "/next"]);
+}
+
+fn a_stalled_response_gives_up_its_slot(store: &Store) {
+    let ([first, second], site) = (pair(store, "pace.delay = '10ms'"), Site::http("a.test", ""));
+    site.on(
+        "/stalls",
+        [raw("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"), Step::Sleep(ms(60_000))],
+    );
+    let _stalled = first.start_get(&site, "/stalls");
+    site.wait_for("/stalls");
+    assert_eq!(second.get(&site, "/").outcome(), "200");
+    assert_paced(site.pages(), ms(10_000), 2);
+}
+
+macro_rules! on_every_store {
+    ($($test:ident),*) => {$(
+        mod $test {
+            use crate::harness::Store;
+
+            #[test]
+            fn memory() {
+                super::$test(&Store::memory());
+            }
+
+            #[test]
+            fn local() {
+                super::$test(&Store::local());
+            }
+
+            #[test]
+            #[ignore = "needs redis-server"]
+            fn valkey() {
+                super::$test(&Store::valkey());
+            }
+        }
+    )*};
+}
+
+on_every_store!(
+    the_gap_holds,
+    concurrency_holds,
+    a_pause_holds,
+    a_backoff_holds,
+    a_client_that_leaves_is_never_sent,
+    a_stalled_response_gives_up_its_slot
+);
