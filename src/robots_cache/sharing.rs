@@ -29,7 +29,7 @@ pub async fn publish(shelf: &Shelf, config: &Config, origin: &Origin, fetched: &
     let key = key(config, origin);
     match fetched {
         Fetched::Rules(_, text) => shelf.save_rules(key, text.clone()).await,
-        Fetched::AuthError(_) => shelf.forget(key).await,
+        Fetched::AuthError(_) => shelf.stop_sharing(key).await,
         Fetched::Failed { cause, retry_after: Some(wait) } => {
             shelf.save_failure(key, cause.clone(), *wait).await
         }
@@ -37,10 +37,11 @@ pub async fn publish(shelf: &Shelf, config: &Config, origin: &Origin, fetched: &
     }
 }
 
-/// The rules of a stand-in from `[network.resolve]` must not pass for the real site's.
+/// What a parent proxy or a stand-in from `[network.resolve]` says must not pass for the site's word.
 fn key(config: &Config, origin: &Origin) -> String {
-    match config.network.resolve.get(&origin.host, origin.port) {
-        Some(address) => format!("{origin} at {address}"),
-        None => origin.to_string(),
-    }
+    let address =
+        config.network.resolve.get(&origin.host, origin.port).map(|it| format!(" at {it}"));
+    let parent =
+        config.network.upstream_proxy.as_ref().map(|it| format!(" via {}:{}", it.host, it.port));
+    format!("{origin}{}{}", address.unwrap_or_default(), parent.unwrap_or_default())
 }

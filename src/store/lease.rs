@@ -28,7 +28,7 @@ impl Lease {
     pub async fn confirm(&mut self) -> bool {
         while self.checked_at.elapsed() > FRESH_FOR {
             self.checked_at = Instant::now();
-            match self.store.ask(&self.host, Step::Renew { lease: self.id }, None).await {
+            match self.store.ask(&self.host, Step::Confirm { lease: self.id }, None).await {
                 Ok(Answer::Yes) => {}
                 Ok(Answer::No { .. }) => return false,
                 Err(_) => return !self.store.refuses_when_down(),

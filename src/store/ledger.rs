@@ -8,13 +8,16 @@ use super::Moment;
 use crate::rules::pace::{Feedback, HostPace, Terms};
 
 const LEASE: Duration = Duration::from_secs(12);
-pub const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// Short enough to put a lost lease back before `FRESH_FOR` has passed.
+pub const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// The owner of an expired lease may only have been cut off, and have a pause to report.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 /// A request is written within this time of asking about its lease, or asks again.
 pub const FRESH_FOR: Duration = Duration::from_secs(2);
 /// How late a waiting process may be before it loses its place.
 const TICKET_GRACE: Duration = Duration::from_secs(2);
 const ASK_AT_LEAST_EVERY: Duration = Duration::from_secs(5);
-const MIN_POLL: Duration = Duration::from_millis(5);
+const MIN_POLL: Duration = Duration::from_millis(20);
 const MAX_POLL: Duration = Duration::from_millis(100);
 /// A site may raise its Crawl-delay just after a request.
 const KEPT_WHEN_IDLE: Duration = Duration::from_secs(10 * 60);
@@ -32,6 +35,8 @@ struct Held {
     id: u64,
     terms: Terms,
     gap_is_pending: bool,
+    /// It counts against `concurrency`, but is no longer a turn.
+    was_lost: bool,
     expires: Duration,
 }
 
@@ -48,7 +53,13 @@ pub enum Step {
         process: u64,
         terms: Terms,
     },
+    /// Puts the lease back if the store has lost it.
     Renew {
+        lease: u64,
+        terms: Terms,
+    },
+    /// Asks whether the turn still stands, and renews it.
+    Confirm {
         lease: u64,
     },
     StartGap {
@@ -81,12 +92,25 @@ impl Ledger {
     /// `age` is how long ago the step happened, which matters after an outage.
     pub fn apply(&mut self, moment: Moment, age: Duration, step: Step) -> Answer {
         let (now, then) = (moment.now, moment.now.saturating_sub(age));
+        if self.leases.iter().any(|held| held.expires <= now) {
+            self.pace.hear(now, Duration::ZERO, Feedback::SlowDown(Some(LAST_WORDS)));
+        }
         self.expire(now);
         match step {
             Step::Take { lease, process, terms } => {
                 return self.take(moment, lease, process, terms);
             }
-            Step::Renew { lease } => match self.held(lease) {
+            Step::Renew { lease, terms } => match self.held(lease) {
+                Some(held) => held.expires = now + LEASE,
+                None => self.leases.push(Held {
+                    id: lease,
+                    terms,
+                    gap_is_pending: terms.concurrency == 1,
+                    was_lost: true,
+                    expires: now + LEASE,
+                }),
+            },
+            Step::Confirm { lease } => match self.held(lease).filter(|held| !held.was_lost) {
                 Some(held) => held.expires = now + LEASE,
                 None => return Answer::No { earliest: Duration::ZERO, ask_again: Duration::ZERO },
             },
@@ -136,7 +160,13 @@ impl Ledger {
         let is_first = self.tickets.first().is_none_or(|first| first.process == process);
         if earliest.is_zero() && is_first && self.leases.len() < terms.concurrency {
             self.tickets.retain(|ticket| ticket.process != process);
-            self.leases.push(Held { id: lease, terms, gap_is_pending: true, expires: now + LEASE });
+            self.leases.push(Held {
+                id: lease,
+                terms,
+                gap_is_pending: true,
+                was_lost: false,
+                expires: now + LEASE,
+            });
             return Answer::Yes;
         }
         let ask_again = if earliest.is_zero() {
@@ -203,11 +233,21 @@ mod tests {
     fn a_lease_that_expires_starts_a_gap_and_then_frees_nothing() {
         let ledger = &mut Ledger::default();
         assert!(takes(ledger, 0, 10));
-        assert_eq!(at(ledger, 3000, Step::Renew { lease: 10 }), Answer::Yes);
-        assert!(!takes(ledger, 15_999, 20) && takes(ledger, 16_000, 20));
-        assert_ne!(at(ledger, 16_001, Step::Renew { lease: 10 }), Answer::Yes);
-        at(ledger, 16_001, Step::Release { lease: 10 });
+        assert_eq!(at(ledger, 3000, Step::Confirm { lease: 10 }), Answer::Yes);
+        assert!(
+            !takes(ledger, 15_000, 20) && !takes(ledger, 16_999, 20) && takes(ledger, 17_000, 20)
+        );
+        assert_ne!(at(ledger, 17_001, Step::Confirm { lease: 10 }), Answer::Yes);
+        at(ledger, 17_001, Step::Release { lease: 10 });
         assert!(!takes(ledger, 20_000, 11));
+    }
+
+    #[test]
+    fn a_lost_lease_that_is_put_back_holds_the_host_but_is_no_turn() {
+        let ledger = &mut Ledger::default();
+        at(ledger, 0, Step::Renew { lease: 10, terms: TERMS });
+        assert!(!takes(ledger, 5000, 20));
+        assert_ne!(at(ledger, 5000, Step::Confirm { lease: 10 }), Answer::Yes);
     }
 
     #[test]
@@ -231,10 +271,12 @@ mod tests {
     fn format_1_is_read() {
         let text = r#"{"pace":{"last":{"secs":5,"nanos":0},"not_before":{"secs":9,"nanos":0},
             "idle_at":null,"backoff":{"secs":0,"nanos":0},"paused_until":null,"last_gap":null},
-            "leases":[{"id":1,"gap_is_pending":true,"expires":{"secs":20,"nanos":0},"terms":
+            "leases":[{"id":1,"gap_is_pending":true,"was_lost":false,"expires":{"secs":20,"nanos":0},"terms":
             {"gap":{"secs":3,"nanos":0},"longest_gap":{"secs":3,"nanos":0},"concurrency":1}}],
             "tickets":[{"process":7,"expires":{"secs":8,"nanos":0}}]}"#;
         let ledger = &mut serde_json::from_str(text).unwrap();
-        assert!(!takes(ledger, 22_999, 10) && takes(ledger, 23_000, 10));
+        assert!(
+            !takes(ledger, 20_000, 10) && !takes(ledger, 22_999, 10) && takes(ledger, 23_000, 10)
+        );
     }
 }

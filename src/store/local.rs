@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
@@ -39,7 +39,8 @@ impl Local {
         // Writing on to a deleted file would hide this process from the others.
         let is_replaced = self.file_id.is_some() && self.file_id != file_id(&self.path);
         let kept = self.connection.take().filter(|_| !is_replaced);
-        let connection = self.connection.insert(kept.map_or_else(|| open(&self.path), Ok)?);
+        let connection =
+            self.connection.insert(kept.map_or_else(|| open_patiently(&self.path), Ok)?);
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let moment = advance_clock(&transaction, is_replaced)?;
         let result = work(&transaction, moment)?;
@@ -97,6 +98,19 @@ fn advance_clock(transaction: &Transaction, has_lost_data: bool) -> rusqlite::Re
         .prepare_cached("UPDATE clock SET (now, boot, since_boot, wall, lost_at, pruned_at) = (?, ?, ?, ?, ?, ?)")?
         .execute(params![now, reading.boot, reading.since_boot, reading.wall, lost_at, pruned_at])?;
     Ok(Moment { now: from_nanos(now), lost_at: lost_at.map(from_nanos) })
+}
+
+/// SQLite does not wait for another process that is creating the file.
+fn open_patiently(path: &Path) -> Result<Connection, StoreError> {
+    let deadline = Instant::now() + BUSY_TIMEOUT;
+    loop {
+        match open(path) {
+            Err(StoreError::Down(_)) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(10 + getrandom::u64().unwrap_or(0) % 40));
+            }
+            opened => return opened,
+        }
+    }
 }
 
 fn open(path: &Path) -> Result<Connection, StoreError> {

@@ -15,5 +15,7 @@ CREATE TABLE robots (
     -- A failed fetch that came with Retry-After.
     failed_until INTEGER,
     cause TEXT,
+    -- The site answered some agent 401 or 403, so no copy of it is handed out until then.
+    unshared_until INTEGER NOT NULL DEFAULT 0,
     text BLOB
 );

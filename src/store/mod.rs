@@ -97,9 +97,9 @@ impl Store {
                 (url.to_string(), Box::new(valkey), None)
             }
         };
-        let mut prove = || backend.transact(&[], &mut |_, _, _| Default::default());
-        // Processes that start together may find a new file locked.
-        prove().or_else(|_| prove()).map_err(|error| error.at_start_of(&name))?;
+        backend
+            .transact(&[], &mut |_, _, _| Default::default())
+            .map_err(|error| error.at_start_of(&name))?;
 
         let down = |error: &dyn fmt::Display| StoreError::Down(error.to_string());
         let health = Arc::<Health>::default();
@@ -169,7 +169,7 @@ impl Store {
     pub fn close(&self) {
         let (done, is_done) = mpsc::channel();
         let _ = self.messages.send(Message::Close(done));
-        let _ = is_done.recv_timeout(PATIENCE);
+        let _ = is_done.recv_timeout(worker::CLOSING + PATIENCE * 2);
     }
 
     fn tell(&self, host: &Arc<str>, step: Step) {

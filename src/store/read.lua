@@ -1,6 +1,6 @@
 -- Reads the clock and the ledgers, and notices lost data. Times are in microseconds.
 -- KEYS: the format, the epoch, the ledgers.
-local format, known_id, new_id, run_id, latest, keep_ms = unpack(ARGV)
+local format, known_id, new_id, run_id, has_jumped, keep_ms = unpack(ARGV)
 if (tonumber(redis.call('GET', KEYS[1])) or 0) > tonumber(format) then
   return redis.error_reply('NEWER format')
 end
@@ -18,8 +18,7 @@ id = id or new_id
 local was_emptied = known_id ~= '' and known_id ~= id and lost_at == 0
 -- After a restart or a failover, the newest writes may be missing.
 local was_restarted = run and run ~= '' and run_id ~= '' and run ~= run_id
-local has_jumped = latest ~= '' and now > tonumber(latest)
-if was_emptied or was_restarted or has_jumped then
+if was_emptied or was_restarted or has_jumped == '1' then
   lost_at = now
 end
 

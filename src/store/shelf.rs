@@ -11,6 +11,7 @@ use super::local::{Local, from_nanos, to_nanos};
 use super::{Moment, PATIENCE};
 use crate::rules::robots::MAX_AGE;
 
+const UNSHARED_FOR: Duration = Duration::from_secs(35 * 24 * 60 * 60);
 const MAX_BYTES: i64 = 256 * 1024 * 1024;
 /// Counted for each row, so that the bytes bound the rows too.
 const ROW_BYTES: i64 = 1024;
@@ -32,7 +33,7 @@ impl Shelf {
 
     pub async fn load(&self, origin: String) -> Shelved {
         let found = self.with(move |transaction, Moment { now, .. }| {
-            let query = "SELECT text, fetched_at, cause, failed_until FROM robots WHERE origin = ?";
+            let query = "SELECT iif(unshared_until < ?2, text, NULL), fetched_at, cause, failed_until FROM robots WHERE origin = ?1";
             let read = |row: &rusqlite::Row| {
                 let time = |column| row.get(column).map(|time: Option<i64>| time.map(from_nanos));
                 let age = time(1)?.map(|fetched| now.saturating_sub(fetched));
@@ -42,16 +43,18 @@ impl Shelf {
                     failure: row.get::<_, Option<_>>(2)?.zip(left),
                 })
             };
-            transaction.prepare_cached(query)?.query_row([origin], read).optional()
+            transaction.prepare_cached(query)?.query_row(params![origin, to_nanos(now)], read).optional()
         });
         found.await.flatten().unwrap_or_default()
     }
 
     pub async fn save_rules(&self, origin: String, text: Vec<u8>) {
         self.with(move |transaction, moment| {
-            transaction
-                .prepare_cached("REPLACE INTO robots VALUES (?, ?, NULL, NULL, ?)")?
-                .execute(params![origin, to_nanos(moment.now), text])
+            transaction.execute(
+                "INSERT INTO robots (origin, fetched_at, text) VALUES (?1, ?2, ?3)
+                 ON CONFLICT DO UPDATE SET fetched_at = ?2, text = ?3, failed_until = NULL",
+                params![origin, to_nanos(moment.now), text],
+            )
         })
         .await;
     }
@@ -67,10 +70,14 @@ impl Shelf {
         .await;
     }
 
-    /// For a site that has shut an agent out: a new process must ask for itself.
-    pub async fn forget(&self, origin: String) {
-        self.with(|transaction, _| {
-            transaction.execute("DELETE FROM robots WHERE origin = ?", [origin])
+    /// For a site that has shut an agent out, which another agent's copy must not let back in.
+    pub async fn stop_sharing(&self, origin: String) {
+        self.with(move |transaction, moment| {
+            transaction.execute(
+                "INSERT INTO robots (origin, unshared_until) VALUES (?1, ?2)
+                 ON CONFLICT DO UPDATE SET unshared_until = ?2",
+                params![origin, to_nanos(moment.now + UNSHARED_FOR)],
+            )
         })
         .await;
     }
@@ -95,7 +102,7 @@ pub(super) fn prune(transaction: &Transaction, now: i64) -> rusqlite::Result<usi
                 SELECT id, useful_until, sum(bytes) OVER (ORDER BY useful_until DESC, id) AS total
                 FROM (
                     SELECT rowid AS id, ifnull(length(text), 0) + ?4 AS bytes,
-                        max(ifnull(fetched_at + ?2, 0), ifnull(failed_until, 0)) AS useful_until
+                        max(ifnull(fetched_at + ?2, 0), ifnull(failed_until, 0), unshared_until) AS useful_until
                     FROM robots))
             WHERE useful_until < ?1 OR total > ?3)",
         [now, to_nanos(MAX_AGE), MAX_BYTES, ROW_BYTES],

@@ -18,6 +18,8 @@ const FORMAT_KEY: &str = "crawlgate:format";
 const EPOCH_KEY: &str = "crawlgate:1:epoch";
 const HOST_KEY: &str = "crawlgate:1:host:";
 const EPOCH_KEPT: Duration = Duration::from_secs(90 * 24 * 60 * 60);
+/// How far the store's clock may run ahead of ours between two readings.
+const DRIFT: Duration = Duration::from_millis(50);
 const TIMEOUT: Duration = Duration::from_millis(1200);
 
 pub struct Valkey {
@@ -31,6 +33,8 @@ pub struct Valkey {
     epoch_file: PathBuf,
     /// The store's time, and a moment of ours that was no later.
     last_reading: Option<(Duration, Instant)>,
+    /// Forwards, which shortens gaps as lost data does. The next read reports it.
+    clock_has_jumped: bool,
 }
 
 struct Link {
@@ -67,6 +71,7 @@ impl Valkey {
             epoch: fs::read_to_string(&epoch_file).unwrap_or_default(),
             epoch_file,
             last_reading: None,
+            clock_has_jumped: false,
         })
     }
 
@@ -76,7 +81,7 @@ impl Valkey {
         connection.set_write_timeout(Some(TIMEOUT))?;
         let info: Option<InfoDict> = match redis::cmd("INFO").query(&mut connection) {
             // An ACL may forbid it.
-            Err(error) if error.code().is_some() => None,
+            Err(error) if error.code().is_some_and(|code| code != "NOAUTH") => None,
             info => Some(info?),
         };
         let field = |name| info.as_ref().and_then(|info| info.get::<String>(name));
@@ -95,8 +100,6 @@ impl Valkey {
         link: &mut Link,
         keys: &[&str],
     ) -> Result<(Moment, Vec<Vec<u8>>), RedisError> {
-        // The store's clock cannot honestly be later than this.
-        let latest = self.last_reading.map(|(time, at)| time + at.elapsed() + TIMEOUT);
         let asked = Instant::now();
         let (epoch, now, lost_at, ledgers): (String, u64, u64, _) = self
             .read
@@ -107,11 +110,16 @@ impl Valkey {
             .arg(&self.epoch)
             .arg(getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))?)
             .arg(&link.run_id)
-            .arg(latest.map(|latest| latest.as_micros().to_string()).unwrap_or_default())
+            .arg(self.clock_has_jumped)
             .arg(EPOCH_KEPT.as_millis() as u64)
             .invoke(&mut link.connection)?;
         let now = Duration::from_micros(now);
+        self.clock_has_jumped =
+            self.last_reading.is_some_and(|(time, at)| now > time + at.elapsed() + DRIFT);
         self.last_reading = Some((now, asked));
+        if self.clock_has_jumped {
+            return self.read(link, keys);
+        }
         if epoch != self.epoch {
             // Without the file, a running replica still notices.
             let _ = self.epoch_file.parent().map(fs::create_dir_all);

@@ -1,6 +1,6 @@
 //! The one thread that talks to the store. It commits all pending steps together, in their order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -10,9 +10,10 @@ use tokio::sync::oneshot;
 
 use super::ledger::{Answer, Ledger, RENEW_EVERY, Step};
 use super::{Backend, Health, StoreError};
-use crate::rules::pace::Feedback;
+use crate::rules::pace::{Feedback, Terms};
 
 const TICK: Duration = Duration::from_millis(250);
+pub const CLOSING: Duration = Duration::from_secs(2);
 const MAX_BATCH: usize = 1000;
 /// Steps kept for a store that is down.
 const MAX_BACKLOG: usize = 10_000;
@@ -37,10 +38,15 @@ impl Operation {
     pub fn new(host: Arc<str>, step: Step) -> Self {
         Self { host, step, at: Instant::now(), reply: None, has_stalled: None }
     }
+
+    fn is_pause(&self) -> bool {
+        matches!(self.step, Step::Hear { feedback: Feedback::SlowDown(_), .. })
+    }
 }
 
 struct Tended {
     host: Arc<str>,
+    terms: Terms,
     renewed: Instant,
     has_stalled: StallTest,
 }
@@ -71,10 +77,15 @@ impl Worker {
             let batch = if is_down { usize::MAX } else { MAX_BATCH };
             for message in first.into_iter().chain(messages.try_iter().take(batch)) {
                 match message {
-                    Message::Do(operation) => self.pending.push(operation),
+                    Message::Do(operation) => {
+                        // A renewal that followed it would put the lease back.
+                        if let Step::Release { lease } = operation.step {
+                            self.leases.remove(&lease);
+                        }
+                        self.pending.push(operation);
+                    }
                     Message::Close(done) => {
-                        self.tend_leases(true);
-                        self.commit();
+                        self.close();
                         let _ = done.send(());
                         return;
                     }
@@ -96,12 +107,34 @@ impl Worker {
         }
     }
 
+    /// Only a pause is worth delaying the exit for: leases expire by themselves.
+    fn close(&mut self) {
+        let deadline = Instant::now() + CLOSING;
+        self.tend_leases(true);
+        self.commit();
+        while self.pending.iter().any(Operation::is_pause) && Instant::now() < deadline {
+            thread::sleep(TICK);
+            self.commit();
+        }
+        let hosts: BTreeSet<_> =
+            self.pending.iter().filter(|it| it.is_pause()).map(|it| &it.host).collect();
+        for host in hosts {
+            tracing::error!(
+                "{host} asked for a pause that could not be stored, so other processes will not keep it"
+            );
+        }
+    }
+
     fn tend_leases(&mut self, is_closing: bool) {
         self.leases.retain(|&lease, tended| {
             let ends = is_closing || (tended.has_stalled)();
             if ends || tended.renewed.elapsed() >= RENEW_EVERY {
                 tended.renewed = Instant::now();
-                let step = if ends { Step::Expire { lease } } else { Step::Renew { lease } };
+                let step = if ends {
+                    Step::Expire { lease }
+                } else {
+                    Step::Renew { lease, terms: tended.terms }
+                };
                 self.pending.push(Operation::new(tended.host.clone(), step));
             }
             !ends
@@ -114,9 +147,9 @@ impl Worker {
         let Ok(answers) = outcome else { return self.keep_backlog() };
         for (operation, answer) in self.pending.drain(..).zip(answers) {
             match (operation.step, answer, operation.has_stalled) {
-                (Step::Take { lease, .. }, Answer::Yes, Some(has_stalled)) => {
+                (Step::Take { lease, terms, .. }, Answer::Yes, Some(has_stalled)) => {
                     let tended =
-                        Tended { host: operation.host, renewed: operation.at, has_stalled };
+                        Tended { host: operation.host, terms, renewed: operation.at, has_stalled };
                     self.leases.insert(lease, tended);
                 }
                 (Step::Release { lease }, ..) => drop(self.leases.remove(&lease)),
@@ -152,13 +185,12 @@ impl Worker {
 
     /// Questions fail now. News is kept, and pauses longest.
     fn keep_backlog(&mut self) {
-        self.pending
-            .retain(|operation| !matches!(operation.step, Step::Take { .. } | Step::Renew { .. }));
+        self.pending.retain(|operation| {
+            !matches!(operation.step, Step::Take { .. } | Step::Renew { .. } | Step::Confirm { .. })
+        });
         let mut excess = self.pending.len().saturating_sub(MAX_BACKLOG);
         self.pending.retain(|operation| {
-            let is_pause =
-                matches!(operation.step, Step::Hear { feedback: Feedback::SlowDown(_), .. });
-            let goes = excess > 0 && !is_pause;
+            let goes = excess > 0 && !operation.is_pause();
             excess -= usize::from(goes);
             !goes
         });

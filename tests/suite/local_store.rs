@@ -85,3 +85,33 @@ fn a_newer_or_foreign_file_is_refused_untouched() {
         assert_eq!(fs::read(&path).unwrap(), bytes);
     }
 }
+
+#[test]
+fn another_agents_copy_does_not_let_in_one_that_was_shut_out() {
+    let (store, site) = (Store::local(), Site::http("a.test", ""));
+    for (agent, status, outcome) in
+        [("Bad", 403, "robots-auth-error"), ("Good", 200, "200"), ("Bad", 403, "robots-auth-error")]
+    {
+        site.on("/robots.txt", [reply(status, &[], "")]);
+        let replica = store.replica(&format!("identity.user_agent = '{agent}Bot/1'"));
+        assert_eq!(replica.outcomes(&site, ["/"]), [outcome]);
+    }
+}
+
+#[test]
+fn a_pause_that_came_during_an_outage_longer_than_the_lease_holds() {
+    let (home, site, gate) = (Home::new(""), Site::http("a.test", ""), Gate::default());
+    let settings = format!("pace.delay = '10ms'\nstate_dir = '{}'", home.path("state").display());
+    let (first, second) = (Proxy::start(&settings), Proxy::start(&settings));
+    site.on("/busy", [gate.step(), reply(429, &["Retry-After: 3600"], "")]);
+    let mut busy = first.start_get(&site, "/busy");
+    site.wait_for("/busy");
+    let file = Connection::open(home.path("state/pace.db")).unwrap();
+    file.execute_batch("BEGIN IMMEDIATE").unwrap();
+    gate.open();
+    assert_eq!(busy.response().outcome(), "429");
+    std::thread::sleep(ms(13_000));
+    drop(file);
+    let outcome = || Some(second.outcomes(&site, ["/"])).filter(|it| *it != ["pace-store-down"]);
+    assert_eq!(eventually("the store", outcome), ["wait-too-long"]);
+}

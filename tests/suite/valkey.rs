@@ -69,6 +69,8 @@ fn a_store_that_hangs_is_shown_as_down_and_then_hears_of_a_pause_that_it_missed(
     valkey.process.signal("CONT");
     [&first, &second].into_iter().for_each(|proxy| wait_for_health(proxy, "200"));
     assert_eq!(second.get(&site, "/").outcome(), "wait-too-long");
+    let unused = Site::http("b.test", "User-agent: *\nCrawl-delay: 3600");
+    assert_eq!(second.get(&unused, "/").outcome(), "200", "a hang loses no data");
 }
 
 #[test]
@@ -125,4 +127,15 @@ fn keys_have_a_prefix_and_expire_and_a_newer_format_is_refused() {
     valkey.command(&["SET", "crawlgate:format", "2"]);
     Home::new(&valkey.setting()).call(&["serve"]).assert_exit(2, &["newer"]);
     assert_eq!(valkey.command(&["GET", "crawlgate:format"]), "2");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_request_in_flight_keeps_its_slot_through_lost_data() {
+    let (valkey, site) = (Valkey::start(&[]), Site::http("a.test", ""));
+    let [first, second] =
+        [(); 2].map(|()| replica(&valkey, "pace.delay = '10ms'\npace.max_wait = 4"));
+    let _busy = first.occupy(&site);
+    valkey.command(&["FLUSHALL"]);
+    assert_eq!(second.get(&site, "/").outcome(), "wait-too-long");
 }
