@@ -44,7 +44,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
     let all = [
         finding(
             "Fetched closer together than the site asked",
-            "Report mode does not pace, and neither do separate processes among themselves. Send these jobs through one enforcing proxy.",
+            "Report mode does not pace, and processes keep one pace only through one store. Enforce, and give these jobs the same [pace] store.",
             hosts(
                 |host| host.figures.short_gaps,
                 |host| {
