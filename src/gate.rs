@@ -1,16 +1,19 @@
-//! From a request to a verdict: the one path that the proxy and `check` share.
+//! From a request to a verdict: the one path that the proxy, `check` and `explain` share.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
+use jiff::Timestamp;
 
 use crate::config::Config;
 use crate::robots_cache::{RobotsCache, Standing};
 use crate::rules::decision::Decision;
 use crate::rules::host_policy::Action;
+use crate::rules::hours::{Hours, until_open};
 use crate::rules::identity::Agent;
-use crate::rules::pace::Terms;
+use crate::rules::pace::{LONGEST_ASKED, Terms};
+use crate::rules::purpose::Purpose;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots::{Citation, Robots};
 use crate::rules::target::{Origin, Target};
@@ -21,6 +24,7 @@ pub struct Question<'a> {
     pub method: &'a Method,
     pub target: &'a Target,
     pub agent: &'a Agent,
+    pub purposes: &'a [Purpose],
 }
 
 /// Where the gate learns about a site.
@@ -42,6 +46,10 @@ pub struct Verdict {
     pub outcome: Result<Option<Citation>, Refusal>,
     /// The site's own Crawl-delay for this agent.
     pub crawl_delay: Option<Duration>,
+    /// The larger of that and its Request-rate's gap.
+    asked_gap: Option<Duration>,
+    /// `None` also if it is not to be obeyed.
+    pub visit_time: Option<Hours>,
     /// Identifies the robots.txt that was consulted.
     pub robots_digest: Option<i64>,
     longest_delay: Option<Duration>,
@@ -50,7 +58,7 @@ pub struct Verdict {
 impl Verdict {
     /// Notes the verdict in a decision, and returns the refusal if there is one.
     pub fn enter_in(&self, decision: &mut Decision) -> Option<Refusal> {
-        (decision.crawl_delay, decision.robots_digest) = (self.crawl_delay, self.robots_digest);
+        (decision.crawl_delay, decision.robots_digest) = (self.asked_gap, self.robots_digest);
         decision.allowed_by = self.outcome.as_ref().ok().cloned().flatten();
         self.outcome.as_ref().err().cloned()
     }
@@ -64,14 +72,20 @@ impl Question<'_> {
                 return Verdict {
                     outcome: without_rules.map(|_| None),
                     crawl_delay: None,
+                    asked_gap: None,
+                    visit_time: None,
                     robots_digest: None,
                     longest_delay: None,
                 };
             }
         };
+        let name = self.agent.name.as_deref();
+        let crawl_delay = robots.crawl_delay(name);
         Verdict {
             outcome: if self.is_for_robots_txt() { Ok(None) } else { self.apply(&robots) },
-            crawl_delay: robots.crawl_delay(self.agent.name.as_deref()),
+            crawl_delay,
+            asked_gap: crawl_delay.max(robots.request_rate(name)),
+            visit_time: self.config.robots.visit_time.then(|| robots.visit_time(name)).flatten(),
             robots_digest: Some(robots.digest),
             longest_delay: robots.longest_delay(),
         }
@@ -86,10 +100,47 @@ impl Question<'_> {
         let asset_delay = entry.asset_delay.unwrap_or(self.config.pace.asset_delay);
         let own = if is_asset { delay.min(asset_delay) } else { delay };
         Terms {
-            gap: own.max(verdict.crawl_delay.unwrap_or_default()),
+            gap: own.max(verdict.asked_gap.unwrap_or_default()),
             longest_gap: delay.max(verdict.longest_delay.unwrap_or_default()),
             concurrency: entry.concurrency.unwrap_or(self.config.pace.concurrency),
         }
+    }
+
+    pub fn own_hours(&self) -> Option<&Hours> {
+        let entry = self.config.entry(&self.target.origin.host);
+        match entry.action {
+            Action::Enforce => entry.hours.as_ref().or(self.config.pace.hours.as_ref()),
+            Action::Exempt => entry.hours.as_ref(),
+            Action::Tunnel | Action::Block => None,
+        }
+    }
+
+    /// How long until our hours and the site's are both open, if that is within `patience`.
+    pub fn wait_for_hours(
+        &self,
+        verdict: &Verdict,
+        now: Timestamp,
+        patience: Duration,
+    ) -> Result<Duration, Refusal> {
+        let named = [
+            (self.own_hours(), "the configured hours"),
+            (verdict.visit_time.as_ref(), "its Visit-time"),
+        ];
+        let all: Vec<_> = named.iter().filter_map(|(hours, _)| *hours).collect();
+        let wait = until_open(&all, now);
+        wait.filter(|wait| *wait <= patience).ok_or_else(|| {
+            let listed: Vec<_> = named
+                .iter()
+                .filter_map(|(hours, name)| Some(format!("{name} ({})", (*hours)?)))
+                .collect();
+            let never = if wait.is_none() { ", which do not overlap" } else { "" };
+            let cause = format!(
+                "{} is fetched only within {}{never}",
+                self.target.origin.host,
+                listed.join(" and ")
+            );
+            Reason::OutsideHours.because(cause).retry_after(wait.unwrap_or(LONGEST_ASKED))
+        })
     }
 
     /// The host's entry, its address, the identity, and then robots.txt: the first to refuse answers.
@@ -121,11 +172,31 @@ impl Question<'_> {
             && self.target.path_and_query() == "/robots.txt"
     }
 
+    fn check_purposes(&self, robots: &Robots) -> Result<(), Refusal> {
+        let (name, origin) = (self.agent.name.as_deref(), &self.target.origin);
+        for &purpose in self.purposes {
+            let found = robots.preference(name, self.target.path_and_query(), purpose);
+            if let Some(rule) = found.filter(|found| found.declines).map(|found| found.citation) {
+                let purpose = purpose.name();
+                let cause = match &rule {
+                    Some(Citation { rule, line }) => {
+                        format!("line {line} of {origin}/robots.txt declines {purpose}: \"{rule}\"")
+                    }
+                    None => format!(
+                        "matching this URL against the signals in {origin}/robots.txt would take too long, so {purpose} counts as declined"
+                    ),
+                };
+                return Err(Refusal { rule, ..Reason::UsageReserved.because(cause) });
+            }
+        }
+        Ok(())
+    }
+
     fn apply(&self, robots: &Robots) -> Result<Option<Citation>, Refusal> {
         let verdict = robots.check(self.agent.name.as_deref(), self.target.path_and_query());
         let rule = verdict.citation();
         if verdict.is_allowed() {
-            return Ok(rule);
+            return self.check_purposes(robots).map(|()| rule);
         }
         let origin = &self.target.origin;
         let cause = match &rule {

@@ -4,6 +4,7 @@ mod ca;
 mod check;
 mod completions;
 mod env;
+mod explain;
 mod health;
 mod log;
 mod presets;
@@ -43,6 +44,7 @@ enum Command {
     Serve(serve::Serve),
     Env(env::Env),
     Check(check::Check),
+    Explain(explain::Explain),
     Log(log::Log),
     Report(report::ReportCommand),
     Token(token::Token),
@@ -90,6 +92,7 @@ pub fn main() -> ExitCode {
         Command::Completions(command) => command.run(),
         Command::Serve(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Explain(command) => command.run(),
         Command::Log(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Token(command) => command.run(),

@@ -4,8 +4,10 @@ use super::reader::{Result, Table, Value};
 use super::sections::fixed_agent;
 use super::values;
 use crate::rules::clients::Client;
+use crate::rules::purpose::PURPOSES;
 
-const KEYS: &[&str] = &["name", "token_sha256", "from", "mode", "user_agent", "robots_name"];
+const KEYS: &[&str] =
+    &["name", "token_sha256", "from", "mode", "user_agent", "robots_name", "purposes"];
 
 pub fn entries(root: &Table) -> Result<Vec<Client>> {
     let mut clients = Vec::<Client>::new();
@@ -51,6 +53,7 @@ fn entry(item: &Value) -> Result<Client> {
         from: table.list("from", values::range)?,
         mode: table.get("mode", values::mode)?,
         agent: fixed_agent(&table)?,
+        purposes: table.get("purposes", |_| table.list("purposes", values::choice(PURPOSES)))?,
     })
 }
 

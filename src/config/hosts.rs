@@ -7,10 +7,11 @@ use super::reader::{Result, Table, Value};
 use super::values::{self, choice, count_from, duration};
 use crate::rules::host::{Host, HostMap, HostPattern, split_port};
 use crate::rules::host_policy::{Action, HostEntry};
+use crate::rules::hours::Hours;
 use crate::rules::presets::{PRESETS, Preset};
 
 const ENTRY_KEYS: &[&str] =
-    &["match", "action", "reason", "delay", "asset_delay", "concurrency", "on_auth_error"];
+    &["match", "action", "reason", "delay", "asset_delay", "concurrency", "hours", "on_auth_error"];
 const ACTIONS: &[(&str, Action)] = &[
     ("enforce", Action::Enforce),
     ("exempt", Action::Exempt),
@@ -48,13 +49,13 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
         if skips_robots && entry.reason.is_none() {
             return Err(item.error("this entry switches robots.txt off, so it needs a reason; add reason = \"our own site\""));
         }
-        if entry.sets_a_pace() && !entry.is_paced() {
+        let sets_timing = entry.sets_a_pace() || entry.hours.is_some();
+        if sets_timing && matches!(entry.action, Action::Tunnel | Action::Block) {
             warnings.push(item.remark(
                 "tunnelled and blocked hosts are not paced, so this entry's pace has no effect",
             ));
         }
-        if table.value("action").is_none() && !entry.sets_a_pace() && entry.on_auth_error.is_none()
-        {
+        if table.value("action").is_none() && !sets_timing && entry.on_auth_error.is_none() {
             warnings.extend(table.remark(
                 "reason",
                 "this entry has no action, so its hosts are enforced as usual; add one",
@@ -87,6 +88,7 @@ fn entry(table: &Table) -> Result<HostEntry> {
         delay: table.get("delay", duration)?,
         asset_delay: table.get("asset_delay", duration)?,
         concurrency: table.get("concurrency", count_from(1))?,
+        hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         on_auth_error: table.get("on_auth_error", values::on_auth_error)?,
     })
 }

@@ -28,8 +28,10 @@ use crate::rules::address::AddressPolicy;
 use crate::rules::clients::{Client, Mode, SecretHash};
 use crate::rules::host::{Host, HostMap, HostPattern};
 use crate::rules::host_policy::{Action, HostEntry, OnAuthError};
+use crate::rules::hours::Hours;
 use crate::rules::identity::Identity;
 use crate::rules::proxy_url::ProxyUrl;
+use crate::rules::purpose::Purpose;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -59,6 +61,7 @@ pub struct RobotsConfig {
     pub error_ttl: Duration,
     pub timeout: Duration,
     pub retries: usize,
+    pub visit_time: bool,
     on_auth_error: OnAuthError,
 }
 
@@ -69,6 +72,7 @@ pub struct PaceConfig {
     pub concurrency: usize,
     pub max_wait: Duration,
     pub max_queue: usize,
+    pub hours: Option<Hours>,
     pub store: StoreChoice,
     pub on_store_down: OnStoreDown,
 }
@@ -137,6 +141,7 @@ static NO_ENTRY: HostEntry = HostEntry {
     delay: None,
     asset_delay: None,
     concurrency: None,
+    hours: None,
     on_auth_error: None,
 };
 
@@ -144,6 +149,14 @@ impl Config {
     /// The most specific `[[hosts]]` entry, or one that sets nothing.
     pub fn entry(&self, host: &Host) -> &HostEntry {
         self.hosts.matching(host).next().map_or(&NO_ENTRY, |entry| entry)
+    }
+
+    pub fn has_entry(&self, host: &Host) -> bool {
+        self.hosts.matching(host).next().is_some()
+    }
+
+    pub fn purposes_of<'a>(&'a self, client: Option<&'a Client>) -> &'a [Purpose] {
+        client.and_then(|client| client.purposes.as_ref()).unwrap_or(&self.identity.purposes)
     }
 
     /// Returns false if the pattern had an entry of the user's already.

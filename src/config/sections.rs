@@ -13,8 +13,10 @@ use super::{
     PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, clients, hosts,
 };
 use crate::rules::address::AddressPolicy;
+use crate::rules::hours::Hours;
 use crate::rules::identity::{Agent, Identity, leading_name};
 use crate::rules::proxy_url::ProxyUrl;
+use crate::rules::purpose::PURPOSES;
 use crate::rules::robots::MAX_AGE;
 use crate::rules::text;
 
@@ -82,7 +84,8 @@ fn overridable<T>(
 }
 
 fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
-    let table = root.section("identity", &["user_agent", "robots_name", "require_contact"])?;
+    let table =
+        root.section("identity", &["user_agent", "robots_name", "require_contact", "purposes"])?;
     let fixed = fixed_agent(&table)?;
     let require_contact = table.get("require_contact", switch)?.unwrap_or(false);
     if require_contact && fixed.as_ref().is_some_and(|agent| !agent.has_contact()) {
@@ -91,7 +94,7 @@ fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
             "require_contact will refuse every request; add a URL or an e-mail address",
         ));
     }
-    Ok(Identity { fixed, require_contact })
+    Ok(Identity { fixed, require_contact, purposes: table.list("purposes", choice(PURPOSES))? })
 }
 
 /// The site must see the name whose rules are obeyed, so `robots_name` cannot borrow another's.
@@ -114,8 +117,10 @@ pub fn fixed_agent(table: &Table) -> Result<Option<Agent>> {
 }
 
 fn robots(root: &Table) -> Result<RobotsConfig> {
-    let table =
-        root.section("robots", &["ttl", "error_ttl", "timeout", "retries", "on_auth_error"])?;
+    let table = root.section(
+        "robots",
+        &["ttl", "error_ttl", "timeout", "retries", "on_auth_error", "visit_time"],
+    )?;
     let lifetime = |value: &Value| {
         let too_long =
             || value.error("RFC 9309 lets a copy be kept for a day at most; write \"24h\" or less");
@@ -126,6 +131,7 @@ fn robots(root: &Table) -> Result<RobotsConfig> {
         error_ttl: table.get("error_ttl", duration)?.unwrap_or(Duration::from_secs(60)),
         timeout: table.get("timeout", timeout)?.unwrap_or(Duration::from_secs(10)),
         retries: table.get("retries", count_from(0))?.unwrap_or(2),
+        visit_time: table.get("visit_time", switch)?.unwrap_or(false),
         on_auth_error: table.get("on_auth_error", values::on_auth_error)?.unwrap_or_default(),
     })
 }
@@ -133,7 +139,16 @@ fn robots(root: &Table) -> Result<RobotsConfig> {
 fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Result<PaceConfig> {
     let table = root.section(
         "pace",
-        &["delay", "asset_delay", "concurrency", "max_wait", "max_queue", "store", "on_store_down"],
+        &[
+            "delay",
+            "asset_delay",
+            "concurrency",
+            "max_wait",
+            "max_queue",
+            "hours",
+            "store",
+            "on_store_down",
+        ],
     )?;
     let pace = PaceConfig {
         delay: table.get("delay", duration)?.unwrap_or(Duration::from_secs(1)),
@@ -142,6 +157,7 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
         // n8n, aiohttp and Node's fetch give up at 300 s.
         max_wait: table.get("max_wait", duration)?.unwrap_or(Duration::from_secs(270)),
         max_queue: table.get("max_queue", count_from(0))?.unwrap_or(1000),
+        hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         store: overridable(&overrides.store, &table, "store", StoreChoice::parse)?
             .unwrap_or_default(),
         on_store_down: table

@@ -95,6 +95,7 @@ mod tests {
         };
         let (mut patience, mut answers) = (Patience::default(), AnswerTime::default());
         let forecast = (judging < 5).then_some(Forecast {
+            is_outside_hours: false,
             gap: SECOND,
             next_turn: SECOND,
             requests_ahead: 18,

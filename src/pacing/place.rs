@@ -111,6 +111,7 @@ impl Place {
             gap: terms.gap,
             next_turn: outlook.earliest - now,
             requests_ahead: state.lanes.waiting() - 1,
+            is_outside_hours: false,
         }))
     }
 
@@ -125,6 +126,12 @@ impl Place {
             let until = outlook.look_again.map_or(self.deadline, |at| at.min(self.deadline));
             let _ = tokio::time::timeout_at(until.into(), self.ticket.notified()).await;
         }
+    }
+
+    /// For a request that has already used some of its `max_wait`.
+    pub fn ending_at(mut self, deadline: Instant) -> Self {
+        self.deadline = deadline;
+        self
     }
 
     /// Queues again, ahead of the client's later requests, to send a request a second time.

@@ -1,8 +1,10 @@
 //! Holds a request until it is allowed and its turn has come.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Method};
+use jiff::Timestamp;
 
 use super::headers::OwnUserAgent;
 use super::journal::Journal;
@@ -13,6 +15,7 @@ use crate::pacing::{Place, Progress, Slot, Turn};
 use crate::rules::clients::{Credentials, Mode};
 use crate::rules::host_policy::Action;
 use crate::rules::identity::Agent;
+use crate::rules::pace::Forecast;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Target;
 
@@ -25,6 +28,8 @@ pub struct Applicant<'a> {
     pub is_asset: bool,
     pub progress: &'a Arc<Progress>,
     pub place: Option<Place>,
+    /// The end of `max_wait`, for hours and the queue together.
+    pub deadline: Option<Instant>,
 }
 
 pub struct Admitted {
@@ -59,20 +64,50 @@ impl Applicant<'_> {
             {
                 return Err(Reason::BadRequest.because("the request has two different User-Agent headers, so it is unclear whose rules apply"));
             }
+            let deadline =
+                *self.deadline.get_or_insert_with(|| Instant::now() + config.pace.max_wait);
             // A reload into report mode lets a queue drain at its pace, and not in one burst.
             if !entry.is_paced() {
                 self.place = None;
             } else if is_enforcing && self.place.is_none() {
-                self.place = Some(proxy.pacer.arrive(&config.pace, origin, caller.name)?);
+                self.place = Some(
+                    proxy.pacer.arrive(&config.pace, origin, caller.name)?.ending_at(deadline),
+                );
             }
 
-            let question =
-                Question { config, method: &self.method, target: self.target, agent: &agent };
-            let verdict = question
+            let question = Question {
+                config,
+                method: &self.method,
+                target: self.target,
+                agent: &agent,
+                purposes: caller.purposes,
+            };
+            let mut verdict = question
                 .judge(&CachedFacts { upstream: &settings.upstream, robots: &proxy.robots })
                 .await;
             let terms = question.terms(&verdict, self.is_asset);
+            let (mut closed_for, has_visit_time) = (Duration::ZERO, verdict.visit_time.is_some());
+            if verdict.outcome.is_ok() {
+                match question.wait_for_hours(&verdict, Timestamp::now(), deadline - Instant::now())
+                {
+                    Ok(wait) => closed_for = wait,
+                    Err(refusal) => verdict.outcome = Err(refusal),
+                }
+            }
             journal.judged(verdict, caller.mode)?;
+            if is_enforcing && !closed_for.is_zero() {
+                // Visit-time binds one agent, whose place must not hold up the others.
+                self.place.take_if(|_| has_visit_time);
+                let forecast = Forecast {
+                    next_turn: closed_for,
+                    is_outside_hours: true,
+                    ..Forecast::default()
+                };
+                journal
+                    .wait(forecast, settings.until_replaced(tokio::time::sleep(closed_for)))
+                    .await;
+                continue;
+            }
             if settings.is_replaced() {
                 continue;
             }

@@ -118,6 +118,7 @@ async fn pass_on(
         is_asset,
         progress,
         place: None,
+        deadline: None,
     };
     let mut request = Request::from_parts(head, Upload::new(body, progress));
     let mut is_first_try = true;

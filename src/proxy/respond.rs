@@ -72,6 +72,10 @@ fn presentation(reason: Reason) -> (StatusCode, &'static str, &'static str) {
             (Status::FORBIDDEN, "Site denies access to its robots.txt", DENIED)
         }
         Reason::RobotsUnreachable => (Status::FORBIDDEN, "Cannot fetch robots.txt", DENIED),
+        Reason::UsageReserved => (Status::FORBIDDEN, "Site declines this use", DENIED),
+        Reason::OutsideHours => {
+            (Status::TOO_MANY_REQUESTS, "Outside the hours for this host", DENIED)
+        }
         Reason::HostBlocked => (Status::FORBIDDEN, "Host blocked in crawlgate", DENIED),
         Reason::AddressDenied => {
             (Status::FORBIDDEN, "Address denied by crawlgate", "destination_ip_prohibited")

@@ -24,6 +24,7 @@ use super::tunnel::{Tunnel, warn_of_distrust};
 use crate::config::Config;
 use crate::rules::clients::{self, Credentials, Mode};
 use crate::rules::identity::Agent;
+use crate::rules::purpose::Purpose;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{Origin, Scheme};
 use crate::rules::text::error_chain;
@@ -61,6 +62,7 @@ pub struct Caller<'a> {
     pub mode: Mode,
     /// Replaces the request's own.
     pub agent: Option<&'a Agent>,
+    pub purposes: &'a [Purpose],
 }
 
 /// What the last request means for the end of the connection.
@@ -135,6 +137,7 @@ impl Session {
             agent: client
                 .and_then(|client| client.agent.as_ref())
                 .or(config.identity.fixed.as_ref()),
+            purposes: config.purposes_of(client),
         })
     }
 

@@ -48,10 +48,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             hosts(
                 |host| host.figures.short_gaps,
                 |host| {
-                    format!(
-                        "{} shorter than its Crawl-delay",
-                        count_of(host.figures.short_gaps, "gap")
-                    )
+                    format!("{} shorter than it asked", count_of(host.figures.short_gaps, "gap"))
                 },
             ),
         ),

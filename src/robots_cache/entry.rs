@@ -79,7 +79,7 @@ impl Entry {
             self.failure = None;
         }
         match fetched {
-            Fetched::Rules(robots, _) => Ok(self.good.insert((now, Arc::new(robots))).1.clone()),
+            Fetched::Rules(robots, _) => Ok(self.good.insert((now, robots)).1.clone()),
             Fetched::AuthError(status) => {
                 if self.shut_out.len() == MAX_SHUT_OUT_AGENTS {
                     self.shut_out.remove(0);

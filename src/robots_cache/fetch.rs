@@ -1,5 +1,6 @@
 //! Fetches one robots.txt, through its redirects and retries (RFC 9309 §2.3.1).
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -32,9 +33,18 @@ const MAX_REDIRECTS: usize = 10;
 const LARGE_FILE: usize = 32 * 1024;
 static LARGE_FILES: Semaphore = Semaphore::const_new(128);
 
+tokio::task_local! {
+    static TRAIL: RefCell<Vec<String>>;
+}
+
+/// Also returns, in words, each answer that the work's fetches got.
+pub async fn with_trail<T>(work: impl Future<Output = T>) -> (T, Vec<String>) {
+    TRAIL.scope(RefCell::default(), async { (work.await, TRAIL.with(RefCell::take)) }).await
+}
+
 pub enum Fetched {
     /// With their text. Both are empty where the site has none.
-    Rules(Robots, Vec<u8>),
+    Rules(Arc<Robots>, Vec<u8>),
     AuthError(u16),
     Failed {
         cause: String,
@@ -44,7 +54,7 @@ pub enum Fetched {
 
 impl Fetched {
     pub fn rules(text: Vec<u8>) -> Self {
-        Self::Rules(Robots::parse_with_digest(&text), text)
+        Self::Rules(Arc::new(Robots::parse_with_digest(&text)), text)
     }
 
     pub fn result(&self) -> FetchResult<'_> {
@@ -138,6 +148,11 @@ async fn follow_redirects(
             )));
         }
         let (connection, response) = get(upstream, config, &target, agent).await?;
+        let _ = TRAIL.try_with(|trail| {
+            let (origin, path, status) =
+                (&target.origin, target.path_and_query(), response.status());
+            trail.borrow_mut().push(format!("{origin}{path} answered {status}"));
+        });
         match (response.status().as_u16(), response.headers().get(LOCATION)) {
             (200..300, _) => return read_rules(connection, response).await,
             (300..400, Some(location)) => {

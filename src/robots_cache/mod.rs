@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use self::entry::Entry;
 pub use self::entry::Standing;
-pub use self::fetch::Fetch;
+pub use self::fetch::{Fetch, with_trail};
 use crate::config::Config;
 use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;

@@ -12,6 +12,7 @@ use http::HeaderValue;
 use ipnet::IpNet;
 
 use super::identity::Agent;
+use super::purpose::Purpose;
 use super::refusal::{Reason, Refusal};
 use super::text::hex;
 
@@ -95,6 +96,8 @@ pub struct Client {
     pub from: Vec<IpNet>,
     pub mode: Option<Mode>,
     pub agent: Option<Agent>,
+    /// Replaces the general ones, even if empty.
+    pub purposes: Option<Vec<Purpose>>,
 }
 
 impl Client {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::hours::Hours;
+
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Action {
     #[default]
@@ -35,6 +37,7 @@ pub struct HostEntry {
     pub delay: Option<Duration>,
     pub asset_delay: Option<Duration>,
     pub concurrency: Option<usize>,
+    pub hours: Option<Hours>,
     pub on_auth_error: Option<OnAuthError>,
 }
 

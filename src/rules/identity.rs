@@ -2,6 +2,8 @@
 
 use http::HeaderValue;
 
+use super::purpose::Purpose;
+
 use super::host::is_name_byte;
 
 /// What crawlgate calls itself when nobody gave it another User-Agent.
@@ -46,6 +48,7 @@ pub struct Identity {
     /// Replaces every request's own.
     pub fixed: Option<Agent>,
     pub require_contact: bool,
+    pub purposes: Vec<Purpose>,
 }
 
 #[derive(Clone, Debug, Default)]

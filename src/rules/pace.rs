@@ -29,6 +29,8 @@ pub struct Forecast {
     /// Until the host's very next turn, at least.
     pub next_turn: Duration,
     pub requests_ahead: usize,
+    /// It waits for hours to open, and not for a turn.
+    pub is_outside_hours: bool,
 }
 
 /// What a response's head says about the pace.

@@ -10,6 +10,8 @@ pub enum Reason {
     RobotsDisallow,
     RobotsAuthError,
     RobotsUnreachable,
+    UsageReserved,
+    OutsideHours,
     HostBlocked,
     AddressDenied,
     IdentityRequired,
@@ -28,10 +30,12 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 21] = [
         Self::RobotsDisallow,
         Self::RobotsAuthError,
         Self::RobotsUnreachable,
+        Self::UsageReserved,
+        Self::OutsideHours,
         Self::HostBlocked,
         Self::AddressDenied,
         Self::IdentityRequired,
@@ -56,6 +60,8 @@ impl Reason {
             Self::RobotsDisallow => "robots-disallow",
             Self::RobotsAuthError => "robots-auth-error",
             Self::RobotsUnreachable => "robots-unreachable",
+            Self::UsageReserved => "usage-reserved",
+            Self::OutsideHours => "outside-hours",
             Self::HostBlocked => "host-blocked",
             Self::AddressDenied => "address-denied",
             Self::IdentityRequired => "identity-required",
@@ -81,6 +87,8 @@ impl Reason {
                 "Put your name and secret in the proxy's URL, as http://name:secret@host:9309, or ask its owner for them"
             }
             Self::RobotsDisallow => "Skip this URL, or ask the site's operator",
+            Self::UsageReserved => "Skip this URL for this purpose, or ask the site's operator",
+            Self::OutsideHours => "Try again within those hours",
             Self::RobotsAuthError => "Skip this site, or ask its operator",
             Self::RobotsUnreachable => "Check the URL, or try again later",
             Self::HostBlocked => "Skip this host, or change its [[hosts]] entry",

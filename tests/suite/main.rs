@@ -20,6 +20,7 @@ mod record;
 mod reload;
 mod robots;
 mod run;
+mod signals;
 mod stores;
 mod team;
 mod valkey;

@@ -45,7 +45,7 @@ pub fn page(Context { admin, reader, query }: &Context, host: &str) -> Result<Ma
                 ("Refused", number(view.report.refused)),
                 ("Lost", number(view.report.lost)),
                 ("Waiting now", number(view.waiting as i64)),
-                ("Crawl-delay", show_gap(figures.crawl_delay_ms)),
+                ("Gap asked", show_gap(figures.crawl_delay_ms)),
                 ("Smallest gap", show_gap(figures.min_gap_ms)),
             ]))
             section { h2 { "Requests over time" } (chart::chart(&report, range)) }

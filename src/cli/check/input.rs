@@ -61,7 +61,7 @@ fn read_list(input: &OsStr) -> Result<List, Failure> {
     Ok(list)
 }
 
-pub fn read_robots(path: &Path) -> Result<Robots, Failure> {
+pub fn read_robots_file(path: &Path) -> Result<Vec<u8>, Failure> {
     let text =
         File::open(path).and_then(|file| read_at_most(file, MAX_BODY as u64)).and_then(unpack);
     let unreadable = |error| {
@@ -70,7 +70,11 @@ pub fn read_robots(path: &Path) -> Result<Robots, Failure> {
             path.display()
         ))
     };
-    let robots = Robots::parse(&text.map_err(unreadable)?);
+    text.map_err(unreadable)
+}
+
+pub fn read_robots(path: &Path) -> Result<Robots, Failure> {
+    let robots = Robots::parse(&read_robots_file(path)?);
     if robots.names_nobody() {
         say(&format!("{} has no User-agent line, so it allows everything", path.display()));
     }

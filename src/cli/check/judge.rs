@@ -106,8 +106,13 @@ impl Judge {
         };
         let mut findings = Vec::with_capacity(targets.len());
         for (position, target) in &targets {
-            let question =
-                Question { config: &self.config, method: &Method::GET, target, agent: &self.agent };
+            let question = Question {
+                config: &self.config,
+                method: &Method::GET,
+                target,
+                agent: &self.agent,
+                purposes: self.config.purposes_of(None),
+            };
             let verdict = question.judge(&facts).await;
             self.record(target, &verdict);
             findings.push((*position, Ok(verdict)));

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+pub use self::input::read_robots_file;
 use self::judge::Judge;
 use super::Common;
 use crate::config::Kept;
@@ -85,6 +86,6 @@ impl Check {
     }
 }
 
-fn parse_agent(text: &str) -> Result<Agent, &'static str> {
+pub fn parse_agent(text: &str) -> Result<Agent, &'static str> {
     Agent::parse(text).ok_or("write one line, like \"AcmeBot/1.0 (+https://acme.example/bot)\"")
 }

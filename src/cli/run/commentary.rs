@@ -37,7 +37,9 @@ impl Observer for Commentary {
             && last_note.is_none_or(|last| last.elapsed() >= NOTE_AT_MOST_EVERY)
         {
             *last_note = Some(Instant::now());
-            let why = if forecast.next_turn > forecast.gap {
+            let why = if forecast.is_outside_hours {
+                format!("whose hours open in {}", duration(forecast.next_turn))
+            } else if forecast.next_turn > forecast.gap {
                 format!("which asked for a pause of {}", duration(forecast.next_turn))
             } else if forecast.gap.is_zero() {
                 "which is still busy with earlier ones".into()

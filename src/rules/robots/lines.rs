@@ -13,6 +13,10 @@ pub enum Field {
     Allow,
     Disallow,
     CrawlDelay,
+    RequestRate,
+    VisitTime,
+    ContentSignal,
+    ContentUsage,
 }
 
 /// As in Google's parser, a field's name need only start with one of these.
@@ -30,6 +34,14 @@ const FIELD_NAMES: &[(&str, Field)] = &[
     ("dissalow", Field::Disallow),
     ("diasllow", Field::Disallow),
     ("disallaw", Field::Disallow),
+    ("request-rate", Field::RequestRate),
+    ("requestrate", Field::RequestRate),
+    ("request rate", Field::RequestRate),
+    ("visit-time", Field::VisitTime),
+    ("visittime", Field::VisitTime),
+    ("visit time", Field::VisitTime),
+    ("content-signal", Field::ContentSignal),
+    ("content-usage", Field::ContentUsage),
 ];
 
 /// The whole lines within the size limit, without a byte order mark and never as UTF-16.

@@ -1,19 +1,24 @@
 //! robots.txt as RFC 9309 defines it, and as Google's parser reads it where the RFC is silent.
 
+mod asks;
 mod index;
 mod lines;
 mod normalise;
+mod outline;
 mod parse;
 #[cfg(test)]
 mod tests;
 mod unpack;
+mod values;
 mod wildcard;
 
 use std::ops::Range;
 use std::time::Duration;
 
+use self::asks::Asks;
 use self::index::Rule;
 pub use self::lines::{Field, plain_text, read_line};
+pub use self::outline::Outline;
 pub use self::unpack::{MAX_BODY, unpack};
 use self::wildcard::{Budget, TooCostly};
 
@@ -43,6 +48,7 @@ pub struct Robots {
     rules: Vec<Rule>,
     /// By line, the patterns that were written otherwise than in normal form.
     spellings: Vec<(u32, Span)>,
+    asks: Asks,
     longest_delay: Option<Duration>,
     /// Identifies the text in the record.
     pub(crate) digest: i64,
@@ -109,7 +115,7 @@ impl Robots {
         self.members_for(agent).iter().filter_map(|member| member.delay).max()
     }
 
-    /// The longest Crawl-delay of any agent.
+    /// The longest gap that any agent is asked for.
     pub(crate) fn longest_delay(&self) -> Option<Duration> {
         self.longest_delay
     }
@@ -124,6 +130,7 @@ impl Robots {
             + size_of_val(&*self.members)
             + size_of_val(&*self.rules)
             + size_of_val(&*self.spellings)
+            + self.asks.bytes_held()
     }
 
     /// Groups that name the agent replace the `*` groups wholly (RFC 9309 §2.2.1).

@@ -17,6 +17,9 @@ pub fn parse(text: &[u8]) -> Robots {
             Field::Allow => builder.add_rule(line, value, true),
             Field::Disallow => builder.add_rule(line, value, false),
             Field::CrawlDelay => builder.add_delay(value),
+            Field::RequestRate | Field::VisitTime | Field::ContentSignal | Field::ContentUsage => {
+                builder.add_ask(line, field, value)
+            }
         }
     }
     builder.finish()
@@ -31,6 +34,8 @@ struct Builder {
     group_has_rules: bool,
     run_first_member: usize,
     run_delay: Option<Duration>,
+    /// Request-rate and Visit-time end their own run, but not Crawl-delay's.
+    timing_first_member: usize,
 }
 
 impl Builder {
@@ -39,9 +44,10 @@ impl Builder {
             self.end_group();
         } else if self.run_delay.is_some() {
             self.end_run();
+        } else if self.robots.asks.has_unbound_timings() {
+            self.end_timing_run();
         }
-        let is_star = value.split(u8::is_ascii_whitespace).next() == Some(b"*");
-        let name = if is_star { b"*" } else { leading_name(value) };
+        let name = name_of(value);
         if !name.is_empty() {
             let name = self.store(name);
             self.robots.text[name.range()].make_ascii_lowercase();
@@ -51,6 +57,22 @@ impl Builder {
 
     fn add_delay(&mut self, value: &[u8]) {
         self.run_delay = self.run_delay.max(str::from_utf8(value).ok().and_then(seconds_asked));
+    }
+
+    fn add_ask(&mut self, line: u32, field: Field, value: &[u8]) {
+        let Robots { asks, text, members, .. } = &mut self.robots;
+        match field {
+            _ if members.len() == self.group_first_member => {}
+            Field::RequestRate => asks.add_rate(value),
+            Field::VisitTime => asks.add_visit_time(value),
+            Field::ContentUsage => asks.add_signal(text, line, "Content-Usage", value),
+            _ => asks.add_signal(text, line, "Content-Signal", value),
+        }
+    }
+
+    fn end_timing_run(&mut self) {
+        self.robots.asks.end_run(&self.robots.members[self.timing_first_member..]);
+        self.timing_first_member = self.robots.members.len();
     }
 
     fn add_rule(&mut self, line: u32, written: &[u8], allows: bool) {
@@ -87,6 +109,7 @@ impl Builder {
     }
 
     fn end_run(&mut self) {
+        self.end_timing_run();
         let delay = self.run_delay.take();
         for member in &mut self.robots.members[self.run_first_member..] {
             member.delay = delay;
@@ -96,7 +119,8 @@ impl Builder {
 
     fn end_group(&mut self) {
         self.end_run();
-        let Robots { text, members, rules, .. } = &mut self.robots;
+        let Robots { text, members, rules, asks, .. } = &mut self.robots;
+        asks.end_group(text, &members[self.group_first_member..]);
         let span = Span::new(self.group_first_rule..rules.len());
         index::arrange(text, &mut rules[span.range()]);
         for member in &mut members[self.group_first_member..] {
@@ -108,7 +132,7 @@ impl Builder {
 
     fn finish(mut self) -> Robots {
         self.end_group();
-        let Robots { text, members, rules, spellings, longest_delay, .. } = &mut self.robots;
+        let Robots { text, members, rules, spellings, asks, longest_delay, .. } = &mut self.robots;
         let name = |member: &Member| &text[member.name.range()];
         members.sort_by(|a, b| name(a).cmp(name(b)));
         // A name that one group repeats must not make each check search that group again.
@@ -119,13 +143,20 @@ impl Builder {
             }
             is_repeat
         });
-        *longest_delay = members.iter().filter_map(|member| member.delay).max();
+        *longest_delay =
+            members.iter().filter_map(|member| member.delay).max().max(asks.finish(text));
         text.shrink_to_fit();
         members.shrink_to_fit();
         rules.shrink_to_fit();
         spellings.shrink_to_fit();
         self.robots
     }
+}
+
+/// Empty if the value names nobody.
+pub fn name_of(value: &[u8]) -> &[u8] {
+    let is_star = value.split(u8::is_ascii_whitespace).next() == Some(b"*");
+    if is_star { b"*" } else { leading_name(value) }
 }
 
 fn folder_of_index_page(pattern: &[u8]) -> Option<&[u8]> {

@@ -1,0 +1,207 @@
+//! The words of an explanation.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::gate::{Question, Verdict};
+use crate::robots_cache::Standing;
+use crate::rules::clients::Mode;
+use crate::rules::host_policy::Action;
+use crate::rules::purpose::PURPOSES;
+use crate::rules::robots::{Outline, Robots};
+use crate::rules::text::{duration, printable, shorten};
+
+const MAX_LISTED: usize = 10;
+const CONTEXT: u32 = 2;
+
+pub struct Case<'a> {
+    pub question: &'a Question<'a>,
+    pub verdict: &'a Verdict,
+    pub mode: Mode,
+    /// How robots.txt was got.
+    pub trail: Vec<String>,
+    /// `None` if the decision came before robots.txt.
+    pub standing: Option<&'a Standing>,
+    pub text: &'a str,
+}
+
+impl Case<'_> {
+    pub fn answer(&self) -> String {
+        let robots = self.standing.and_then(|standing| standing.as_deref().ok());
+        let robots = robots.filter(|_| self.verdict.robots_digest.is_some());
+        let outline = Outline::of(robots.map_or("", |_| self.text), self.name());
+        let quoted = |lines: &[u32]| {
+            lines.iter().take(MAX_LISTED + 1).map(|&line| self.quote(line, ' ')).collect()
+        };
+        let sections = [
+            ("Verdict", self.headline()),
+            ("Warning", outline.warnings),
+            ("User-Agent", self.identity()),
+            ("Host entry", vec![self.entry()]),
+            ("robots.txt", self.source()),
+            (
+                "Group",
+                match robots {
+                    Some(_) if outline.agent_lines.is_empty() => {
+                        vec!["none binds this agent".into()]
+                    }
+                    _ => quoted(&outline.agent_lines),
+                },
+            ),
+            ("Deciding line", self.deciding_lines()),
+            ("Gap", self.gap(robots)),
+            ("Hours", self.hours(robots)),
+            ("Signals", robots.map(|robots| self.signals(robots)).unwrap_or_default()),
+            ("Sitemaps", outline.sitemaps.iter().map(|&url| url.into()).collect()),
+            ("Not understood", quoted(&outline.not_understood)),
+        ];
+        let mut answer = String::new();
+        for (title, lines) in sections {
+            for (index, line) in lines.iter().take(MAX_LISTED + 1).enumerate() {
+                let title = if index == 0 { title } else { "" };
+                let line = if index == MAX_LISTED { "and more" } else { line };
+                answer += &format!("{title:16}{}\n", printable(&shorten(line, 600)));
+            }
+        }
+        answer
+    }
+
+    fn name(&self) -> Option<&str> {
+        self.question.agent.name.as_deref()
+    }
+
+    fn headline(&self) -> Vec<String> {
+        let Question { config, .. } = self.question;
+        let wait = self.verdict.outcome.clone().and_then(|_| {
+            self.question.wait_for_hours(self.verdict, Timestamp::now(), config.pace.max_wait)
+        });
+        let mut lines = match &wait {
+            Ok(Duration::ZERO) => vec!["allowed".into()],
+            Ok(wait) => vec![format!("allowed, once its hours open in {}", duration(*wait))],
+            Err(refusal) => vec![
+                format!("refused, {}: {}", refusal.reason.code(), refusal.cause),
+                format!("{}.", refusal.reason.cure()),
+            ],
+        };
+        if self.mode == Mode::Report
+            && wait.err().is_none_or(|refusal| refusal.reason.is_only_reported())
+        {
+            lines.push("In report mode, it is forwarded at once all the same.".into());
+        }
+        lines
+    }
+
+    fn identity(&self) -> Vec<String> {
+        let sent =
+            self.question.agent.user_agent.as_ref().map_or(&[][..], |value| value.as_bytes());
+        let name = self.name().map_or("no name, so the * group applies".into(), |name| {
+            format!("rules are looked up for {name}")
+        });
+        vec![String::from_utf8_lossy(sent).into(), name]
+    }
+
+    fn entry(&self) -> String {
+        let Question { config, target, .. } = self.question;
+        let entry = config.entry(&target.origin.host);
+        if !config.has_entry(&target.origin.host) {
+            return "none, so the general settings apply".into();
+        }
+        let action = format!("{:?}", entry.action).to_lowercase();
+        let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        format!("{action}{}{reason}", if entry.is_preset { ", from a preset" } else { "" })
+    }
+
+    fn source(&self) -> Vec<String> {
+        let result = match self.standing {
+            Some(Err(refusal)) => refusal.cause.clone(),
+            _ if self.verdict.robots_digest.is_none() => return vec!["not consulted".into()],
+            _ if self.text.trim().is_empty() => {
+                "there are no rules, so everything is allowed".into()
+            }
+            _ => format!("{} lines", self.text.lines().count()),
+        };
+        let recent = self.trail.len().saturating_sub(MAX_LISTED - 1);
+        self.trail[recent..].iter().cloned().chain([result]).collect()
+    }
+
+    fn deciding_lines(&self) -> Vec<String> {
+        let citation = self.verdict.outcome.as_ref().unwrap_or_else(|refusal| &refusal.rule);
+        let Some(line) = citation.as_ref().map(|citation| citation.line) else {
+            let is_unmatched = self.verdict.outcome.is_ok() && self.verdict.robots_digest.is_some();
+            return Vec::from_iter(is_unmatched.then(|| "none matches".into()));
+        };
+        let last = (line + CONTEXT).min(self.text.lines().count() as u32);
+        let around = line.saturating_sub(CONTEXT).max(1)..=last;
+        around.map(|number| self.quote(number, if number == line { '>' } else { ' ' })).collect()
+    }
+
+    fn quote(&self, line: u32, mark: char) -> String {
+        let content =
+            self.text.lines().nth(line as usize - 1).unwrap_or_default().replace('\t', " ");
+        format!("{mark} {line:>4}  {}", shorten(content.trim(), 200))
+    }
+
+    fn gap(&self, robots: Option<&Robots>) -> Vec<String> {
+        let Question { config, target, .. } = self.question;
+        let entry = config.entry(&target.origin.host);
+        if !entry.is_paced() {
+            return vec!["not paced".into()];
+        }
+        let terms = self.question.terms(self.verdict, false);
+        let sources = [
+            (self.verdict.crawl_delay, "the site's Crawl-delay"),
+            (robots.and_then(|robots| robots.request_rate(self.name())), "the site's Request-rate"),
+            (entry.delay, "the host entry's delay"),
+            (
+                Some(config.pace.delay)
+                    .filter(|_| entry.delay.is_none() && entry.action == Action::Enforce),
+                "[pace] delay",
+            ),
+        ];
+        let seconds = |gap: Duration| format!("{} s", gap.as_millis() as f64 / 1000.0);
+        let head = format!(
+            "{}, with concurrency {}; the largest of:",
+            seconds(terms.gap),
+            terms.concurrency
+        );
+        let sources = sources
+            .into_iter()
+            .filter_map(|(gap, name)| Some(format!("{} from {name}", seconds(gap?))));
+        [head].into_iter().chain(sources).collect()
+    }
+
+    fn hours(&self, robots: Option<&Robots>) -> Vec<String> {
+        let own = self.question.own_hours().map(|hours| format!("{hours}, from the config"));
+        let unheeded = if self.question.config.robots.visit_time {
+            ""
+        } else {
+            ", which only [robots] visit_time = true obeys"
+        };
+        let asked = robots.and_then(|robots| robots.visit_time(self.name()));
+        let lines: Vec<_> = own
+            .into_iter()
+            .chain(asked.map(|hours| format!("{hours}, the site's Visit-time{unheeded}")))
+            .collect();
+        if lines.is_empty() { vec!["any".into()] } else { lines }
+    }
+
+    fn signals(&self, robots: &Robots) -> Vec<String> {
+        let path = self.question.target.path_and_query();
+        let describe = |&(name, purpose)| {
+            let said = robots.preference(self.name(), path, purpose).map_or(
+                "nothing said".into(),
+                |found| {
+                    let line = found
+                        .citation
+                        .map(|it| format!(", on line {}", it.line))
+                        .unwrap_or_default();
+                    format!("{}{line}", if found.declines { "no" } else { "yes" })
+                },
+            );
+            let is_ours = self.question.purposes.contains(&purpose);
+            format!("{name}: {said}{}", if is_ours { " (one of your purposes)" } else { "" })
+        };
+        PURPOSES.iter().map(describe).collect()
+    }
+}

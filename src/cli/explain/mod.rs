@@ -1,0 +1,150 @@
+//! `crawlgate explain`: puts one URL to the gate, and keeps what it learnt on the way.
+
+mod answer;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+
+use http::Method;
+
+use super::Common;
+use super::check::{parse_agent, read_robots_file};
+use crate::app;
+use crate::config::{self, Config};
+use crate::failure::Failure;
+use crate::gate::{Facts, Question};
+use crate::robots_cache::{Standing, fetch_afresh, with_trail};
+use crate::rules::clients::Client;
+use crate::rules::decision::{Decision, FetchResult, Observer};
+use crate::rules::identity::{Agent, OWN_USER_AGENT};
+use crate::rules::refusal::Refusal;
+use crate::rules::robots::{Robots, plain_text};
+use crate::rules::target::{Origin, Target};
+use crate::upstream::{Upstream, judge_without_dns};
+
+/// Say why a URL is allowed, refused or slow
+///
+/// Fetches robots.txt afresh, and no page. Exits with 0 whether or not the URL is allowed.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  crawlgate explain --agent python-requests/2 https://shop.example/cart"
+)]
+pub struct Explain {
+    /// The page's full URL
+    url: String,
+
+    /// The User-Agent to fetch robots.txt with and to look rules up for
+    ///
+    /// Default: the client's or the config's user_agent, else crawlgate/VERSION.
+    #[arg(long, value_name = "USER_AGENT", value_parser = parse_agent)]
+    agent: Option<Agent>,
+
+    /// Use the User-Agent, purposes and mode of this client of the config
+    #[arg(long, value_name = "NAME")]
+    client: Option<String>,
+
+    /// Judge by this robots.txt, and use no network
+    #[arg(long, value_name = "FILE")]
+    robots: Option<PathBuf>,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Explain {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let config = Arc::new(config::load(&self.common.overrides())?);
+        let target = Target::parse(self.url.trim()).map_err(|fault| {
+            Failure::usage(format!(
+                "cannot explain this URL: {fault}; write it like https://shop.example/cart"
+            ))
+        })?;
+        let client = self.client.as_deref().map(|name| find_client(&config, name)).transpose()?;
+        let fixed =
+            client.and_then(|client| client.agent.clone()).or(config.identity.fixed.clone());
+        if self.agent.is_some() && fixed.is_some() {
+            super::say("in the proxy, the config's user_agent would replace this --agent");
+        }
+        let agent = self.agent.or(fixed).unwrap_or(Agent::new(OWN_USER_AGENT));
+        let purposes = config.purposes_of(client);
+
+        let witness = Witness { is_offline: self.robots.is_some(), ..Witness::default() };
+        if let Some(path) = &self.robots {
+            let file = read_robots_file(path)?;
+            witness.text.get_or_init(|| plain_text(&file));
+            witness.standing.get_or_init(|| Ok(Arc::new(Robots::parse(&file))));
+        }
+        let question = Question {
+            config: &config,
+            method: &Method::GET,
+            target: &target,
+            agent: &agent,
+            purposes,
+        };
+        let (verdict, mut trail) =
+            app::block_on(async { Ok(with_trail(question.judge(&witness)).await) })?;
+        trail.extend(self.robots.map(|path| format!("read from {}", path.display())));
+        let case = answer::Case {
+            question: &question,
+            verdict: &verdict,
+            mode: client.and_then(|client| client.mode).unwrap_or(config.mode),
+            trail,
+            standing: witness.standing.get(),
+            text: witness.text.get().map_or("", |text| text),
+        };
+        super::print(&case.answer())
+    }
+}
+
+fn find_client<'a>(config: &'a Config, name: &str) -> Result<&'a Client, Failure> {
+    config.clients.iter().find(|client| *client.name == *name).ok_or_else(|| {
+        let names: Vec<&str> = config.clients.iter().map(|client| &*client.name).collect();
+        let cure = if names.is_empty() {
+            "leave --client out".into()
+        } else {
+            format!("use one of {}", names.join(", "))
+        };
+        Failure::usage(format!("the config has no client {name:?}; {cure}"))
+    })
+}
+
+#[derive(Default)]
+struct Witness {
+    is_offline: bool,
+    upstream: Upstream,
+    standing: OnceLock<Standing>,
+    text: OnceLock<String>,
+}
+
+impl Observer for Witness {
+    fn decided(&self, _: &Decision) {}
+
+    fn fetched(&self, _: &Origin, result: FetchResult) {
+        if let FetchResult::Rules { text, .. } = result {
+            self.text.get_or_init(|| plain_text(text));
+        }
+    }
+}
+
+impl Facts for Witness {
+    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
+        if self.is_offline {
+            return judge_without_dns(&config.network, &origin.host, origin.port);
+        }
+        self.upstream.judge_address(config, origin).await
+    }
+
+    async fn standing(&self, question: &Question<'_>) -> Standing {
+        if let Some(given) = self.standing.get() {
+            return given.clone();
+        }
+        let Question { config, target, agent, .. } = question;
+        let fetched = fetch_afresh(&self.upstream, self, config, &target.origin, agent).await;
+        self.standing.get_or_init(|| fetched).clone()
+    }
+
+    fn held(&self, _: &Origin) -> Option<Arc<Robots>> {
+        self.standing.get()?.clone().ok()
+    }
+}

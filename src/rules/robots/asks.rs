@@ -1,0 +1,227 @@
+//! What a file asks for beyond paths and Crawl-delay, and of whom.
+
+use std::time::Duration;
+
+use super::index::{self, Rule};
+use super::values::{self, Signal};
+use super::wildcard::{Budget, TooCostly};
+use super::{Citation, Member, Robots, Span, normalise};
+use crate::rules::hours::{Hours, Window};
+use crate::rules::purpose::{PURPOSES, Purpose};
+use crate::rules::text::shorten;
+
+/// Ignoring further windows can only leave a site more alone.
+const MAX_WINDOWS: usize = 64;
+const MAX_CITED: usize = 300;
+/// The first kinds of binding are the purposes.
+const TIMING: usize = PURPOSES.len();
+
+#[derive(Debug)]
+enum Timing {
+    Rate(Duration),
+    Visit(Window),
+}
+
+/// A stretch of one list that binds one name.
+#[derive(Debug, PartialEq)]
+struct Binding {
+    name: Span,
+    kind: usize,
+    items: Span,
+}
+
+#[derive(Debug, Default)]
+pub struct Asks {
+    timings: Vec<Timing>,
+    /// By purpose. A rule that "allows" is a no, because the index lets that win a tie.
+    signals: [Vec<Rule>; PURPOSES.len()],
+    /// By line: the field's name and its value.
+    spellings: Vec<(u32, &'static str, Span)>,
+    /// Sorted by name.
+    bindings: Vec<Binding>,
+    /// While parsing: by kind, how many items already have their names.
+    bound: [usize; TIMING + 1],
+}
+
+impl Asks {
+    pub fn add_rate(&mut self, value: &[u8]) {
+        self.timings.extend(values::request_rate(value).map(Timing::Rate));
+    }
+
+    pub fn add_visit_time(&mut self, value: &[u8]) {
+        self.timings.extend(values::visit_time(value).map(Timing::Visit));
+    }
+
+    pub fn add_signal(&mut self, text: &mut Vec<u8>, line: u32, field: &'static str, value: &[u8]) {
+        let Signal { path, declines, .. } = values::signal(value);
+        let start = text.len();
+        let length = normalise::push_pattern(text, path);
+        let pattern = Span::new(start..text.len());
+        for (rules, declines) in self.signals.iter_mut().zip(declines) {
+            rules.extend(declines.map(|declines| Rule::new(text, pattern, length, declines, line)));
+        }
+        let start = text.len();
+        text.extend_from_slice(&value[..value.len().min(MAX_CITED)]);
+        self.spellings.push((line, field, Span::new(start..text.len())));
+    }
+
+    pub fn has_unbound_timings(&self) -> bool {
+        self.timings.len() > self.bound[TIMING]
+    }
+
+    pub fn end_run(&mut self, members: &[Member]) {
+        self.bind(members, TIMING, self.timings.len());
+    }
+
+    pub fn end_group(&mut self, text: &[u8], members: &[Member]) {
+        for kind in 0..TIMING {
+            index::arrange(text, &mut self.signals[kind][self.bound[kind]..]);
+            self.bind(members, kind, self.signals[kind].len());
+        }
+    }
+
+    /// Returns the longest gap that any rate asks for.
+    pub fn finish(&mut self, text: &[u8]) -> Option<Duration> {
+        let key =
+            |binding: &Binding| (&text[binding.name.range()], binding.kind, binding.items.start);
+        self.bindings.sort_by_key(key);
+        // A name that is repeated must not make each check read its lists again.
+        self.bindings.dedup_by_key(|binding| key(binding));
+        self.timings.iter().filter_map(Timing::gap).max()
+    }
+
+    pub fn bytes_held(&self) -> usize {
+        fn bytes<T>(list: &Vec<T>) -> usize {
+            list.capacity() * size_of::<T>()
+        }
+        bytes(&self.timings)
+            + bytes(&self.spellings)
+            + bytes(&self.bindings)
+            + self.signals.iter().map(bytes).sum::<usize>()
+    }
+
+    fn bind(&mut self, members: &[Member], kind: usize, end: usize) {
+        let items = Span::new(std::mem::replace(&mut self.bound[kind], end)..end);
+        if !items.range().is_empty() {
+            self.bindings.extend(members.iter().map(|member| Binding {
+                name: member.name,
+                kind,
+                items,
+            }));
+        }
+    }
+}
+
+impl Timing {
+    fn gap(&self) -> Option<Duration> {
+        if let Self::Rate(gap) = self { Some(*gap) } else { None }
+    }
+}
+
+/// A site's word on one purpose.
+pub struct Preference {
+    pub declines: bool,
+    /// `None` if matching would take too long, which counts as declined.
+    pub citation: Option<Citation>,
+}
+
+impl Robots {
+    /// The gap that Request-rate asks of the agent of this name.
+    pub(crate) fn request_rate(&self, agent: Option<&str>) -> Option<Duration> {
+        self.timings(agent).filter_map(Timing::gap).max()
+    }
+
+    pub(crate) fn visit_time(&self, agent: Option<&str>) -> Option<Hours> {
+        let window =
+            |timing: &Timing| if let Timing::Visit(window) = timing { Some(*window) } else { None };
+        Hours::in_utc(self.timings(agent).filter_map(window).take(MAX_WINDOWS).collect())
+    }
+
+    /// As with Disallow, a path is declined if it is so as sent, or as servers tidy it.
+    pub(crate) fn preference(
+        &self,
+        agent: Option<&str>,
+        path_and_query: &str,
+        purpose: Purpose,
+    ) -> Option<Preference> {
+        let (rules, mut budget) = (&self.asks.signals[purpose as usize], Budget::new());
+        let mut judge = |path: &[u8]| {
+            self.bound(agent, purpose as usize).try_fold(None, |best, items| {
+                index::best_match(&self.text, &rules[items.range()], path, best, &mut budget)
+            })
+        };
+        let declines = |found: &Result<Option<&Rule>, TooCostly>| {
+            found.map_or(true, |rule| rule.is_some_and(Rule::allows))
+        };
+        let path = normalise::path(path_and_query.as_bytes());
+        let as_sent = judge(&path);
+        let tidied =
+            normalise::tidied(&path).filter(|_| !declines(&as_sent)).map(|path| judge(&path));
+        let found = tidied.filter(declines).unwrap_or(as_sent);
+        let citation = found.transpose()?.ok().and_then(|rule| self.cite_signal(rule.line));
+        Some(Preference { declines: declines(&found), citation })
+    }
+
+    fn cite_signal(&self, line: u32) -> Option<Citation> {
+        let spellings = &self.asks.spellings;
+        let (_, field, value) = spellings[spellings.binary_search_by_key(&line, |it| it.0).ok()?];
+        let words: Vec<_> = self.text[value.range()]
+            .split(u8::is_ascii_whitespace)
+            .map(normalise::for_display)
+            .collect();
+        Some(Citation { rule: format!("{field}: {}", shorten(&words.join(" "), MAX_CITED)), line })
+    }
+
+    fn timings(&self, agent: Option<&str>) -> impl Iterator<Item = &Timing> {
+        self.bound(agent, TIMING).flat_map(|items| &self.asks.timings[items.range()])
+    }
+
+    fn bound(&self, agent: Option<&str>, kind: usize) -> impl Iterator<Item = Span> {
+        let bindings = &self.asks.bindings;
+        let member = (!bindings.is_empty()).then(|| self.members_for(agent).first()).flatten();
+        let wanted = (member.map_or(&[][..], |member| &self.text[member.name.range()]), kind);
+        let key = |binding: &Binding| (&self.text[binding.name.range()], binding.kind);
+        let from_first = &bindings[bindings.partition_point(|binding| key(binding) < wanted)..];
+        from_first
+            .iter()
+            .take_while(move |binding| key(binding) == wanted)
+            .map(|binding| binding.items)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_binds_the_names_above_it_and_shortens_no_crawl_delay() {
+        let robots = Robots::parse(b"Request-rate: 1/99\nUser-agent: a\nRequest-rate: 1/5\nUser-agent: *\nCrawl-delay: 2\nUser-agent: b\nRequest-rate: 1/7\nRequest-rate: x\nVisit-time: 0100-0200\nDisallow: /x");
+        let rates =
+            ["A", "b", "c"].map(|name| robots.request_rate(Some(name)).map(|gap| gap.as_secs()));
+        assert_eq!(rates, [Some(5), Some(7), None]);
+        assert_eq!(robots.crawl_delay(Some("a")), Some(Duration::from_secs(2)));
+        assert!(robots.visit_time(Some("b")).is_some() && robots.visit_time(None).is_none());
+    }
+
+    #[test]
+    fn the_longest_path_that_mentions_a_purpose_decides_and_no_wins_a_tie() {
+        let robots = Robots::parse(
+            b"User-agent: *\nContent-Signal: ai-train=no\nContent-Usage: /a/ train-ai=y\n\
+            Content-Signal: /a/*.pdf$ ai-train=no\nContent-Signal: /a/b search=no\nAllow: /\n\
+            User-agent: *\nContent-Signal: /t ai-train=yes\nContent-Signal: /t ai-train=no\nAllow: /\n\
+            User-agent: friend\nAllow: /",
+        );
+        for (path, declines, line) in [
+            ("/", true, 2),
+            ("/a/b", false, 3),
+            ("/%61/x.pdf", true, 4),
+            ("/t", true, 9),
+            ("/a/../x", true, 2),
+        ] {
+            let found = robots.preference(None, path, Purpose::AiTrain).unwrap();
+            assert_eq!((found.declines, found.citation.unwrap().line), (declines, line), "{path}");
+        }
+        assert!(robots.preference(Some("friend"), "/", Purpose::AiTrain).is_none());
+        assert!(robots.preference(None, "/", Purpose::Search).is_none());
+    }
+}

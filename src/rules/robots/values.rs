@@ -1,0 +1,112 @@
+//! The values of the lines beyond RFC 9309. One that cannot be read is `None`.
+
+use std::time::Duration;
+
+use crate::rules::hours::Window;
+use crate::rules::pace::LONGEST_ASKED;
+use crate::rules::purpose::{PURPOSES, Purpose};
+
+/// The gap of `1/10s`. Hours that follow it are ignored, so it holds all day.
+pub fn request_rate(value: &[u8]) -> Option<Duration> {
+    let (pages, period) = str::from_utf8(value).ok()?.split_once('/')?;
+    let period = period.trim_start().to_ascii_lowercase();
+    let (amount, rest) = period
+        .split_at(period.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(period.len()));
+    let unit = rest.trim_start().split(|c: char| !c.is_alphabetic()).next()?;
+    let seconds = match unit {
+        "" if !amount.is_empty() && rest.chars().next().is_none_or(char::is_whitespace) => 1.0,
+        "s" | "sec" | "second" | "seconds" => 1.0,
+        "m" | "min" | "minute" | "minutes" => 60.0,
+        "h" | "hour" | "hours" => 3600.0,
+        "d" | "day" | "days" => 86_400.0,
+        _ => return None,
+    };
+    let amount = if amount.is_empty() { 1.0 } else { amount.parse::<f64>().ok()? };
+    let pages =
+        pages.trim().parse::<f64>().ok().filter(|pages| pages.is_finite() && *pages > 0.0)?;
+    Duration::try_from_secs_f64((amount * seconds / pages).min(LONGEST_ASKED.as_secs_f64())).ok()
+}
+
+pub fn visit_time(value: &[u8]) -> Option<Window> {
+    let (window, zone) = Window::read(str::from_utf8(value).ok()?)?;
+    ["", "utc", "gmt", "ut", "z"].contains(&&*zone.to_ascii_lowercase()).then_some(window)
+}
+
+pub struct Signal<'a> {
+    /// Empty for the whole site.
+    pub path: &'a [u8],
+    /// By purpose.
+    pub declines: [Option<bool>; PURPOSES.len()],
+    /// Whether it also says something that is not understood.
+    pub has_more: bool,
+}
+
+/// Content-Signal and Content-Usage are read alike, since sites mix their words.
+pub fn signal(value: &[u8]) -> Signal<'_> {
+    let path_end = match value.first() {
+        Some(b'/' | b'*') => value.iter().position(u8::is_ascii_whitespace).unwrap_or(value.len()),
+        _ => 0,
+    };
+    let (path, rest) = value.split_at(path_end);
+    let text = String::from_utf8_lossy(rest).to_ascii_lowercase();
+    let text = text.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+    let mut signal = Signal { path, declines: Default::default(), has_more: text.is_empty() };
+    for pair in text.split([',', ';', ' ', '\t']).filter(|pair| !pair.is_empty()) {
+        match preference(pair) {
+            Some((purpose, declines)) => {
+                let so_far = &mut signal.declines[purpose as usize];
+                *so_far = (*so_far).max(Some(declines));
+            }
+            None => signal.has_more = true,
+        }
+    }
+    signal
+}
+
+fn preference(pair: &str) -> Option<(Purpose, bool)> {
+    let (label, answer) = pair.split_once('=')?;
+    let label = if label == "train-ai" { "ai-train" } else { label };
+    let (_, purpose) = PURPOSES.iter().find(|(name, _)| *name == label)?;
+    match answer {
+        "no" | "n" => Some((*purpose, true)),
+        "yes" | "y" => Some((*purpose, false)),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_read_in_its_usual_spellings_or_not_at_all() {
+        let read = |text: &str| request_rate(text.as_bytes()).map(|gap| gap.as_secs_f64());
+        for (text, gap) in [
+            ("1/10", 10.0),
+            ("5/1", 0.2),
+            ("1 / 2 M", 120.0),
+            ("60/hour", 60.0),
+            ("1/5s 0600-0800", 5.0),
+            ("1/9d", 86_400.0),
+        ] {
+            assert_eq!(read(text), Some(gap), "{text}");
+        }
+        for text in ["10", "0/5", "-1/5", "1/-5", "1/", "1/5 weeks", "1/1,5", "nan/1"] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_visit_time_in_another_zone_is_not_guessed_at() {
+        assert!(visit_time(b"04:00-08:45 UTC").is_some() && visit_time(b"0400-0845 EST").is_none());
+    }
+
+    #[test]
+    fn a_signal_keeps_what_is_understood() {
+        let read = signal(b"/a\tSearch = YES,train-ai=n;x=1, ai-train=y, other=n");
+        assert_eq!(
+            (read.path, read.declines, read.has_more),
+            (&b"/a"[..], [Some(false), None, Some(true)], true)
+        );
+    }
+}
