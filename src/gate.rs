@@ -118,14 +118,11 @@ impl Question<'_> {
     /// How long until our hours and the site's are both open, if that is within `patience`.
     pub fn wait_for_hours(
         &self,
-        verdict: &Verdict,
+        visit_time: Option<&Hours>,
         now: Timestamp,
         patience: Duration,
     ) -> Result<Duration, Refusal> {
-        let named = [
-            (self.own_hours(), "the configured hours"),
-            (verdict.visit_time.as_ref(), "its Visit-time"),
-        ];
+        let named = [(self.own_hours(), "the configured hours"), (visit_time, "its Visit-time")];
         let all: Vec<_> = named.iter().filter_map(|(hours, _)| *hours).collect();
         let wait = until_open(&all, now);
         wait.filter(|wait| *wait <= patience).ok_or_else(|| {
@@ -167,7 +164,7 @@ impl Question<'_> {
     }
 
     /// robots.txt itself is always allowed (RFC 9309 §2.2.2).
-    fn is_for_robots_txt(&self) -> bool {
+    pub fn is_for_robots_txt(&self) -> bool {
         matches!(*self.method, Method::GET | Method::HEAD)
             && self.target.path_and_query() == "/robots.txt"
     }

@@ -50,6 +50,8 @@ struct Queue {
 struct State {
     arrivals: Arrivals,
     lanes: Lanes,
+    /// Those that wait for hours to open, and are not in `lanes`.
+    dozing: Lanes,
     flights: Flights,
 }
 
@@ -105,7 +107,7 @@ impl Pacer {
                 HostStatus {
                     gap,
                     pause,
-                    waiting: state.lanes.waiting(),
+                    waiting: state.lanes.waiting() + state.dozing.waiting(),
                     in_flight: state.flights.count(),
                 },
             )

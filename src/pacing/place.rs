@@ -40,6 +40,19 @@ enum Stage {
     Out,
 }
 
+/// Counts a request as waiting for hours to open, until it is dropped.
+pub struct Doze {
+    queue: Arc<Queue>,
+    client: Arc<str>,
+    ticket: Ticket,
+}
+
+impl Drop for Doze {
+    fn drop(&mut self) {
+        self.queue.lock().dozing.leave(&self.client, &self.ticket, false);
+    }
+}
+
 pub enum Turn {
     Now(Slot),
     Later(Forecast),
@@ -132,6 +145,30 @@ impl Place {
     pub fn ending_at(mut self, deadline: Instant) -> Self {
         self.deadline = deadline;
         self
+    }
+
+    /// Holds a request that waits for hours to `max_queue`. With `steps_aside`, others may pass it.
+    pub fn doze(&mut self, length: Duration, steps_aside: bool) -> Result<Option<Doze>, Refusal> {
+        let (mut state, client) = (self.queue.lock(), &self.stream.client);
+        match self.stage {
+            Stage::Waiting if !steps_aside => return Ok(None),
+            Stage::Waiting => {
+                state.lanes.leave(client, &self.ticket, false);
+                self.stage = Stage::Out;
+            }
+            _ if state.dozing.has_room(client, self.max_queue) => {}
+            _ => {
+                let cause = format!(
+                    "{} requests are already waiting for the hours of {}",
+                    state.dozing.waiting(),
+                    self.queue.host
+                );
+                return Err(Reason::QueueFull.because(cause).retry_after(length));
+            }
+        }
+        let ticket = Ticket::default();
+        state.dozing.join(client, &ticket, false);
+        Ok(Some(Doze { queue: self.queue.clone(), client: client.clone(), ticket }))
     }
 
     /// Queues again, ahead of the client's later requests, to send a request a second time.

@@ -86,10 +86,11 @@ impl Applicant<'_> {
                 .judge(&CachedFacts { upstream: &settings.upstream, robots: &proxy.robots })
                 .await;
             let terms = question.terms(&verdict, self.is_asset);
-            let (mut closed_for, has_visit_time) = (Duration::ZERO, verdict.visit_time.is_some());
+            let (mut closed_for, visit_time) = (Duration::ZERO, verdict.visit_time.take());
+            let wait_for_hours =
+                |patience| question.wait_for_hours(visit_time.as_ref(), Timestamp::now(), patience);
             if verdict.outcome.is_ok() {
-                match question.wait_for_hours(&verdict, Timestamp::now(), deadline - Instant::now())
-                {
+                match wait_for_hours(deadline - Instant::now()) {
                     Ok(wait) => closed_for = wait,
                     Err(refusal) => verdict.outcome = Err(refusal),
                 }
@@ -97,7 +98,11 @@ impl Applicant<'_> {
             journal.judged(verdict, caller.mode)?;
             if is_enforcing && !closed_for.is_zero() {
                 // Visit-time binds one agent, whose place must not hold up the others.
-                self.place.take_if(|_| has_visit_time);
+                let _counted = self
+                    .place
+                    .as_mut()
+                    .map(|place| place.doze(closed_for, visit_time.is_some()))
+                    .transpose()?;
                 let forecast = Forecast {
                     next_turn: closed_for,
                     is_outside_hours: true,
@@ -114,6 +119,10 @@ impl Applicant<'_> {
             let slot = match &mut self.place {
                 None => None,
                 Some(place) => match place.try_go(terms, self.progress).await? {
+                    // The hours may have closed while the store was asked.
+                    Turn::Now(_) if is_enforcing && wait_for_hours(Duration::ZERO).is_err() => {
+                        continue;
+                    }
                     Turn::Now(slot) => Some(slot),
                     Turn::Later(forecast) => {
                         journal

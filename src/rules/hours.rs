@@ -43,7 +43,8 @@ impl Window {
 fn read_time(text: &str) -> Option<(u16, &str)> {
     let length = text.bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b':').count();
     let (time, rest) = text.split_at(length);
-    let (hour, minute) = time.split_once(':').or(time.split_at_checked(2))?;
+    let (hour, minute) =
+        time.split_once(':').or(time.split_at_checked(time.len().saturating_sub(2)))?;
     let number = |digits: &str| digits.parse::<u8>().ok().map(u16::from);
     let minutes = number(hour)? * 60 + number(minute).filter(|it| minute.len() == 2 && *it < 60)?;
     (minutes <= DAY).then_some((minutes, rest))
@@ -130,9 +131,7 @@ mod tests {
 
     #[test]
     fn what_is_no_window_is_an_error() {
-        for text in
-            ["", "9-17", "900-1700", "09:00-09:00", "09:60-11:00", "09:00-25:00", "1:00-2:00 Mars"]
-        {
+        for text in ["", "9-17", "09:00-09:00", "09:60-11:00", "09:00-25:00", "1:00-2:00 Mars"] {
             assert!(Hours::parse(text).is_err(), "{text}");
         }
     }

@@ -38,11 +38,14 @@ fn outside_the_hours_a_request_is_refused_or_only_marked() {
 #[test]
 #[cfg(unix)]
 fn a_request_waits_for_hours_that_open_soon() {
-    let (proxy, site) =
-        (Proxy::start(&format!("pace.hours = '{}'", window(3, 60))), Site::http("a.test", ""));
+    let (proxy, site) = (
+        Proxy::start(&format!("pace.max_queue = 1\npace.hours = '{}'", window(3, 60))),
+        Site::http("a.test", ""),
+    );
     let mut waiting = proxy.start_get(&site, "/");
     settle();
     assert!(site.pages().is_empty());
+    assert_eq!(proxy.get(&site, "/").outcome(), "queue-full");
     proxy.reload("");
     assert_eq!(waiting.response().outcome(), "200");
 }

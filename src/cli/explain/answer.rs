@@ -74,7 +74,11 @@ impl Case<'_> {
     fn headline(&self) -> Vec<String> {
         let Question { config, .. } = self.question;
         let wait = self.verdict.outcome.clone().and_then(|_| {
-            self.question.wait_for_hours(self.verdict, Timestamp::now(), config.pace.max_wait)
+            self.question.wait_for_hours(
+                self.verdict.visit_time.as_ref(),
+                Timestamp::now(),
+                config.pace.max_wait,
+            )
         });
         let mut lines = match &wait {
             Ok(Duration::ZERO) => vec!["allowed".into()],
@@ -126,6 +130,9 @@ impl Case<'_> {
     }
 
     fn deciding_lines(&self) -> Vec<String> {
+        if self.question.is_for_robots_txt() {
+            return vec!["none: robots.txt itself is always allowed".into()];
+        }
         let citation = self.verdict.outcome.as_ref().unwrap_or_else(|refusal| &refusal.rule);
         let Some(line) = citation.as_ref().map(|citation| citation.line) else {
             let is_unmatched = self.verdict.outcome.is_ok() && self.verdict.robots_digest.is_some();
@@ -160,15 +167,14 @@ impl Case<'_> {
             ),
         ];
         let seconds = |gap: Duration| format!("{} s", gap.as_millis() as f64 / 1000.0);
-        let head = format!(
-            "{}, with concurrency {}; the largest of:",
-            seconds(terms.gap),
-            terms.concurrency
-        );
+        let head = format!("{}, with concurrency {}", seconds(terms.gap), terms.concurrency);
         let sources = sources
             .into_iter()
             .filter_map(|(gap, name)| Some(format!("{} from {name}", seconds(gap?))));
-        [head].into_iter().chain(sources).collect()
+        let asset_gap = self.question.terms(self.verdict, true).gap;
+        let assets = (asset_gap < terms.gap)
+            .then(|| format!("{} for a browser's assets, from asset_delay", seconds(asset_gap)));
+        [head].into_iter().chain(sources).chain(assets).collect()
     }
 
     fn hours(&self, robots: Option<&Robots>) -> Vec<String> {
@@ -194,8 +200,9 @@ impl Case<'_> {
                 |found| {
                     let line = found
                         .citation
-                        .map(|it| format!(", on line {}", it.line))
-                        .unwrap_or_default();
+                        .map_or(", since matching would take too long".into(), |it| {
+                            format!(", on line {}", it.line)
+                        });
                     format!("{}{line}", if found.declines { "no" } else { "yes" })
                 },
             );

@@ -49,7 +49,7 @@ impl Asks {
     }
 
     pub fn add_visit_time(&mut self, value: &[u8]) {
-        self.timings.extend(values::visit_time(value).map(Timing::Visit));
+        self.timings.extend(values::visit_time(value).into_iter().flatten().map(Timing::Visit));
     }
 
     pub fn add_signal(&mut self, text: &mut Vec<u8>, line: u32, field: &'static str, value: &[u8]) {

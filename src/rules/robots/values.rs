@@ -13,11 +13,16 @@ pub fn request_rate(value: &[u8]) -> Option<Duration> {
     let (amount, rest) = period
         .split_at(period.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(period.len()));
     let unit = rest.trim_start().split(|c: char| !c.is_alphabetic()).next()?;
+    // As in 1m30s, whose first part alone would be too fast.
+    if !unit.is_empty() && rest.trim_start()[unit.len()..].starts_with(|c: char| c.is_ascii_digit())
+    {
+        return None;
+    }
     let seconds = match unit {
         "" if !amount.is_empty() && rest.chars().next().is_none_or(char::is_whitespace) => 1.0,
-        "s" | "sec" | "second" | "seconds" => 1.0,
-        "m" | "min" | "minute" | "minutes" => 60.0,
-        "h" | "hour" | "hours" => 3600.0,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
         "d" | "day" | "days" => 86_400.0,
         _ => return None,
     };
@@ -27,13 +32,16 @@ pub fn request_rate(value: &[u8]) -> Option<Duration> {
     Duration::try_from_secs_f64((amount * seconds / pages).min(LONGEST_ASKED.as_secs_f64())).ok()
 }
 
-pub fn visit_time(value: &[u8]) -> Option<Window> {
-    let (window, zone) = Window::read(str::from_utf8(value).ok()?)?;
-    ["", "utc", "gmt", "ut", "z"].contains(&&*zone.to_ascii_lowercase()).then_some(window)
+pub fn visit_time(value: &[u8]) -> Option<Vec<Window>> {
+    let read = |text| {
+        let (window, zone) = Window::read(text)?;
+        ["", "utc", "gmt", "ut", "z"].contains(&&*zone.to_ascii_lowercase()).then_some(window)
+    };
+    str::from_utf8(value).ok()?.split(',').map(read).collect()
 }
 
 pub struct Signal<'a> {
-    /// Empty for the whole site.
+    /// `/` if none is written.
     pub path: &'a [u8],
     /// By purpose.
     pub declines: [Option<bool>; PURPOSES.len()],
@@ -44,15 +52,23 @@ pub struct Signal<'a> {
 /// Content-Signal and Content-Usage are read alike, since sites mix their words.
 pub fn signal(value: &[u8]) -> Signal<'_> {
     let path_end = match value.first() {
-        Some(b'/' | b'*') => value.iter().position(u8::is_ascii_whitespace).unwrap_or(value.len()),
+        Some(b'/' | b'*') => value
+            .iter()
+            .position(u8::is_ascii_whitespace)
+            .or(memchr::memchr(b',', value))
+            .unwrap_or(value.len()),
         _ => 0,
     };
     let (path, rest) = value.split_at(path_end);
-    let text = String::from_utf8_lossy(rest).to_ascii_lowercase();
+    let path = if path.is_empty() { b"/" } else { path.strip_suffix(b",").unwrap_or(path) };
+    let text = String::from_utf8_lossy(rest).to_ascii_lowercase().replace(['"', '\''], "");
     let text = text.split('=').map(str::trim).collect::<Vec<_>>().join("=");
     let mut signal = Signal { path, declines: Default::default(), has_more: text.is_empty() };
-    for pair in text.split([',', ';', ' ', '\t']).filter(|pair| !pair.is_empty()) {
-        match preference(pair) {
+    let members = text.split(|c: char| c == ',' || c.is_whitespace());
+    let pairs = members.flat_map(|member| member.split(';').enumerate());
+    for (position, pair) in pairs.filter(|(_, pair)| !pair.is_empty()) {
+        // What follows a semicolon is a parameter to the IETF, so it may decline but not permit.
+        match preference(pair).filter(|(_, declines)| position == 0 || *declines) {
             Some((purpose, declines)) => {
                 let so_far = &mut signal.declines[purpose as usize];
                 *so_far = (*so_far).max(Some(declines));
@@ -84,6 +100,7 @@ mod tests {
         for (text, gap) in [
             ("1/10", 10.0),
             ("5/1", 0.2),
+            ("1/10 mins", 600.0),
             ("1 / 2 M", 120.0),
             ("60/hour", 60.0),
             ("1/5s 0600-0800", 5.0),
@@ -91,7 +108,7 @@ mod tests {
         ] {
             assert_eq!(read(text), Some(gap), "{text}");
         }
-        for text in ["10", "0/5", "-1/5", "1/-5", "1/", "1/5 weeks", "1/1,5", "nan/1"] {
+        for text in ["10", "0/5", "-1/5", "1/-5", "1/", "1/5 weeks", "1/1,5", "nan/1", "1/1m30s"] {
             assert_eq!(read(text), None, "{text}");
         }
     }
@@ -99,6 +116,22 @@ mod tests {
     #[test]
     fn a_visit_time_in_another_zone_is_not_guessed_at() {
         assert!(visit_time(b"04:00-08:45 UTC").is_some() && visit_time(b"0400-0845 EST").is_none());
+    }
+
+    #[test]
+    fn a_no_is_read_through_slips_and_a_parameter_never_says_yes() {
+        for text in [
+            "/x, ai-train=no",
+            "/x,ai-train=no",
+            "/x ai-train=\"no\"",
+            "/x search=y,\u{a0}ai-train=no",
+        ] {
+            let read = signal(text.as_bytes());
+            assert_eq!((read.path, read.declines[2]), (&b"/x"[..], Some(true)), "{text}");
+        }
+        let read = signal(b"search=y;train-ai=y");
+        assert_eq!((read.path, read.declines[2]), (&b"/"[..], None));
+        assert_eq!(visit_time(b"0100-0200, 600-845").unwrap().len(), 2);
     }
 
     #[test]
