@@ -28,6 +28,7 @@ mod record;
 mod tls;
 
 mod config;
+mod database;
 
 mod rules;
 

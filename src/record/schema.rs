@@ -1,17 +1,15 @@
 //! Opens the database. A file that is not this format is never written to.
 
-use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::{RecordError, Result};
+use crate::database::{Contents, Format, create_private};
 
-const FORMAT: i64 = 1;
-/// "cgR1" in the file's header.
-const APPLICATION_ID: i64 = 0x6367_5231;
+/// The id reads "cgR1".
+const FORMAT: Format = Format { application_id: 0x6367_5231, version: 1 };
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn open_for_writing(path: &Path) -> Result<Connection> {
@@ -23,9 +21,7 @@ pub fn open_for_writing(path: &Path) -> Result<Connection> {
         // Another process may have been quicker.
         if !has_tables(&transaction)? {
             transaction.execute_batch(include_str!("schema.sql"))?;
-            transaction.execute_batch(&format!(
-                "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
-            ))?;
+            FORMAT.stamp(&transaction)?;
         }
         transaction.commit()?;
     }
@@ -58,25 +54,12 @@ fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// SQLite gives its other files the permissions of this one.
-fn create_private(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    match options.write(true).create_new(true).open(path) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
 /// False for a new file, and an error for any that is not ours to use.
-pub fn has_tables(connection: &Connection) -> Result<bool> {
-    let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
-    match connection.query_row(header, [], |row| <(i64, i64, i64)>::try_from(row))? {
-        (APPLICATION_ID, FORMAT, _) => Ok(true),
-        (_, format, _) if format > FORMAT => Err(RecordError::Newer),
-        (0, 0, 0) => Ok(false),
-        _ => Err(RecordError::NotOurs),
+fn has_tables(connection: &Connection) -> Result<bool> {
+    match FORMAT.recognise(connection)? {
+        Contents::Ours => Ok(true),
+        Contents::Empty => Ok(false),
+        Contents::Newer => Err(RecordError::Newer),
+        Contents::Foreign => Err(RecordError::NotOurs),
     }
 }

@@ -1,7 +1,5 @@
 //! Ledgers in a SQLite file. A file that is not this format is never written to.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -11,10 +9,10 @@ use rusqlite::{
 
 use super::clock::Reading;
 use super::{Backend, Edit, Moment, StoreError, shelf};
+use crate::database::{Contents, Format, create_private};
 
-const FORMAT: i64 = 1;
-/// "cgP1" in the file's header.
-const APPLICATION_ID: i64 = 0x6367_5031;
+/// The id reads "cgP1".
+const FORMAT: Format = Format { application_id: 0x6367_5031, version: 1 };
 const BUSY_TIMEOUT: Duration = Duration::from_millis(1500);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 const NOT_OURS: &str = "it is damaged or not a pace store; stop every crawlgate that uses it, and delete it with its -wal and -shm files";
@@ -132,9 +130,7 @@ fn open(path: &Path) -> Result<Connection, StoreError> {
                 "INSERT INTO clock VALUES (?3, ?1, ?2, ?3, NULL, ?3)",
                 params![boot, since_boot, wall],
             )?;
-            transaction.execute_batch(&format!(
-                "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
-            ))?;
+            FORMAT.stamp(&transaction)?;
         }
         transaction.commit()?;
     }
@@ -143,24 +139,11 @@ fn open(path: &Path) -> Result<Connection, StoreError> {
 
 /// False for a new file, and an error for any that is not ours to use.
 fn has_tables(connection: &Connection) -> Result<bool, StoreError> {
-    let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
-    match connection.query_row(header, [], |row| <(i64, i64, i64)>::try_from(row))? {
-        (APPLICATION_ID, FORMAT, _) => Ok(true),
-        (_, format, _) if format > FORMAT => Err(StoreError::newer()),
-        (0, 0, 0) => Ok(false),
-        _ => Err(StoreError::Unusable(NOT_OURS.into())),
-    }
-}
-
-/// It names the sites that were visited.
-fn create_private(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    match options.write(true).create_new(true).open(path) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-        _ => Ok(()),
+    match FORMAT.recognise(connection)? {
+        Contents::Ours => Ok(true),
+        Contents::Empty => Ok(false),
+        Contents::Newer => Err(StoreError::newer()),
+        Contents::Foreign => Err(StoreError::Unusable(NOT_OURS.into())),
     }
 }
 
