@@ -3,6 +3,8 @@
 mod asks;
 mod index;
 mod lines;
+#[cfg(test)]
+mod naive;
 mod normalise;
 mod outline;
 mod parse;

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 
+use super::naive::Group;
 use super::*;
 
 fn for_all(rules: &str) -> Robots {
@@ -204,40 +205,11 @@ fn thousands_of_ordinary_wildcards_and_a_long_url_stay_within_the_budget() {
     assert!(for_all(&rules).check(None, &path).is_allowed());
 }
 
-/// Tries every way to match, straight from the RFC's wording.
-fn naive_match(pattern: &[u8], path: &[u8]) -> bool {
-    match pattern {
-        [] => true,
-        [b'$'] => path.is_empty(),
-        [b'*', rest @ ..] => (0..=path.len()).any(|skipped| naive_match(rest, &path[skipped..])),
-        [byte, rest @ ..] => path.first() == Some(byte) && naive_match(rest, &path[1..]),
-    }
-}
-
-type Group = (Vec<&'static str>, Vec<(bool, String)>);
-
-/// The file that holds these groups, and the verdict and line that a scan of every rule gives.
-fn naive_check(groups: &[Group], agent: &str, path: &str) -> (String, (bool, Option<u32>)) {
-    let name = if groups.iter().any(|(names, _)| names.contains(&agent)) { agent } else { "*" };
-    let (mut lines, mut matching) = (Vec::new(), Vec::new());
-    for (names, rules) in groups {
-        lines.extend(names.iter().map(|name| format!("User-agent: {name}")));
-        for (allows, pattern) in rules {
-            lines.push(format!("{}: {pattern}", if *allows { "Allow" } else { "Disallow" }));
-            if names.contains(&name) && naive_match(pattern.as_bytes(), path.as_bytes()) {
-                matching.push((pattern.len(), *allows, std::cmp::Reverse(lines.len() as u32)));
-            }
-        }
-    }
-    let best = matching.into_iter().max();
-    (lines.join("\n"), best.map_or((true, None), |(_, allows, line)| (allows, Some(line.0))))
-}
-
 fn groups() -> impl Strategy<Value = Vec<Group>> {
     let names = prop::collection::vec(prop::sample::select(&["*", "a", "ab"][..]), 1..3);
     // The long stems make prefixes tie beyond the first eight bytes.
     let pattern =
-        prop::string::string_regex("(/|\\*|/abababa|/ababababababab)[ab/*$]{0,5}").unwrap();
+        prop::string::string_regex("(/|\\*|/abababa|/ababababababab)([ab/*$]|%2[aAf4]|é){0,5}").unwrap();
     let rules = prop::collection::vec((any::<bool>(), pattern), 1..25);
     prop::collection::vec((names, rules), 1..4)
 }
@@ -249,9 +221,9 @@ proptest! {
     fn the_matcher_agrees_with_a_naive_one(
         groups in groups(),
         agent in "a|ab|b",
-        path in "/(abababa|ababababababab)?([ab*$]/?){0,6}",
+        path in "/(abababa|ababababababab)?(([ab*$]|\\.\\.?|%2[aAf4]|é)/?){0,6}",
     ) {
-        let (file, expected) = naive_check(&groups, &agent, &path);
+        let (file, expected) = naive::check(&groups, &agent, &path);
         let robots = Robots::parse(file.as_bytes());
         let verdict = robots.check(Some(&agent), &path);
         prop_assert_eq!((verdict.is_allowed(), verdict.line()), expected);
@@ -259,7 +231,7 @@ proptest! {
 
     #[test]
     fn escaping_a_letter_never_changes_a_verdict(groups in groups(), path in "/[ab/.]{0,9}") {
-        let (file, _) = naive_check(&groups, "a", &path);
+        let (file, _) = naive::check(&groups, "a", &path);
         let robots = Robots::parse(file.as_bytes());
         let escaped = path.replace('a', "%61").replace('.', "%2e");
         prop_assert_eq!(robots.check(None, &escaped).line(), robots.check(None, &path).line());

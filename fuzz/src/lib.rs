@@ -1,0 +1,40 @@
+//! crawlgate's parsers, compiled from its own source files, since its library keeps them private.
+
+// Each is linted in the main crate, where all of it is used.
+#![allow(dead_code, unused_imports, clippy::all)]
+
+#[path = "../../src/launch/capture/dns.rs"]
+pub mod dns;
+#[path = "../../src/cli/check/list.rs"]
+pub mod list;
+#[path = "../../src/rules/robots/naive.rs"]
+pub mod naive;
+#[path = "../../src/cli/check/rows.rs"]
+mod rows;
+
+#[path = "../../src/rules"]
+pub mod rules {
+    pub mod host;
+    pub mod hours;
+    pub mod identity;
+    pub mod pace;
+    pub mod purpose;
+    pub mod retry_after;
+    pub mod robots;
+    pub mod target;
+    pub mod text;
+}
+
+/// Asks a file all that the gate asks, and returns the lines that it would cite.
+pub fn citations(robots: &rules::robots::Robots, agent: Option<&str>, path: &str) -> Vec<rules::robots::Citation> {
+    use rules::purpose::PURPOSES;
+
+    let gap = robots.crawl_delay(agent).max(robots.request_rate(agent));
+    assert!(gap <= robots.longest_delay() && gap <= Some(rules::pace::LONGEST_ASKED));
+    if let Some(hours) = robots.visit_time(agent) {
+        let wait = rules::hours::until_open(&[&hours], jiff::Timestamp::UNIX_EPOCH);
+        assert!(wait.is_some_and(|wait| wait <= rules::pace::LONGEST_ASKED), "{hours} never opens");
+    }
+    let signals = PURPOSES.iter().map(|&(_, purpose)| robots.preference(agent, path, purpose)?.citation);
+    signals.chain([robots.check(agent, path).citation()]).flatten().collect()
+}
