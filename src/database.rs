@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
@@ -50,4 +51,36 @@ pub fn create_private(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }
+}
+
+/// SQLite does not wait for another process that is creating the file.
+pub fn patiently<T, E>(
+    limit: Duration,
+    may_pass: impl Fn(&E) -> bool,
+    open: impl Fn() -> Result<T, E>,
+) -> Result<T, E> {
+    let deadline = Instant::now() + limit;
+    loop {
+        match open() {
+            Err(error) if may_pass(&error) && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(10 + getrandom::u64().unwrap_or(0) % 40));
+            }
+            opened => return opened,
+        }
+    }
+}
+
+/// Tells a file from one that has taken its place. `None` if there is none.
+pub type Identity = Option<(u64, u64)>;
+
+#[cfg(unix)]
+pub fn identity(path: &Path) -> Identity {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows lets nobody move or delete a file that is open.
+#[cfg(not(unix))]
+pub fn identity(_: &Path) -> Identity {
+    None
 }

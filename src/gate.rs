@@ -119,13 +119,15 @@ impl Question<'_> {
     pub fn wait_for_hours(
         &self,
         visit_time: Option<&Hours>,
-        now: Timestamp,
-        patience: Duration,
+        patience: impl FnOnce() -> Duration,
     ) -> Result<Duration, Refusal> {
         let named = [(self.own_hours(), "the configured hours"), (visit_time, "its Visit-time")];
         let all: Vec<_> = named.iter().filter_map(|(hours, _)| *hours).collect();
-        let wait = until_open(&all, now);
-        wait.filter(|wait| *wait <= patience).ok_or_else(|| {
+        if all.is_empty() {
+            return Ok(Duration::ZERO);
+        }
+        let wait = until_open(&all, Timestamp::now());
+        wait.filter(|wait| *wait <= patience()).ok_or_else(|| {
             let listed: Vec<_> = named
                 .iter()
                 .filter_map(|(hours, name)| Some(format!("{name} ({})", (*hours)?)))
@@ -153,7 +155,7 @@ impl Question<'_> {
         if entry.action != Action::Enforce {
             return Ok(None);
         }
-        if self.config.identity.require_contact && !self.agent.has_contact() {
+        if self.config.identity.require_contact && !self.agent.has_contact {
             return Err(Reason::IdentityRequired
                 .because("the User-Agent holds neither a URL nor an e-mail address"));
         }

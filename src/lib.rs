@@ -29,6 +29,7 @@ mod tls;
 
 mod config;
 mod database;
+mod socket;
 
 mod rules;
 

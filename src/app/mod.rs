@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{Handle, Runtime};
 
 pub use self::server::Server;
+pub use self::signals::outlive_file_size_limit;
 use crate::config::Config;
 use crate::failure::Failure;
 use crate::record::{self, Recorder};

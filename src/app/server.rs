@@ -85,8 +85,9 @@ impl Server {
             reloader.proxy.stop();
             while let Order::Reload = signals.next().await {}
         };
+        // On a worker, accepting a connection needs no hand-over between threads.
         tokio::select! {
-            () = reloader.proxy.clone().serve(listener) => {}
+            _ = tokio::spawn(reloader.proxy.clone().serve(listener)) => {}
             () = obey => {}
         }
     }

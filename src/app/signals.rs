@@ -8,6 +8,16 @@ pub enum Order {
     Reload,
 }
 
+/// Makes a write past `ulimit -f` fail as on a full disk, where by default it ends the process.
+pub fn outlive_file_size_limit() {
+    // A signal that is caught, unlike one that is ignored, is the default again in a child.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(
+        signal_hook::consts::SIGXFSZ,
+        std::sync::Arc::<std::sync::atomic::AtomicBool>::default(),
+    );
+}
+
 /// Catches the signals from the moment it is made.
 #[cfg(unix)]
 pub struct Signals([tokio::signal::unix::Signal; 3]);

@@ -86,6 +86,7 @@ pub fn main() -> ExitCode {
     if let Some(failure) = crate::launch::capture::enter_if_asked() {
         return exit_with(failure);
     }
+    crate::app::outlive_file_size_limit();
     let result = match Cli::parse().command {
         Command::Run(command) => command.run(),
         Command::Env(command) => command.run(),

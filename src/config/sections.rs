@@ -88,7 +88,7 @@ fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
         root.section("identity", &["user_agent", "robots_name", "require_contact", "purposes"])?;
     let fixed = fixed_agent(&table)?;
     let require_contact = table.get("require_contact", switch)?.unwrap_or(false);
-    if require_contact && fixed.as_ref().is_some_and(|agent| !agent.has_contact()) {
+    if require_contact && fixed.as_ref().is_some_and(|agent| !agent.has_contact) {
         warnings.extend(table.remark(
             "user_agent",
             "require_contact will refuse every request; add a URL or an e-mail address",

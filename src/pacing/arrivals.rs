@@ -35,6 +35,9 @@ impl Arrivals {
         }
         if let Some(next) = self.first(stream) {
             next.notify_one();
+        } else if self.0.is_empty() {
+            // A host is remembered long after its last request.
+            self.0 = VecDeque::new();
         }
     }
 

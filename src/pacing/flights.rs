@@ -23,8 +23,11 @@ impl Progress {
         Arc::new(Self(Mutex::new(Movement { at: super::now(), is_uploading: has_upload })))
     }
 
-    pub fn touch(&self) {
-        self.movement().at = super::now();
+    /// Returns the time.
+    pub fn touch(&self) -> Instant {
+        let now = super::now();
+        self.movement().at = now;
+        now
     }
 
     pub fn end_upload(&self) {
@@ -89,7 +92,12 @@ pub struct Flights {
 impl Flights {
     /// What the host's very next turn looks like for a request on these terms.
     pub fn outlook(&mut self, now: Instant, terms: Terms) -> Outlook {
-        self.release_stalled(now);
+        // A stall matters only to a request that a flight could hold up.
+        if self.flights.len() >= terms.concurrency
+            || self.flights.iter().any(Flight::gap_is_pending)
+        {
+            self.release_stalled(now);
+        }
         let pending = self.flights.iter().filter(|flight| flight.gap_is_pending());
         let pending_gap = pending.map(|flight| flight.terms.gap.max(terms.gap)).max();
         let earliest = self
@@ -170,6 +178,9 @@ impl Flights {
         let flight = self.flights.swap_remove(at);
         if flight.stage == Stage::Sent && flight.gap_is_pending() {
             self.pace.start_gap(now, flight.terms);
+        }
+        if self.flights.is_empty() {
+            self.flights = Vec::new();
         }
     }
 }

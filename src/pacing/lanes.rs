@@ -67,6 +67,9 @@ impl Lanes {
         } else if was_served && let Some(served) = self.lanes.remove(lane) {
             self.lanes.push_back(served);
         }
+        if self.lanes.is_empty() {
+            self.lanes = VecDeque::new();
+        }
         self.wake_first();
     }
 

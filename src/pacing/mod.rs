@@ -30,13 +30,15 @@ use crate::rules::target::Origin;
 use crate::store::Store;
 
 const MAX_HOSTS: usize = 100_000;
+/// With a store, which remembers a host for ten minutes more, idle ones go from this many on.
+const MAX_IDLE_HOSTS: usize = 20_000;
 const SWEEP_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
 /// Hosts are remembered until there are too many, since a site may raise its Crawl-delay.
 pub struct Pacer {
     /// `None` if the pace is this process's alone.
     pub store: Option<Arc<Store>>,
-    queues: DashMap<Host, Arc<Queue>>,
+    queues: DashMap<Host, Arc<Queue>, foldhash::fast::RandomState>,
     max_hosts: usize,
     last_sweep: Mutex<Option<Instant>>,
 }
@@ -69,7 +71,7 @@ impl Default for Pacer {
     fn default() -> Self {
         Self {
             store: None,
-            queues: DashMap::new(),
+            queues: DashMap::default(),
             max_hosts: MAX_HOSTS,
             last_sweep: Mutex::default(),
         }
@@ -82,11 +84,13 @@ impl Pacer {
     }
 
     /// Called before the request is judged, to fix its order among its client's.
+    /// `deadline` is the end of its `max_wait`.
     pub fn arrive(
         &self,
         limits: &PaceConfig,
         origin: &Origin,
         client: &Arc<str>,
+        deadline: Instant,
     ) -> Result<Place, Refusal> {
         let known = self.queues.get(&origin.host).map(|queue| queue.clone());
         let queue = known.map_or_else(|| self.add_queue(&origin.host), Ok)?;
@@ -95,6 +99,7 @@ impl Pacer {
             self.store.clone(),
             Stream { client: client.clone(), scheme: origin.scheme, port: origin.port },
             limits,
+            deadline,
         ))
     }
 
@@ -116,13 +121,14 @@ impl Pacer {
     }
 
     fn add_queue(&self, host: &Host) -> Result<Arc<Queue>, Refusal> {
-        if self.queues.len() >= self.max_hosts {
+        let crowded = if self.store.is_some() { MAX_IDLE_HOSTS } else { self.max_hosts };
+        if self.queues.len() >= crowded {
             self.forget_idle_hosts();
-            // Forgetting a host that is still in its gap would let its next request go early.
-            if self.queues.len() >= self.max_hosts {
-                let cause = format!("{} hosts are being paced at once", self.max_hosts);
-                return Err(Reason::Overloaded.because(cause).retry_after(Duration::from_secs(10)));
-            }
+        }
+        // Forgetting a host that is still in its gap would let its next request go early.
+        if self.queues.len() >= self.max_hosts {
+            let cause = format!("{} hosts are being paced at once", self.max_hosts);
+            return Err(Reason::Overloaded.because(cause).retry_after(Duration::from_secs(10)));
         }
         let new = || Arc::new(Queue { host: host.clone(), state: Mutex::default() });
         Ok(self.queues.entry(host.clone()).or_insert_with(new).clone())

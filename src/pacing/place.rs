@@ -64,6 +64,7 @@ impl Place {
         store: Option<Arc<Store>>,
         stream: Stream,
         limits: &PaceConfig,
+        deadline: Instant,
     ) -> Self {
         let ticket = Ticket::default();
         queue.lock().arrivals.join(&stream, &ticket);
@@ -77,7 +78,7 @@ impl Place {
             stage: Stage::Arriving,
             max_queue,
             max_wait,
-            deadline: now() + max_wait,
+            deadline,
         }
     }
 
@@ -139,12 +140,6 @@ impl Place {
             let until = outlook.look_again.map_or(self.deadline, |at| at.min(self.deadline));
             let _ = tokio::time::timeout_at(until.into(), self.ticket.notified()).await;
         }
-    }
-
-    /// For a request that has already used some of its `max_wait`.
-    pub fn ending_at(mut self, deadline: Instant) -> Self {
-        self.deadline = deadline;
-        self
     }
 
     /// Holds a request that waits for hours to `max_queue`. With `steps_aside`, others may pass it.

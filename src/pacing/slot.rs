@@ -32,15 +32,15 @@ impl Slot {
     /// The connection is ready, and the request is being written.
     pub fn sent(&mut self) {
         self.lease.iter_mut().for_each(|lease| lease.sent());
-        self.progress.touch();
-        self.change(|flights| flights.sent(now(), &self.progress, self.terms));
+        let now = self.progress.touch();
+        self.change(|flights| flights.sent(now, &self.progress, self.terms));
     }
 
     /// The response's head has come.
     pub fn answered(&mut self, feedback: Feedback) {
         self.lease.iter_mut().for_each(|lease| lease.answered(feedback));
-        self.progress.touch();
-        self.change(|flights| flights.answered(now(), &self.progress, self.terms, feedback));
+        let now = self.progress.touch();
+        self.change(|flights| flights.answered(now, &self.progress, self.terms, feedback));
     }
 
     fn change(&self, change: impl FnOnce(&mut Flights)) {

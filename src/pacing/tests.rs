@@ -84,8 +84,12 @@ impl Stage {
     async fn queue(&self, visit: &Visit) -> Result<Slot, Refusal> {
         let origin =
             Origin::parse("http", &format!("h{}.test:8{}", visit.host, visit.port)).unwrap();
-        let mut place =
-            self.pacer.arrive(&self.limits, &origin, &visit.client.to_string().into())?;
+        let mut place = self.pacer.arrive(
+            &self.limits,
+            &origin,
+            &visit.client.to_string().into(),
+            now() + self.limits.max_wait,
+        )?;
         sleep(ms(visit.judging)).await;
         let terms = Terms {
             gap: ms(visit.gap),

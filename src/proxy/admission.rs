@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::{HeaderValue, Method};
-use jiff::Timestamp;
 
 use super::headers::OwnUserAgent;
 use super::journal::Journal;
@@ -14,7 +13,6 @@ use crate::gate::{CachedFacts, Question};
 use crate::pacing::{Place, Progress, Slot, Turn};
 use crate::rules::clients::{Credentials, Mode};
 use crate::rules::host_policy::Action;
-use crate::rules::identity::Agent;
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::Target;
@@ -51,11 +49,10 @@ impl Applicant<'_> {
             let caller = self.session.identify(config, self.credentials.as_ref())?;
             let entry = config.entry(&origin.host);
             let fixed = caller.agent.filter(|_| entry.action != Action::Tunnel);
-            let agent = fixed
-                .cloned()
-                .or_else(|| self.own_user_agent.first.clone().map(Agent::new))
-                .unwrap_or_default();
-            journal.sent_as(caller.name, &agent, entry);
+            let own = self.session.agent_of(self.own_user_agent.first.as_ref());
+            let agent = fixed.unwrap_or(&own);
+            journal.belongs_to(caller.name);
+            journal.sent_as(agent, entry);
             let is_enforcing = caller.mode == Mode::Enforce;
             if self.own_user_agent.is_ambiguous
                 && fixed.is_none()
@@ -70,16 +67,15 @@ impl Applicant<'_> {
             if !entry.is_paced() {
                 self.place = None;
             } else if is_enforcing && self.place.is_none() {
-                self.place = Some(
-                    proxy.pacer.arrive(&config.pace, origin, caller.name)?.ending_at(deadline),
-                );
+                self.place =
+                    Some(proxy.pacer.arrive(&config.pace, origin, caller.name, deadline)?);
             }
 
             let question = Question {
                 config,
                 method: &self.method,
                 target: self.target,
-                agent: &agent,
+                agent,
                 purposes: caller.purposes,
             };
             let mut verdict = question
@@ -87,10 +83,8 @@ impl Applicant<'_> {
                 .await;
             let terms = question.terms(&verdict, self.is_asset);
             let (mut closed_for, visit_time) = (Duration::ZERO, verdict.visit_time.take());
-            let wait_for_hours =
-                |patience| question.wait_for_hours(visit_time.as_ref(), Timestamp::now(), patience);
             if verdict.outcome.is_ok() {
-                match wait_for_hours(deadline - Instant::now()) {
+                match question.wait_for_hours(visit_time.as_ref(), || deadline - Instant::now()) {
                     Ok(wait) => closed_for = wait,
                     Err(refusal) => verdict.outcome = Err(refusal),
                 }
@@ -120,7 +114,12 @@ impl Applicant<'_> {
                 None => None,
                 Some(place) => match place.try_go(terms, self.progress).await? {
                     // The hours may have closed while the store was asked.
-                    Turn::Now(_) if is_enforcing && wait_for_hours(Duration::ZERO).is_err() => {
+                    Turn::Now(_)
+                        if is_enforcing
+                            && question
+                                .wait_for_hours(visit_time.as_ref(), || Duration::ZERO)
+                                .is_err() =>
+                    {
                         continue;
                     }
                     Turn::Now(slot) => Some(slot),

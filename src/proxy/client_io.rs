@@ -14,9 +14,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+
 use tokio::time::{Sleep, sleep};
 use tokio_rustls::server::TlsStream;
+
+use crate::socket::Socket;
 
 /// A body of 1 MiB, with room for chunked framing.
 const MAX_AHEAD: usize = 1280 * 1024;
@@ -31,9 +33,9 @@ pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {
     fn reset_on_close(&self);
 }
 
-impl Transport for TcpStream {
+impl Transport for Socket {
     fn reset_on_close(&self) {
-        let _ = socket2::SockRef::from(self).set_linger(Some(Duration::ZERO));
+        let _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
     }
 }
 
@@ -52,6 +54,21 @@ struct Shared {
     ahead: VecDeque<u8>,
     has_ended: bool,
     write_stall: Option<Pin<Box<Sleep>>>,
+    /// How many requests have an [`InHand`].
+    in_hand: usize,
+    /// Whether a flush has ended since the last of them did.
+    is_flushed: bool,
+}
+
+/// Lasts from a request's head to the end of its answer.
+pub struct InHand(ClientIo);
+
+impl Drop for InHand {
+    fn drop(&mut self) {
+        let mut shared = self.0.lock();
+        shared.in_hand -= 1;
+        shared.is_flushed = false;
+    }
 }
 
 impl ClientIo {
@@ -61,8 +78,21 @@ impl ClientIo {
             ahead: VecDeque::new(),
             has_ended: false,
             write_stall: None,
+            in_hand: 0,
+            is_flushed: false,
         };
         Self(Arc::new(Mutex::new(shared)))
+    }
+
+    pub fn take_in_hand(&self) -> InHand {
+        self.lock().in_hand += 1;
+        InHand(self.clone())
+    }
+
+    /// Whether every answer has been written out. hyper flushes only once it holds nothing.
+    pub fn is_quiet(&self) -> bool {
+        let shared = self.lock();
+        shared.in_hand == 0 && shared.is_flushed
     }
 
     /// Ready once the client has closed, or half-closed, the stream.
@@ -201,7 +231,10 @@ impl AsyncWrite for ClientIo {
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // A socket's flush always succeeds, which says nothing about a stall.
-        Pin::new(&mut self.lock().stream).poll_flush(cx)
+        let shared = &mut *self.lock();
+        let flushed = Pin::new(&mut shared.stream).poll_flush(cx);
+        shared.is_flushed = flushed.is_ready();
+        flushed
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -50,7 +50,7 @@ impl Attempt<'_> {
         request: Request<Upload>,
         journal: &mut Journal,
     ) -> Result<Outcome, Stop> {
-        let pooled = self.may_reuse.then(|| self.settings.pool.take(self.origin)).flatten();
+        let pooled = if self.may_reuse { self.settings.pool.take(self.origin).await } else { None };
         let is_reused = pooled.is_some();
         let mut connection = match pooled {
             Some(connection) => connection,
@@ -67,8 +67,7 @@ impl Attempt<'_> {
         {
             return Ok(Outcome::SendAgain(request));
         }
-        journal.sent();
-        self.progress.touch();
+        journal.sent(self.progress.touch());
         self.slot.iter_mut().for_each(Slot::sent);
         match self.within_response_timeout(connection.send(request)).await? {
             Ok(response) => {
@@ -90,6 +89,7 @@ impl Attempt<'_> {
     }
 
     async fn connect(&mut self) -> Result<Connection<Upload>, Refusal> {
+        self.session.proxy.make_room();
         let connected = self.settings.upstream.connect(&self.settings.config, self.origin).await;
         // A site that is down should not be knocked at any faster than one that is up.
         connected.inspect_err(|_| self.slot.iter_mut().for_each(Slot::sent))

@@ -1,7 +1,6 @@
 //! The few changes that a head undergoes on its way through.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use http::header::{self, HeaderName};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Uri, Version, request, response};
@@ -61,12 +60,23 @@ pub fn prepare_response(head: &mut response::Parts, config: &Config, decision: &
     let is_just_chunked = tokens(headers, header::TRANSFER_ENCODING).all(|coding| {
         coding.eq_ignore_ascii_case(b"chunked") || coding.eq_ignore_ascii_case(b"identity")
     });
+    // `remove` moves the last header into the gap. If that is our own Via, the site's keep their order.
+    let is_via_added = config.network.via
+        && !headers.contains_key(header::VIA)
+        && only(headers, &header::CONNECTION)
+            .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"keep-alive"));
+    if is_via_added {
+        add_via(headers, config);
+        headers.remove(header::CONNECTION);
+    }
     remove_hop_by_hop(headers, |name| match name {
         "transfer-encoding" => is_just_chunked,
         "proxy-connection" | "proxy-authenticate" => true,
         other => is_ours(other),
     });
-    add_via(headers, config);
+    if !is_via_added {
+        add_via(headers, config);
+    }
     mark_would_refuse(headers, decision);
     if !decision.wait.is_zero()
         && let Ok(timing) = format!("crawlgate-wait;dur={}", decision.wait.as_millis()).try_into()

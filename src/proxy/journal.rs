@@ -52,8 +52,7 @@ impl Journal {
         self.decision.client = client.clone();
     }
 
-    pub fn sent_as(&mut self, client: &Arc<str>, agent: &Agent, entry: &HostEntry) {
-        self.belongs_to(client);
+    pub fn sent_as(&mut self, agent: &Agent, entry: &HostEntry) {
         self.decision.set_sender(agent, entry);
     }
 
@@ -89,8 +88,8 @@ impl Journal {
         &self.decision
     }
 
-    pub fn sent(&mut self) {
-        self.sent_at = Some(Instant::now());
+    pub fn sent(&mut self, at: std::time::Instant) {
+        self.sent_at = Some(at.into());
     }
 
     pub fn forwarded(&mut self, status: StatusCode) {
@@ -111,8 +110,9 @@ impl Drop for Journal {
     fn drop(&mut self) {
         if !self.is_void {
             self.stop_waiting();
-            self.decision.elapsed = self.opened.elapsed();
-            self.decision.with_site = self.sent_at.map(|sent| sent.elapsed());
+            let now = Instant::now();
+            self.decision.elapsed = now - self.opened;
+            self.decision.with_site = self.sent_at.map(|sent| now - sent);
             self.proxy.observer.decided(&self.decision);
         }
     }

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
@@ -11,12 +12,15 @@ use tokio_util::task::TaskTracker;
 
 use super::Proxy;
 use super::session::Session;
+use crate::socket::Descriptor;
 
 /// How long requests in flight have to end at shutdown.
 const GRACE: Duration = Duration::from_secs(10);
 /// How many connections past the limit may be told so at once. Further ones are just closed.
 const MAX_TURNED_AWAY: usize = 256;
 const TURN_AWAY_WITHIN: Duration = Duration::from_secs(5);
+/// File descriptors for what is not a connection, which takes about 25, and for a burst of new ones.
+const RESERVED_DESCRIPTORS: u64 = 100;
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 impl Proxy {
@@ -41,6 +45,7 @@ impl Proxy {
         let turned_away = TaskTracker::new();
         loop {
             let (stream, peer) = accept(&listener).await;
+            self.make_room();
             let session = Session::new(self.clone(), stream, peer);
             if self.connections.len() < self.config().network.max_connections {
                 self.connections.spawn(session.run());
@@ -52,8 +57,22 @@ impl Proxy {
 
     async fn sweep_for_ever(&self) {
         loop {
+            // Asking for no more only tells the limit, or 0 where there is none. `run` raises it late.
+            if let Ok(limit @ 1..) = rlimit::increase_nofile_limit(0) {
+                self.max_descriptors
+                    .store(limit.saturating_sub(RESERVED_DESCRIPTORS) as usize, Ordering::Relaxed);
+            }
             sleep(SWEEP_EVERY).await;
             self.settings().pool.sweep();
+        }
+    }
+
+    /// Idle connections to sites get only the file descriptors that nothing else needs.
+    pub(super) fn make_room(&self) {
+        if let excess @ 1.. =
+            Descriptor::in_use().saturating_sub(self.max_descriptors.load(Ordering::Relaxed))
+        {
+            self.settings().pool.close(excess);
         }
     }
 }

@@ -6,6 +6,7 @@ mod client_io;
 mod form;
 mod forward;
 mod headers;
+mod http1;
 mod journal;
 mod listener;
 mod pipeline;
@@ -16,6 +17,7 @@ mod settings;
 mod tunnel;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
@@ -38,6 +40,9 @@ pub struct Proxy {
     observer: Arc<dyn Observer>,
     job: Option<Job>,
     connections: TaskTracker,
+
+    /// For connections of all kinds.
+    max_descriptors: AtomicUsize,
     stopping: CancellationToken,
 }
 
@@ -67,6 +72,7 @@ impl Proxy {
             observer,
             job,
             connections: TaskTracker::new(),
+            max_descriptors: usize::MAX.into(),
             stopping: CancellationToken::new(),
         })
     }

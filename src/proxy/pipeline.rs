@@ -14,12 +14,20 @@ use super::journal::Journal;
 use super::session::Session;
 use super::{form, headers, respond, tunnel};
 use crate::pacing::{Place, Progress};
+use crate::rules::host_policy::Action;
 use crate::rules::refusal::Refusal;
+use crate::rules::target::{Origin, Target};
 
 /// Why a request gets no answer from its site.
 pub enum Stop {
     Refused(Refusal),
     ClientLeft,
+}
+
+enum Course {
+    OwnPage(Box<Response<Answer>>),
+    Tunnel(Origin),
+    Site(Target),
 }
 
 impl From<Refusal> for Stop {
@@ -29,35 +37,74 @@ impl From<Refusal> for Stop {
 }
 
 /// An error closes the connection without an answer.
-pub async fn answer(session: &Session, request: Request<Incoming>) -> io::Result<Response<Answer>> {
+///
+/// The journal is opened at once: hyper drops the future unpolled if the client has already left.
+pub fn answer(
+    session: &Session,
+    request: Request<Incoming>,
+) -> impl Future<Output = io::Result<Response<Answer>>> {
     let (head, body) = request.into_parts();
     let (is_connect, has_body) = (head.method == Method::CONNECT, !body.is_end_stream());
     {
         let mut sequel = session.sequel();
-        sequel.has_had_a_request = true;
+        (sequel.has_had_a_request, sequel.has_new_request) = (true, true);
         sequel.may_be_sending = has_body || is_connect;
         sequel.reads_until_close = head.version == Version::HTTP_10;
     }
-    if let Some(page) = own_page(session, &head) {
-        return Ok(page);
-    }
     let mut journal = Journal::open(session, &head.method);
-    let answered = if is_connect {
-        tunnel::open(session, &head, has_body, &mut journal).await
-    } else {
-        pass_on(session, head, body, &mut journal).await
-    };
-    match answered {
-        Ok(response) => Ok(response),
-        Err(Stop::ClientLeft) => Err(io::Error::other("the client left")),
-        Err(Stop::Refused(refusal)) => {
-            // What follows a refused CONNECT must not be read as a request (RFC 9931).
-            let mut response = respond::refusal(&refusal, has_body || is_connect);
-            headers::mark_would_refuse(response.headers_mut(), journal.so_far());
-            journal.refused(response.status(), refusal);
-            Ok(response)
+    let course = course_of(session, &head, &mut journal);
+    async move {
+        let answered = match course {
+            Ok(Course::OwnPage(page)) => Ok(*page),
+            Ok(Course::Tunnel(origin)) => {
+                tunnel::open(session, &head, origin, has_body, &mut journal).await
+            }
+            Ok(Course::Site(target)) => pass_on(session, head, body, &target, &mut journal).await,
+            Err(refusal) => Err(refusal.into()),
+        };
+        match answered {
+            Ok(response) => {
+                session.sequel().journal = Some(journal);
+                Ok(response)
+            }
+            Err(Stop::ClientLeft) => Err(io::Error::other("the client left")),
+            Err(Stop::Refused(refusal)) => {
+                // What follows a refused CONNECT must not be read as a request (RFC 9931).
+                let mut response = respond::refusal(&refusal, has_body || is_connect);
+                headers::mark_would_refuse(response.headers_mut(), journal.so_far());
+                journal.refused(response.status(), refusal);
+                Ok(response)
+            }
         }
     }
+}
+
+/// Finds whose a request is and what it asks for.
+fn course_of(session: &Session, head: &Parts, journal: &mut Journal) -> Result<Course, Refusal> {
+    if let Some(page) = own_page(session, head) {
+        journal.void();
+        return Ok(Course::OwnPage(page.into()));
+    }
+    let is_connect = head.method == Method::CONNECT;
+    let target = if is_connect {
+        form::connect_target(head).map(|origin| Target::new(origin, ""))
+    } else {
+        form::target(head, session.tunnel.as_ref())
+    };
+    // Whoever takes the proxy for a site is told how to use it, credentials or not.
+    if is_connect || !is_direct(session, head) {
+        let config = session.proxy.config();
+        if let Ok(target) = &target {
+            let action =
+                if is_connect { Action::Enforce } else { config.entry(&target.origin.host).action };
+            journal.aimed_at(target, action);
+        }
+        journal.belongs_to(session.identify(&config, session.credentials(head).as_ref())?.name);
+    }
+    session.check_limit()?;
+    session.proxy.make_room();
+    target
+        .map(|target| if is_connect { Course::Tunnel(target.origin) } else { Course::Site(target) })
 }
 
 fn own_page(session: &Session, head: &Parts) -> Option<Response<Answer>> {
@@ -85,20 +132,10 @@ async fn pass_on(
     session: &Session,
     mut head: Parts,
     body: Incoming,
+    target: &Target,
     journal: &mut Journal,
 ) -> Result<Response<Answer>, Stop> {
-    let (credentials, target) =
-        (session.credentials(&head), form::target(&head, session.tunnel.as_ref()));
-    // Whoever takes the proxy for a site is told how to use it, credentials or not.
-    if !is_direct(session, &head) {
-        let config = session.proxy.config();
-        target
-            .iter()
-            .for_each(|target| journal.aimed_at(target, config.entry(&target.origin.host).action));
-        journal.belongs_to(session.identify(&config, credentials.as_ref())?.name);
-    }
-    session.check_limit()?;
-    let target = &target?;
+    let credentials = session.credentials(&head);
     form::check_host(&head, session.tunnel.as_ref())?;
     let (is_asset, is_websocket) =
         (form::is_asset(&head), form::is_websocket(&head) && body.is_end_stream());

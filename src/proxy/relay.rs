@@ -8,13 +8,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::{Either, select};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::client_io::ClientIo;
-use super::session::{HEAD_TIMEOUT, Session};
+use super::http1::HEAD_TIMEOUT;
+use super::session::Session;
 use crate::rules::host::Host;
 use crate::rules::text::shorten;
+use crate::socket::Socket;
 use crate::tls::{HANDSHAKE_RECORD, Hello, HelloReader};
 use crate::upstream::Stream;
 
@@ -22,8 +23,8 @@ const BUFFER: usize = 16 * 1024;
 const MAX_HELLO: usize = 128 * 1024;
 
 /// The site may speak first, so only the client's side waits for the check of its TLS hello.
-pub async fn unread(session: &Session, host: &Host, mut site: TcpStream) {
-    let (from_site, to_site) = site.split();
+pub async fn unread(session: &Session, host: &Host, mut site: Socket) {
+    let (from_site, to_site) = site.stream.split();
     let has_moved = AtomicBool::new(false);
     let upstream = async {
         if let Err(fault) = check_hello(session.io.clone(), host).await {

@@ -7,11 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::HeaderValue;
 use http::header::PROXY_AUTHORIZATION;
 use http::request::Parts;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
@@ -19,7 +17,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
 use super::client_io::ClientIo;
-use super::pipeline::{self, Stop};
+use super::http1::{log_error, speak_http};
+use super::journal::Journal;
+use super::pipeline::Stop;
 use super::tunnel::{Tunnel, warn_of_distrust};
 use crate::config::Config;
 use crate::rules::clients::{self, Credentials, Mode};
@@ -27,14 +27,8 @@ use crate::rules::identity::Agent;
 use crate::rules::purpose::Purpose;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{Origin, Scheme};
-use crate::rules::text::error_chain;
+use crate::socket::Socket;
 
-const MAX_HEAD: usize = 64 * 1024;
-const MAX_HEADERS: usize = 1000;
-/// Also how long a connection may be idle between requests.
-pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
-/// Bounds what is buffered of a body in either direction.
-const MAX_BUFFER: usize = 256 * 1024;
 /// Closing with bytes unread resets the connection, and the client would lose the answer.
 const DISCARD_FOR: Duration = Duration::from_secs(5);
 
@@ -54,6 +48,7 @@ pub struct Session {
     /// This connection's own, so that connections do not contend for one lock.
     pub stopping: CancellationToken,
     sequel: Mutex<Sequel>,
+    last_agent: Mutex<Arc<Agent>>,
 }
 
 /// Whose a request is, and what follows from that.
@@ -69,7 +64,11 @@ pub struct Caller<'a> {
 #[derive(Default)]
 pub struct Sequel {
     pub tunnel: Option<Tunnel>,
+    /// Kept until the answer's head is on its way, so that the client does not wait for the observers.
+    pub journal: Option<Journal>,
     pub has_had_a_request: bool,
+    /// Set by each request, and cleared once its connection's rest is timed.
+    pub has_new_request: bool,
     pub may_be_sending: bool,
     /// An HTTP/1.0 client takes an orderly close for the end of the body.
     pub reads_until_close: bool,
@@ -85,12 +84,13 @@ impl Session {
                 |job| job.name.clone(),
             ),
             proxy,
-            io: ClientIo::new(stream),
+            io: ClientIo::new(Socket::new(stream)),
             tunnel: None,
             tunnel_credentials: None,
             address: peer.ip().to_canonical(),
             is_past_the_limit: false,
             sequel: Mutex::default(),
+            last_agent: Mutex::default(),
         }
     }
 
@@ -141,6 +141,17 @@ impl Session {
         })
     }
 
+    /// A connection's requests nearly always share their User-Agent, so it is read only once.
+    pub fn agent_of(&self, user_agent: Option<&HeaderValue>) -> Arc<Agent> {
+        let mut last = self.last_agent.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.user_agent.as_ref() != user_agent {
+            // A clone would keep all of hyper's buffer alive.
+            let copy = user_agent.and_then(|value| HeaderValue::from_bytes(value.as_bytes()).ok());
+            *last = copy.map(Agent::new).unwrap_or_default().into();
+        }
+        last.clone()
+    }
+
     pub fn sequel(&self) -> MutexGuard<'_, Sequel> {
         self.sequel.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -176,7 +187,7 @@ impl Session {
     /// Serves until the connection is closed, or has become a tunnel.
     async fn serve_requests(&self) -> Option<Tunnel> {
         let start = Instant::now();
-        let result = self.speak_http().await;
+        let result = speak_http(self).await;
         let sequel = std::mem::take(&mut *self.sequel());
         if let Some(origin) = self.tunnel.as_ref().filter(|origin| origin.scheme == Scheme::Https)
             && !(sequel.has_had_a_request
@@ -188,7 +199,7 @@ impl Session {
         match &result {
             Ok(()) if sequel.tunnel.is_some() => return sequel.tunnel,
             Ok(()) => {}
-            Err(error) => self.log_error(error),
+            Err(error) => log_error(self, error),
         }
         if result.as_ref().is_err_and(|error| error.is_user() && sequel.reads_until_close) {
             self.io.reset_on_close();
@@ -204,48 +215,5 @@ impl Session {
         };
         let _ = timeout(DISCARD_FOR, close).await;
         None
-    }
-
-    async fn speak_http(&self) -> hyper::Result<()> {
-        // Boxed, so that an idle connection does not hold a request's worth of memory.
-        let service = service_fn(|request| Box::pin(pipeline::answer(self, request)));
-        let mut connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_header_size(MAX_HEAD)
-            .max_headers(MAX_HEADERS)
-            .max_buf_size(MAX_BUFFER)
-            .preserve_header_case(true)
-            .title_case_headers(true)
-            .serve_connection(TokioIo::new(self.io.clone()), service);
-        tokio::select! {
-            biased;
-            result = poll_fn(|cx| connection.poll_without_shutdown(cx)) => result?,
-            () = self.stopping.cancelled() => {
-                std::pin::Pin::new(&mut connection).graceful_shutdown();
-                poll_fn(|cx| connection.poll_without_shutdown(cx)).await?;
-            }
-        }
-        // A client need not wait for the answer to its CONNECT before it sends more.
-        self.io.unread(&connection.into_parts().read_buf);
-        Ok(())
-    }
-
-    fn log_error(&self, error: &hyper::Error) {
-        let client = &*self.client;
-        if error.is_parse_too_large() {
-            tracing::warn!(
-                client,
-                "turned away a request whose head passes 64 KiB or {MAX_HEADERS} headers; send a smaller one"
-            );
-        } else if error.is_parse() {
-            tracing::warn!(
-                client,
-                "turned away what is not valid HTTP/1 ({error}); percent-encode any space, \", <, > or ` in a URL, \
-                 write its host in ASCII, give the proxy's address as http://, and set action = \"tunnel\" for hosts with other protocols"
-            );
-        } else {
-            tracing::debug!(client, "the connection ended: {}", error_chain(error));
-        }
     }
 }

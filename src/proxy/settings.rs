@@ -30,7 +30,7 @@ impl Settings {
     /// An open stream may keep these settings alive for long, but not their idle connections.
     pub fn retire(&self) {
         self.replaced.cancel();
-        self.pool.clear();
+        self.pool.close(usize::MAX);
     }
 
     pub fn is_replaced(&self) -> bool {

@@ -7,24 +7,25 @@ use bytes::Bytes;
 use futures_util::future::Either;
 use http::request::Parts;
 use http::{Response, StatusCode};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::bodies::Answer;
 use super::client_io::ClientIo;
+use super::http1::HEAD_TIMEOUT;
 use super::journal::Journal;
 use super::pipeline::Stop;
-use super::session::{HEAD_TIMEOUT, Session};
+use super::session::Session;
 use super::settings::Settings;
-use super::{form, relay, respond};
+use super::{relay, respond};
 use crate::rules::clients::Credentials;
 use crate::rules::decision::Unfinished;
 use crate::rules::host::Host;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::Agent;
 use crate::rules::refusal::Reason;
-use crate::rules::target::{Origin, Scheme, Target};
+use crate::rules::target::{Origin, Scheme};
+use crate::socket::Socket;
 use crate::tls::{HANDSHAKE_RECORD, TRIAL_HOST};
 use crate::upstream::Stream;
 
@@ -37,7 +38,7 @@ pub struct Tunnel {
 
 pub enum Kind {
     Intercepted,
-    Unread(TcpStream),
+    Unread(Socket),
     /// The site, and what it has said already.
     WebSocket(Box<dyn Stream>, Bytes),
 }
@@ -46,29 +47,23 @@ pub enum Kind {
 pub async fn open(
     session: &Session,
     head: &Parts,
+    origin: Origin,
     has_body: bool,
     journal: &mut Journal,
 ) -> Result<Response<Answer>, Stop> {
-    let (settings, credentials, origin) =
-        (session.proxy.settings(), session.credentials(head), form::connect_target(head));
-    origin
-        .iter()
-        .for_each(|origin| journal.aimed_at(&Target::new(origin.clone(), ""), Action::Enforce));
-    let client = session.identify(&settings.config, credentials.as_ref())?.name;
-    journal.belongs_to(client);
-    session.check_limit()?;
+    let (settings, credentials) = (session.proxy.settings(), session.credentials(head));
     if has_body || session.tunnel.is_some() {
         return Err(Reason::BadRequest
             .because("a CONNECT cannot have a body, or be inside a tunnel")
             .into());
     }
-    let origin = origin?;
+
     let entry = settings.config.entry(&origin.host);
     let kind = if entry.action == Action::Tunnel {
-        journal.sent_as(client, &Agent::default(), entry);
+        journal.sent_as(&Agent::default(), entry);
         let dial = settings.upstream.dial(&settings.config, &origin.host, origin.port);
         let site = session.while_wanted(Box::pin(dial)).await?;
-        journal.sent();
+        journal.sent(std::time::Instant::now());
         journal.forwarded(StatusCode::OK);
         Kind::Unread(site)
     } else {

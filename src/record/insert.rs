@@ -1,11 +1,13 @@
 //! Stores one batch in one transaction, with everything that is derived from it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::{HashMap, HashMapExt};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
+use super::entry::{Entries, Entry};
 use super::robots::{self, Sighting};
-use super::row::{COLUMNS, Entry, Row};
+use super::row::{COLUMNS, Row};
 use super::totals::Total;
 use super::{HOUR, Result};
 
@@ -14,7 +16,7 @@ const SENDS_REMEMBERED: usize = 8;
 
 #[derive(Default)]
 pub struct Batch {
-    pub entries: Vec<Entry>,
+    pub entries: Entries,
     pub sightings: Vec<Sighting>,
     /// The id and the client of a run that has started.
     pub run: Option<(String, String)>,
@@ -31,7 +33,7 @@ impl Batch {
     }
 }
 
-pub fn store(connection: &mut Connection, batch: &mut Batch, now: i64) -> Result<()> {
+pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()> {
     let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if let Some((id, client)) = &batch.run {
         db.execute("INSERT OR IGNORE INTO runs VALUES (?1, ?2, ?3, ?3)", params![id, client, now])?;
@@ -40,22 +42,23 @@ pub fn store(connection: &mut Connection, batch: &mut Batch, now: i64) -> Result
         db.execute("INSERT INTO drops VALUES (?, ?)", [now, batch.dropped as i64])?;
     }
     batch.sightings.iter().try_for_each(|sighting| robots::store(&db, sighting))?;
-    number(&db, &mut batch.entries)?;
-    measure_gaps(&db, &mut batch.entries)?;
-    insert_decisions(&db, &batch.entries)?;
-    add_to_totals(&db, &batch.entries)?;
-    count_rule_hits(&db, &batch.entries)?;
-    track_losses(&db, &batch.entries)?;
+    let mut entries = batch.entries.unpack();
+    number(&db, &mut entries)?;
+    measure_gaps(&db, &mut entries)?;
+    insert_decisions(&db, &entries)?;
+    add_to_totals(&db, &entries)?;
+    count_rule_hits(&db, &entries)?;
+    track_losses(&db, &entries)?;
     // A process has one run at most. Its row may have been pruned while it was quiet.
-    if let Some(Entry { row: Row { run: Some(run), client, .. }, .. }) = batch.entries.first() {
-        let times = || batch.entries.iter().map(|entry| entry.row.time);
+    if let Some(Entry { row: Row { run: Some(run), client, .. }, .. }) = entries.first() {
+        let times = || entries.iter().map(|entry| entry.row.time);
         let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET started = min(started, ?3), last_seen = max(last_seen, ?4)";
         db.prepare_cached(upsert)?.execute(params![run, client, times().min(), times().max()])?;
     }
     Ok(db.commit()?)
 }
 
-fn number(db: &Connection, entries: &mut [Entry]) -> Result<()> {
+fn number(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
     let count = entries.len() as i64;
     let next: i64 = db
         .prepare_cached("UPDATE next_id SET id = id + ? RETURNING id")?
@@ -65,7 +68,7 @@ fn number(db: &Connection, entries: &mut [Entry]) -> Result<()> {
 }
 
 /// Measured here and not in the queue, so that it covers every process and report mode too.
-fn measure_gaps(db: &Connection, entries: &mut [Entry]) -> Result<()> {
+fn measure_gaps(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
     let mut by_host = HashMap::<&str, Vec<(i64, &mut Option<i64>)>>::new();
     for Entry { row: Row { host, gap_ms, .. }, sent_micros, .. } in entries {
         if let Some(sent) = *sent_micros {
@@ -93,7 +96,7 @@ fn measure_gaps(db: &Connection, entries: &mut [Entry]) -> Result<()> {
     Ok(())
 }
 
-fn insert_decisions(db: &Connection, entries: &[Entry]) -> Result<()> {
+fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut insert = db.prepare_cached(&format!(
         "INSERT INTO decisions ({COLUMNS}, lacks_contact) VALUES ({}?)",
         "?, ".repeat(18)
@@ -124,7 +127,7 @@ fn insert_decisions(db: &Connection, entries: &[Entry]) -> Result<()> {
     Ok(())
 }
 
-fn add_to_totals(db: &Connection, entries: &[Entry]) -> Result<()> {
+fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut sums = BTreeMap::new();
     for Entry { row, lacks_contact, .. } in entries {
         let one = Total::of(row, *lacks_contact);
@@ -171,7 +174,7 @@ fn add_to_totals(db: &Connection, entries: &[Entry]) -> Result<()> {
     Ok(())
 }
 
-fn count_rule_hits(db: &Connection, entries: &[Entry]) -> Result<()> {
+fn count_rule_hits(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut hits = HashMap::<_, i64>::new();
     for key in
         entries.iter().filter_map(|Entry { row, .. }| Some((&row.host, row.robots?, row.line?)))
@@ -185,7 +188,7 @@ fn count_rule_hits(db: &Connection, entries: &[Entry]) -> Result<()> {
     Ok(())
 }
 
-fn track_losses(db: &Connection, entries: &[Entry]) -> Result<()> {
+fn track_losses(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut any =
         db.prepare_cached("SELECT 1 FROM losses WHERE client = ? AND run = ? AND host = ?")?;
     let mut lose =
@@ -196,8 +199,7 @@ fn track_losses(db: &Connection, entries: &[Entry]) -> Result<()> {
     // Most jobs have lost nothing at most hosts, and then their pages need no look-up each.
     let mut has_losses = HashMap::new();
     for Entry { row, is_loss, mark, .. } in entries {
-        let scope @ (client, run, host) =
-            (&row.client, row.run.as_deref().unwrap_or(""), &row.host);
+        let scope @ (client, run, host) = (&row.client, row.run.unwrap_or(""), &row.host);
         match is_loss {
             Some(true) => {
                 lose.execute(params![client, run, host, row.url, mark, row.time, row.id])?;

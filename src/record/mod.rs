@@ -2,6 +2,7 @@
 
 mod arguments;
 mod changes;
+mod entry;
 mod findings;
 mod insert;
 mod prune;

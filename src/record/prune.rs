@@ -8,6 +8,8 @@ use super::{DAY, HOUR, Result};
 use crate::config::RecordConfig;
 
 const MAX_ROWS_PER_STEP: i64 = 5000;
+/// More than rows, since finding them takes a scan of all.
+const MAX_TEXTS_PER_STEP: i64 = 20_000;
 
 /// A process whose config sets no limits follows the last that one did, and not the defaults:
 /// otherwise a casual `run` would cut a team's year of history to a month.
@@ -125,8 +127,8 @@ fn delete_texts_beyond(db: &Connection, bytes: u64) -> Result<bool> {
             SELECT digest FROM (
                 SELECT digest, sum(length(body)) OVER (ORDER BY seen DESC, digest) AS newer
                 FROM robots_texts JOIN (SELECT digest, max(last_seen) AS seen FROM robots_versions GROUP BY digest) USING (digest))
-            WHERE newer > ?)",
-        [(bytes / 10 * 9) as i64],
+            WHERE newer > ? ORDER BY newer DESC LIMIT ?)",
+[(bytes / 10 * 9) as i64, MAX_TEXTS_PER_STEP],
     )?;
     Ok(deleted + delete_unused_texts(db)? > 0)
 }

@@ -6,13 +6,17 @@ use std::time::Duration;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::{RecordError, Result};
-use crate::database::{Contents, Format, create_private};
+use crate::database::{Contents, Format, create_private, patiently};
 
 /// The id reads "cgR1".
 const FORMAT: Format = Format { application_id: 0x6367_5231, version: 1 };
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub fn open_for_writing(path: &Path) -> Result<Connection> {
+    patiently(BUSY_TIMEOUT, RecordError::is_busy, || open_or_create(path))
+}
+
+fn open_or_create(path: &Path) -> Result<Connection> {
     create_private(path)?;
     let mut connection = connect(path)?;
     if !has_tables(&connection)? {

@@ -5,9 +5,9 @@ use proptest::prelude::*;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
+use super::entry::Entry;
 use super::insert::Batch;
 use super::robots::Sighting;
-use super::row::Entry;
 use super::*;
 use crate::config::{Kept, RecordConfig};
 use crate::rules::decision::{Decision, Ending, Observer};
@@ -32,12 +32,9 @@ impl Fixture {
     }
 
     fn store(&mut self, entries: impl IntoIterator<Item = Entry>) {
-        insert::store(
-            &mut self.db,
-            &mut Batch { entries: entries.into_iter().collect(), ..Batch::default() },
-            START,
-        )
-        .unwrap();
+        let mut batch = Batch::default();
+        entries.into_iter().for_each(|entry| batch.entries.push(&entry));
+        insert::store(&mut self.db, &batch, START).unwrap();
     }
 
     fn see(&mut self, time: i64, digest: i64, body: &str) {

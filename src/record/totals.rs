@@ -61,7 +61,7 @@ pub struct Total<'a> {
 }
 
 impl<'a> Total<'a> {
-    pub fn of(row: &'a Row, lacks_contact: bool) -> Self {
+    pub fn of(row: &Row<&'a str>, lacks_contact: bool) -> Self {
         let is_short = row
             .gap_ms
             .zip(row.crawl_delay_ms)
@@ -69,14 +69,11 @@ impl<'a> Total<'a> {
         let is_sites_429 = row.status == Some(429) && row.decision != "refused";
         Self {
             time: row.time,
-            host: &row.host,
-            client: &row.client,
-            decision: &row.decision,
-            reason: row.reason.as_deref().unwrap_or(""),
-            exemption: row
-                .cause
-                .as_deref()
-                .filter(|_| matches!(&*row.decision, "exempt" | "tunnel")),
+            host: row.host,
+            client: row.client,
+            decision: row.decision,
+            reason: row.reason.unwrap_or(""),
+            exemption: row.cause.filter(|_| matches!(row.decision, "exempt" | "tunnel")),
             figures: Figures {
                 requests: 1,
                 answered_429: is_sites_429.into(),
@@ -134,7 +131,7 @@ impl Reader {
             ))?;
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
-                visit(&Total::of(&Row::read(row)?, row.get(18)?));
+                visit(&Total::of(&Row::read(row)?.map_text(String::as_str), row.get(18)?));
             }
         }
         if !period.is_fine {

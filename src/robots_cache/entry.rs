@@ -21,7 +21,7 @@ pub type Standing = Result<Arc<Robots>, Refusal>;
 #[derive(Clone, Default)]
 pub struct Entry {
     good: Option<(Instant, Arc<Robots>)>,
-    failure: Option<Failure>,
+    failure: Option<Box<Failure>>,
     /// Oldest first.
     shut_out: Vec<ShutOut>,
 }
@@ -94,7 +94,7 @@ impl Entry {
                 let until = now + config.robots.error_ttl.max(retry_after.unwrap_or_default());
                 let failure = Failure::new(origin, &cause, until);
                 let standing = self.despite(&failure, now, agent);
-                self.failure = Some(failure);
+                self.failure = Some(failure.into());
                 standing
             }
         }
@@ -108,7 +108,7 @@ impl Entry {
     }
 
     pub fn adopt_failure(&mut self, origin: &Origin, cause: &str, until: Instant) {
-        self.failure = Some(Failure::new(origin, cause, until));
+        self.failure = Some(Failure::new(origin, cause, until).into());
     }
 
     pub fn last_good(&self) -> Option<Arc<Robots>> {

@@ -1,37 +1,30 @@
 //! Fetches one robots.txt, through its redirects and retries (RFC 9309 §2.3.1).
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::{
-    ACCEPT, ACCEPT_ENCODING, CONNECTION, CONTENT_ENCODING, HOST, LOCATION, USER_AGENT,
-};
-use http::{HeaderMap, Request, Response};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONNECTION, HOST, LOCATION, USER_AGENT};
+use http::{Request, Response};
 use http_body_util::Empty;
 use hyper::body::Incoming;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 use url::{Position, Url};
 
+use super::body::{self, Text};
 use crate::config::Config;
 use crate::rules::decision::FetchResult;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::retry_after::retry_after;
-use crate::rules::robots::{MAX_BODY, Robots, unpack};
+use crate::rules::robots::Robots;
 use crate::rules::target::{Origin, Target};
-use crate::rules::text::{duration, error_chain};
+use crate::rules::text::duration;
 use crate::upstream::{Connection, Upstream};
 
 const MAX_REDIRECTS: usize = 10;
-
-/// Nearly all files are smaller than this. Larger ones take turns, which bounds their memory.
-const LARGE_FILE: usize = 32 * 1024;
-static LARGE_FILES: Semaphore = Semaphore::const_new(128);
 
 tokio::task_local! {
     static TRAIL: RefCell<Vec<String>>;
@@ -44,7 +37,7 @@ pub async fn with_trail<T>(work: impl Future<Output = T>) -> (T, Vec<String>) {
 
 pub enum Fetched {
     /// With their text. Both are empty where the site has none.
-    Rules(Arc<Robots>, Vec<u8>),
+    Rules(Arc<Robots>, Text),
     AuthError(u16),
     Failed {
         cause: String,
@@ -54,12 +47,14 @@ pub enum Fetched {
 
 impl Fetched {
     pub fn rules(text: Vec<u8>) -> Self {
-        Self::Rules(Arc::new(Robots::parse_with_digest(&text)), text)
+        Self::Rules(Arc::new(Robots::parse_with_digest(&text)), Text::small(text))
     }
 
     pub fn result(&self) -> FetchResult<'_> {
         match self {
-            Self::Rules(robots, text) => FetchResult::Rules { digest: robots.digest, text },
+            Self::Rules(robots, text) => {
+                FetchResult::Rules { digest: robots.digest, text: &text.bytes }
+            }
             Self::AuthError(_) => FetchResult::AuthError,
             Self::Failed { .. } => FetchResult::Failed,
         }
@@ -154,7 +149,10 @@ async fn follow_redirects(
             trail.borrow_mut().push(format!("{origin}{path} answered {status}"));
         });
         match (response.status().as_u16(), response.headers().get(LOCATION)) {
-            (200..300, _) => return read_rules(connection, response).await,
+            (200..300, _) => {
+                let (robots, text) = body::read(connection, response).await.map_err(Miss::new)?;
+                return Ok(Fetched::Rules(robots.into(), text));
+            }
             (300..400, Some(location)) => {
                 target = redirected(&target, location.as_bytes())
                     .ok_or(Miss::new("it redirects to what is no http(s) URL"))?;
@@ -208,48 +206,4 @@ fn redirected(from: &Target, location: &[u8]) -> Option<Target> {
     let base = Url::parse(&format!("{}{}", from.origin, from.path_and_query())).ok()?;
     let url = base.join(&String::from_utf8_lossy(location)).ok()?;
     Target::parse(&url[..Position::AfterQuery]).ok()
-}
-
-async fn read_rules(
-    mut connection: PlainConnection,
-    response: Response<Incoming>,
-) -> Result<Fetched, Miss> {
-    let (head, mut incoming) = response.into_parts();
-    let (mut body, mut permit) = (Vec::new(), None);
-    while body.len() < MAX_BODY
-        && let Some(frame) = poll_fn(|cx| connection.poll_body(&mut incoming, cx)).await
-    {
-        let frame = frame.map_err(|error| {
-            Miss::new(format!("its body was cut short: {}", error_chain(&error)))
-        })?;
-        body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-        if body.len() > LARGE_FILE && permit.is_none() {
-            permit = Some(LARGE_FILES.acquire().await);
-        }
-    }
-    // The largest files take milliseconds, which other requests should not wait for.
-    let parsed = tokio::task::spawn_blocking(move || decode(&head.headers, body)).await;
-    parsed
-        .unwrap_or_else(|error| Err(error.to_string()))
-        .map_err(|cause| Miss::new(format!("its body cannot be decoded: {cause}")))
-}
-
-fn decode(headers: &HeaderMap, body: Vec<u8>) -> Result<Fetched, String> {
-    let text = unpack(body).map_err(|error| error.to_string())?;
-    // Read as text, a coding that nobody asked for would look like a file with no rules.
-    let label = headers
-        .get(CONTENT_ENCODING)
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default()
-        .to_ascii_lowercase();
-    let foreign = label
-        .split(',')
-        .map(str::trim)
-        .find(|coding| ["br", "compress", "deflate", "zstd"].contains(coding));
-    match foreign {
-        Some(coding) if str::from_utf8(&text).is_err() => {
-            Err(format!("it is compressed with {coding}, though only gzip was accepted"))
-        }
-        _ => Ok(Fetched::rules(text)),
-    }
 }

@@ -1,16 +1,17 @@
 //! One robots.txt per origin: fetched once however many ask, and kept until it expires.
 
+mod body;
 mod entry;
 mod fetch;
 mod sharing;
 #[cfg(test)]
 mod tests;
 
-use std::hash::RandomState;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::{DashMap, Entry as Slot};
+use foldhash::fast::RandomState;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use tokio::sync::watch;
@@ -28,8 +29,9 @@ use crate::rules::target::Origin;
 use crate::store::Shelf;
 use crate::upstream::Upstream;
 
-const MAX_BYTES: u64 = 256 * 1024 * 1024;
-const MAX_ORIGINS: u64 = 200_000;
+/// Room for 100,000 files of the sizes that real sites have.
+const MAX_BYTES: u64 = 200 * 1024 * 1024;
+const MAX_ORIGINS: u64 = 320_000;
 /// A fetch outlives its request, so the limit on connections does not bound them.
 const MAX_PENDING_FETCHES: usize = 10_000;
 
@@ -67,7 +69,7 @@ impl RobotsCache {
         let entries = Cache::with_options(
             options.expect("all options are set"),
             BySize,
-            RandomState::new(),
+            RandomState::default(),
             DefaultLifecycle::default(),
         );
         Arc::new(Self { shelf, observer, entries, flights: DashMap::new() })

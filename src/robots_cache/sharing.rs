@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::body::{self, LARGE_FILE};
 use super::entry::Entry;
 use super::fetch::Fetched;
 use crate::config::Config;
@@ -14,8 +15,8 @@ pub async fn adopt(shelf: &Shelf, config: &Config, origin: &Origin, entry: &mut 
     let shelved = shelf.load(key(config, origin)).await;
     if let Some((text, age)) = shelved.good
         && let Some(fetched_at) = asked.checked_sub(age)
-        && let Ok(robots) =
-            tokio::task::spawn_blocking(move || Robots::parse_with_digest(&text)).await
+        && let Some(robots) =
+            body::parse(text.len() > LARGE_FILE, move || Robots::parse_with_digest(&text)).await
     {
         entry.adopt_rules(fetched_at, robots);
     }
@@ -28,7 +29,7 @@ pub async fn adopt(shelf: &Shelf, config: &Config, origin: &Origin, entry: &mut 
 pub async fn publish(shelf: &Shelf, config: &Config, origin: &Origin, fetched: &Fetched) {
     let key = key(config, origin);
     match fetched {
-        Fetched::Rules(_, text) => shelf.save_rules(key, text.clone()).await,
+        Fetched::Rules(_, text) => shelf.save_rules(key, text.bytes.clone()).await,
         Fetched::AuthError(_) => shelf.stop_sharing(key).await,
         Fetched::Failed { cause, retry_after: Some(wait) } => {
             shelf.save_failure(key, cause.clone(), *wait).await

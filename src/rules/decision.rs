@@ -1,6 +1,7 @@
 //! How a request ended, in the form that is safe to log.
 
 use std::borrow::Cow;
+use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +28,9 @@ const SECRET_ENDINGS: &[&str] = &[
     "session",
     "sessionid",
 ];
+
+/// Room for an origin, which spares most URLs a second allocation.
+const USUAL_ORIGIN: usize = 48;
 
 /// Every value of a decision's `decision` field.
 pub const WORDS: [&str; 7] =
@@ -153,7 +157,7 @@ impl Decision {
     }
 
     pub fn set_sender(&mut self, agent: &Agent, entry: &HostEntry) {
-        (self.action, self.has_contact) = (entry.action, agent.has_contact());
+        (self.action, self.has_contact) = (entry.action, agent.has_contact);
         self.agent.clone_from(&agent.name);
         self.exemption = entry.reason.as_ref().filter(|_| entry.action.skips_robots_txt()).cloned();
     }
@@ -227,7 +231,8 @@ impl Decision {
     /// The URL without its secrets. APIs and webhooks keep them in the path, so they get none.
     pub fn url(&self) -> Option<String> {
         let target = self.target.as_ref()?;
-        let mut url = target.origin.to_string();
+        let mut url = String::with_capacity(USUAL_ORIGIN + target.path_and_query().len());
+        let _ = write!(url, "{}", target.origin);
         let is_page = matches!(self.method, Method::GET | Method::HEAD);
         if is_page && !self.action.skips_robots_txt() && !self.is_from_a_stranger() {
             push_redacted(&mut url, target.path_and_query());

@@ -17,16 +17,20 @@ pub enum Host {
 impl Host {
     /// Reads a host as a URL spells it, so `0x7f.1` and `[::ffff:127.0.0.1]` are both `127.0.0.1`.
     pub fn parse(text: &str) -> Option<Self> {
+        if is_plain_name(text) {
+            return Self::name(text);
+        }
         match url::Host::parse(text).ok()? {
             url::Host::Ipv4(address) => Some(Self::Address(address.into())),
             url::Host::Ipv6(address) => Some(Self::Address(address.to_canonical())),
-            url::Host::Domain(name) => {
-                let name = name.strip_suffix('.').unwrap_or(&name);
-                let is_label = |label: &str| !label.is_empty() && label.bytes().all(is_name_byte);
-                (name.len() <= MAX_NAME && name.split('.').all(is_label))
-                    .then(|| Self::Name(name.into()))
-            }
+            url::Host::Domain(name) => Self::name(name.strip_suffix('.').unwrap_or(&name)),
         }
+    }
+
+    fn name(name: &str) -> Option<Self> {
+        let is_label = |label: &[u8]| !label.is_empty() && label.iter().copied().all(is_name_byte);
+        (name.len() <= MAX_NAME && name.as_bytes().split(|&byte| byte == b'.').all(is_label))
+            .then(|| Self::Name(name.into()))
     }
 
     /// Reads `host` or `host:port`.
@@ -59,6 +63,15 @@ impl fmt::Display for Host {
             Self::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
         }
     }
+}
+
+/// Whether IDNA would change nothing, and it cannot be an address. Nearly every host is so.
+fn is_plain_name(text: &str) -> bool {
+    let bytes = text.as_bytes();
+    let last_label = bytes.rsplit(|&byte| byte == b'.').next().unwrap_or_default();
+    last_label.first().is_some_and(u8::is_ascii_lowercase)
+        && bytes.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+        && !bytes.windows(2).any(|pair| pair == b"--")
 }
 
 /// The bytes of a host name's label, which are also those of an agent's name.

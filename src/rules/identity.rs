@@ -56,24 +56,21 @@ pub struct Agent {
     pub user_agent: Option<HeaderValue>,
     /// The name that robots.txt is searched for. With none, the `*` group applies.
     pub name: Option<String>,
+    /// Whether the User-Agent holds a URL or an e-mail address.
+    pub has_contact: bool,
 }
 
 impl Agent {
     pub fn new(user_agent: HeaderValue) -> Self {
-        let name = name_in(&String::from_utf8_lossy(user_agent.as_bytes())).map(str::to_owned);
-        Self { user_agent: Some(user_agent), name }
+        let text = String::from_utf8_lossy(user_agent.as_bytes());
+        let has_contact = text.split(is_separator).any(|word| contact_start(word).is_some());
+        Self { name: name_in(&text).map(str::to_owned), has_contact, user_agent: Some(user_agent) }
     }
 
     /// Reads a User-Agent that a person typed.
     pub fn parse(text: &str) -> Option<Self> {
         let value = HeaderValue::from_str(text.trim()).ok()?;
         (!value.is_empty()).then(|| Self::new(value))
-    }
-
-    /// Whether the User-Agent holds a URL or an e-mail address.
-    pub fn has_contact(&self) -> bool {
-        let text = self.user_agent.as_ref().map_or(&[][..], HeaderValue::as_bytes);
-        String::from_utf8_lossy(text).split(is_separator).any(|word| contact_start(word).is_some())
     }
 
     /// Whether robots.txt treats both as one agent.
@@ -187,8 +184,8 @@ mod tests {
             ("Bot/1 (@handle.example)", false),
             ("node-fetch@2.6.1", false),
         ] {
-            assert_eq!(Agent::parse(user_agent).unwrap().has_contact(), expected, "{user_agent}");
+            assert_eq!(Agent::parse(user_agent).unwrap().has_contact, expected, "{user_agent}");
         }
-        assert!(!Agent::default().has_contact());
+        assert!(!Agent::default().has_contact);
     }
 }

@@ -1,27 +1,28 @@
 //! Ledgers in a SQLite file. A file that is not this format is never written to.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
 };
 
 use super::clock::Reading;
-use super::{Backend, Edit, Moment, StoreError, shelf};
-use crate::database::{Contents, Format, create_private};
+use super::{Backend, Edit, Moment, StoreError, sweep};
+use crate::database::{Contents, Format, Identity, create_private, identity, patiently};
 
 /// The id reads "cgP1".
 const FORMAT: Format = Format { application_id: 0x6367_5031, version: 1 };
 const BUSY_TIMEOUT: Duration = Duration::from_millis(1500);
-const PRUNE_EVERY: Duration = Duration::from_secs(60);
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
 const NOT_OURS: &str = "it is damaged or not a pace store; stop every crawlgate that uses it, and delete it with its -wal and -shm files";
 
 pub struct Local {
     path: PathBuf,
     connection: Option<Connection>,
     /// Of the file that was last opened.
-    file_id: Option<u64>,
+    file_id: Identity,
 }
 
 impl Local {
@@ -30,29 +31,70 @@ impl Local {
     }
 
     /// Runs `work` with the write lock, so that the clock's readings are in the commits' order.
-    pub fn with<T>(
+    pub fn write<T>(
         &mut self,
         work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        // Writing on to a deleted file would hide this process from the others.
-        let is_replaced = self.file_id.is_some() && self.file_id != file_id(&self.path);
-        let kept = self.connection.take().filter(|_| !is_replaced);
-        let connection =
-            self.connection.insert(kept.map_or_else(|| open_patiently(&self.path), Ok)?);
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let moment = advance_clock(&transaction, is_replaced)?;
-        let result = work(&transaction, moment)?;
+        // SQLite makes a writer wait by sleeping, for far longer than a commit takes.
+        static WRITER: Mutex<()> = Mutex::new(());
+        let _turn = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_replaced = self.is_replaced();
+        let transaction = self
+            .connection(is_replaced)?
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let mut clock = Clock::read(&transaction)?;
+        if is_replaced {
+            clock.lost_at = Some(clock.now);
+        }
+        let is_time_to_sweep = clock.now.saturating_sub(clock.swept_at) >= to_nanos(SWEEP_EVERY);
+        if is_time_to_sweep {
+            clock.swept_at = clock.now;
+        }
+        clock.write(&transaction)?;
+        let result = work(&transaction, clock.moment())?;
         transaction.commit()?;
         if is_replaced || self.file_id.is_none() {
-            self.file_id = file_id(&self.path);
+            self.file_id = identity(&self.path);
+        }
+        if is_time_to_sweep {
+            self.sweep();
         }
         Ok(result)
+    }
+
+    /// Holds up no writer.
+    pub fn read<T>(
+        &mut self,
+        work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        // A file that is new to this process is first made known, or found to have lost data.
+        if self.file_id.is_none() || self.is_replaced() {
+            self.write(|_, _| Ok(()))?;
+        }
+        let transaction = self.connection(false)?.transaction()?;
+        Ok(work(&transaction, Clock::read(&transaction)?.moment())?)
+    }
+
+    pub fn sweep(&self) {
+        sweep::start(self.path.clone());
+    }
+
+    /// Writing on to a deleted file would hide this process from the others.
+    fn is_replaced(&self) -> bool {
+        self.file_id.is_some() && self.file_id != identity(&self.path)
+    }
+
+    fn connection(&mut self, is_replaced: bool) -> Result<&mut Connection, StoreError> {
+        let kept = self.connection.take().filter(|_| !is_replaced);
+        let is_down = |error: &StoreError| matches!(error, StoreError::Down(_));
+        let open = || patiently(BUSY_TIMEOUT, is_down, || open(&self.path));
+        Ok(self.connection.insert(kept.map_or_else(open, Ok)?))
     }
 }
 
 impl Backend for Local {
     fn transact(&mut self, hosts: &[&str], edit: &mut Edit) -> Result<(), StoreError> {
-        self.with(|transaction, moment| {
+        self.write(|transaction, moment| {
             let mut read = transaction.prepare_cached("SELECT ledger FROM hosts WHERE host = ?")?;
             let mut write = transaction.prepare_cached("REPLACE INTO hosts VALUES (?, ?, ?)")?;
             for (index, host) in hosts.iter().enumerate() {
@@ -65,7 +107,7 @@ impl Backend for Local {
     }
 
     fn heartbeat(&self) -> Duration {
-        PRUNE_EVERY
+        SWEEP_EVERY
     }
 }
 
@@ -77,37 +119,34 @@ pub fn from_nanos(nanos: i64) -> Duration {
     Duration::from_nanos(nanos.try_into().unwrap_or(0))
 }
 
-fn advance_clock(transaction: &Transaction, has_lost_data: bool) -> rusqlite::Result<Moment> {
-    let (then, earlier, lost_at, mut pruned_at): (i64, _, Option<i64>, i64) = transaction
-        .prepare_cached("SELECT now, boot, since_boot, wall, lost_at, pruned_at FROM clock")?
-        .query_row([], |row| {
-            let reading = Reading { boot: row.get(1)?, since_boot: row.get(2)?, wall: row.get(3)? };
-            Ok((row.get(0)?, reading, row.get(4)?, row.get(5)?))
-        })?;
-    let reading = Reading::now();
-    let now = then.saturating_add(reading.since(&earlier));
-    let lost_at = if has_lost_data { Some(now) } else { lost_at };
-    if now.saturating_sub(pruned_at) >= to_nanos(PRUNE_EVERY) {
-        pruned_at = now;
-        transaction.execute("DELETE FROM hosts WHERE expires < ?", [now])?;
-        shelf::prune(transaction, now)?;
-    }
-    transaction
-        .prepare_cached("UPDATE clock SET (now, boot, since_boot, wall, lost_at, pruned_at) = (?, ?, ?, ?, ?, ?)")?
-        .execute(params![now, reading.boot, reading.since_boot, reading.wall, lost_at, pruned_at])?;
-    Ok(Moment { now: from_nanos(now), lost_at: lost_at.map(from_nanos) })
+/// The `clock` table's one row, as of now.
+struct Clock {
+    now: i64,
+    reading: Reading,
+    lost_at: Option<i64>,
+    swept_at: i64,
 }
 
-/// SQLite does not wait for another process that is creating the file.
-fn open_patiently(path: &Path) -> Result<Connection, StoreError> {
-    let deadline = Instant::now() + BUSY_TIMEOUT;
-    loop {
-        match open(path) {
-            Err(StoreError::Down(_)) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(10 + getrandom::u64().unwrap_or(0) % 40));
-            }
-            opened => return opened,
-        }
+impl Clock {
+    fn read(transaction: &Transaction) -> rusqlite::Result<Self> {
+        let mut query = transaction
+            .prepare_cached("SELECT now, boot, since_boot, wall, lost_at, pruned_at FROM clock")?;
+        let (then, boot, since_boot, wall, lost_at, swept_at): (i64, _, _, _, _, _) =
+            query.query_row([], |row| row.try_into())?;
+        let reading = Reading::now();
+        let now = then.saturating_add(reading.since(&Reading { boot, since_boot, wall }));
+        Ok(Self { now, reading, lost_at, swept_at })
+    }
+
+    fn write(&self, transaction: &Transaction) -> rusqlite::Result<usize> {
+        let Self { now, reading: Reading { boot, since_boot, wall }, lost_at, swept_at } = self;
+        transaction
+.prepare_cached("UPDATE clock SET (now, boot, since_boot, wall, lost_at, pruned_at) = (?, ?, ?, ?, ?, ?)")?
+.execute(params![now, boot, since_boot, wall, lost_at, swept_at])
+    }
+
+    fn moment(&self) -> Moment {
+        Moment { now: from_nanos(self.now), lost_at: self.lost_at.map(from_nanos) }
     }
 }
 
@@ -145,17 +184,6 @@ fn has_tables(connection: &Connection) -> Result<bool, StoreError> {
         Contents::Newer => Err(StoreError::newer()),
         Contents::Foreign => Err(StoreError::Unusable(NOT_OURS.into())),
     }
-}
-
-#[cfg(unix)]
-fn file_id(path: &Path) -> Option<u64> {
-    path.metadata().ok().map(|file| std::os::unix::fs::MetadataExt::ino(&file))
-}
-
-/// Here an open file cannot be deleted.
-#[cfg(not(unix))]
-fn file_id(_: &Path) -> Option<u64> {
-    None
 }
 
 impl From<rusqlite::Error> for StoreError {

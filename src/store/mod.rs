@@ -8,6 +8,7 @@ mod lease;
 mod ledger;
 mod local;
 mod shelf;
+mod sweep;
 mod valkey;
 mod worker;
 

@@ -2,21 +2,25 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use rusqlite::{OptionalExtension, Transaction, params};
 use tokio::sync::Mutex;
 
 use super::local::{Local, from_nanos, to_nanos};
-use super::{Moment, PATIENCE};
+use super::{Moment, PATIENCE, StoreError};
 use crate::rules::robots::MAX_AGE;
 
 const UNSHARED_FOR: Duration = Duration::from_secs(35 * 24 * 60 * 60);
-const MAX_BYTES: i64 = 256 * 1024 * 1024;
-/// Counted for each row, so that the bytes bound the rows too.
-const ROW_BYTES: i64 = 1024;
+/// Large files could fill a disk before the next sweep is due.
+const SWEEP_AFTER_BYTES: usize = 64 * 1024 * 1024;
 
-pub struct Shelf(Arc<Mutex<Local>>);
+pub struct Shelf {
+    local: Arc<Mutex<Local>>,
+    saved_bytes: AtomicUsize,
+}
 
 #[derive(Default)]
 pub struct Shelved {
@@ -28,39 +32,52 @@ pub struct Shelved {
 
 impl Shelf {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self(Arc::new(Mutex::new(Local::new(path))))
+        Self { local: Arc::new(Mutex::new(Local::new(path))), saved_bytes: AtomicUsize::new(0) }
     }
 
     pub async fn load(&self, origin: String) -> Shelved {
-        let found = self.with(move |transaction, Moment { now, .. }| {
+        let find = move |transaction: &Transaction, Moment { now, .. }| {
             let query = "SELECT iif(unshared_until < ?2, text, NULL), fetched_at, cause, failed_until FROM robots WHERE origin = ?1";
             let read = |row: &rusqlite::Row| {
                 let time = |column| row.get(column).map(|time: Option<i64>| time.map(from_nanos));
-                let age = time(1)?.map(|fetched| now.saturating_sub(fetched));
+                let age = time(1)?
+                    .map(|fetched| now.saturating_sub(fetched))
+                    .filter(|age| *age < MAX_AGE);
                 let left = time(3)?.and_then(|until| until.checked_sub(now));
                 Ok(Shelved {
                     good: row.get::<_, Option<_>>(0)?.zip(age),
                     failure: row.get::<_, Option<_>>(2)?.zip(left),
                 })
             };
-            transaction.prepare_cached(query)?.query_row(params![origin, to_nanos(now)], read).optional()
-        });
-        found.await.flatten().unwrap_or_default()
+            transaction
+                .prepare_cached(query)?
+                .query_row(params![origin, to_nanos(now)], read)
+                .optional()
+        };
+        self.with(move |local| local.read(find)).await.flatten().unwrap_or_default()
     }
 
-    pub async fn save_rules(&self, origin: String, text: Vec<u8>) {
-        self.with(move |transaction, moment| {
+    pub async fn save_rules(&self, origin: String, text: Bytes) {
+        if self.saved_bytes.fetch_add(text.len(), Ordering::Relaxed) > SWEEP_AFTER_BYTES {
+            self.saved_bytes.store(0, Ordering::Relaxed);
+            self.with(|local| {
+                local.sweep();
+                Ok(())
+            })
+            .await;
+        }
+        self.write(move |transaction, moment| {
             transaction.execute(
                 "INSERT INTO robots (origin, fetched_at, text) VALUES (?1, ?2, ?3)
                  ON CONFLICT DO UPDATE SET fetched_at = ?2, text = ?3, failed_until = NULL",
-                params![origin, to_nanos(moment.now), text],
+                params![origin, to_nanos(moment.now), &text[..]],
             )
         })
         .await;
     }
 
     pub async fn save_failure(&self, origin: String, cause: String, retry_after: Duration) {
-        self.with(move |transaction, moment| {
+        self.write(move |transaction, moment| {
             transaction.execute(
                 "INSERT INTO robots (origin, failed_until, cause) VALUES (?1, ?2, ?3)
                  ON CONFLICT DO UPDATE SET failed_until = ?2, cause = ?3",
@@ -72,7 +89,7 @@ impl Shelf {
 
     /// For a site that has shut an agent out, which another agent's copy must not let back in.
     pub async fn stop_sharing(&self, origin: String) {
-        self.with(move |transaction, moment| {
+        self.write(move |transaction, moment| {
             transaction.execute(
                 "INSERT INTO robots (origin, unshared_until) VALUES (?1, ?2)
                  ON CONFLICT DO UPDATE SET unshared_until = ?2",
@@ -82,31 +99,23 @@ impl Shelf {
         .await;
     }
 
-    async fn with<T: Send + 'static>(
+    async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T> + Send + 'static,
     ) -> Option<T> {
+        self.with(move |local| local.write(work)).await
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Local) -> Result<T, StoreError> + Send + 'static,
+    ) -> Option<T> {
         let attempt = async {
-            let mut local = self.0.clone().lock_owned().await;
-            tokio::task::spawn_blocking(move || local.with(work).ok()).await.ok()?
+            let mut local = self.local.clone().lock_owned().await;
+            tokio::task::spawn_blocking(move || work(&mut local).ok()).await.ok()?
         };
         tokio::time::timeout(PATIENCE, attempt).await.ok()?
     }
-}
-
-/// Removes what is too old to stand in, and then the oldest until the rest fits.
-pub(super) fn prune(transaction: &Transaction, now: i64) -> rusqlite::Result<usize> {
-    transaction.execute(
-        "DELETE FROM robots WHERE rowid IN (
-            SELECT id FROM (
-                SELECT id, useful_until, sum(bytes) OVER (ORDER BY useful_until DESC, id) AS total
-                FROM (
-                    SELECT rowid AS id, ifnull(length(text), 0) + ?4 AS bytes,
-                        max(ifnull(fetched_at + ?2, 0), ifnull(failed_until, 0), unshared_until) AS useful_until
-                    FROM robots))
-            WHERE useful_until < ?1 OR total > ?3)",
-        [now, to_nanos(MAX_AGE), MAX_BYTES, ROW_BYTES],
-    )
 }
 
 #[cfg(test)]
@@ -119,11 +128,11 @@ mod tests {
         let shelf = Shelf::new(folder.path().join("pace.db"));
         let hour = Duration::from_secs(3600);
         let pass = |hours| {
-            shelf.with(move |transaction, _| {
+            shelf.write(move |transaction, _| {
                 transaction.execute("UPDATE clock SET now = now + ?", [to_nanos(hour * hours)])
             })
         };
-        shelf.save_rules("a".into(), b"rules".into()).await;
+        shelf.save_rules("a".into(), "rules".into()).await;
         pass(23).await.unwrap();
         let (text, age) = shelf.load("a".into()).await.good.unwrap();
         assert!(text == b"rules" && age >= hour * 23 && age < hour * 24);

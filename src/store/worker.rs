@@ -13,6 +13,8 @@ use super::{Backend, Health, StoreError};
 use crate::rules::pace::{Feedback, Terms};
 
 const TICK: Duration = Duration::from_millis(250);
+/// News that nobody waits for is committed with what follows it within this time.
+const LINGER: Duration = Duration::from_millis(5);
 pub const CLOSING: Duration = Duration::from_secs(2);
 const MAX_BATCH: usize = 1000;
 /// Steps kept for a store that is down.
@@ -37,6 +39,10 @@ pub struct Operation {
 impl Operation {
     pub fn new(host: Arc<str>, step: Step) -> Self {
         Self { host, step, at: Instant::now(), reply: None, has_stalled: None }
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.reply.is_some() || self.is_pause() || self.at.elapsed() >= LINGER
     }
 
     fn is_pause(&self) -> bool {
@@ -69,7 +75,8 @@ impl Worker {
     fn run(mut self, messages: &Receiver<Message>) {
         let (mut last_tended, mut last_commit) = (Instant::now(), Instant::now());
         loop {
-            let first = match messages.recv_timeout(TICK) {
+            let is_lingering = !self.pending.is_empty() && self.health.lock().is_none();
+            let first = match messages.recv_timeout(if is_lingering { LINGER } else { TICK }) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
@@ -98,7 +105,8 @@ impl Worker {
             let is_due = if is_down {
                 last_commit.elapsed() >= TICK
             } else {
-                !self.pending.is_empty() || last_commit.elapsed() >= self.backend.heartbeat()
+                self.pending.iter().any(Operation::is_urgent)
+                    || last_commit.elapsed() >= self.backend.heartbeat()
             };
             if is_due {
                 self.commit();

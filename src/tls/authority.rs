@@ -105,6 +105,7 @@ impl Authority {
         // Sessions for thousands of hosts would cost more memory than resuming saves time.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
+        config.ignore_client_order = true;
         let config = Arc::new(config);
         self.servers.insert(host.clone(), (SystemTime::now(), config.clone()));
         Ok(config)

@@ -42,7 +42,8 @@ impl Signer {
     }
 
     pub fn issue(&self, host: &Host) -> Result<(CertificateDer<'static>, KeyPair), rcgen::Error> {
-        let (name, key) = (host.bare(), KeyPair::generate()?);
+        // It signs every handshake, and P-256 does that several times faster than rcgen's default.
+        let (name, key) = (host.bare(), KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
         let mut params = CertificateParams::new([name.clone()])?;
         params.distinguished_name.push(DnType::CommonName, text::shorten(&name, MAX_COMMON_NAME));
         params.serial_number = Some(random_serial()?);

@@ -8,6 +8,7 @@ mod roots;
 
 use std::sync::{Arc, LazyLock};
 
+use rustls::CipherSuite;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -27,8 +28,14 @@ pub const TRIAL_HOST: &str = "crawlgate.test";
 /// HTTP/2 has no status phrase, which is all of a refusal that many clients show.
 const HTTP_1_1: &[u8] = b"http/1.1";
 
-static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+/// AES-128 comes first, as in browsers: it and its SHA-256 are the cheapest on current processors.
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    provider
+        .cipher_suites
+        .sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
+});
 
 pub fn server_name(host: &Host) -> Result<ServerName<'static>, rustls::Error> {
     ServerName::try_from(host.bare()).map_err(|_| rustls::Error::UnsupportedNameType)

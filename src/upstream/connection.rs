@@ -15,6 +15,7 @@ use http::{Request, Response};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::parent::{address_to_parent, own_error};
@@ -51,6 +52,12 @@ pub struct Connection<B: RequestBody> {
     parent: Option<Box<(ProxyUrl, Origin)>>,
 }
 
+/// An idle connection without HTTP's buffers.
+pub struct Bare {
+    io: SiteIo,
+    parent: Option<Box<(ProxyUrl, Origin)>>,
+}
+
 pub struct SendError<B> {
     fault: Fault,
     /// The request, if none of it was written.
@@ -65,9 +72,9 @@ enum Fault {
     Parent(String),
 }
 
-impl<B: RequestBody> Connection<B> {
-    pub(super) async fn over(stream: impl Stream, origin: &Origin) -> Result<Self, Refusal> {
-        let has_spoken = Arc::<AtomicBool>::default();
+impl Bare {
+    pub async fn speak_http<B: RequestBody>(self) -> hyper::Result<Connection<B>> {
+        let has_spoken = self.io.has_spoken.clone();
         let (sender, driver) = http1::Builder::new()
             .preserve_header_case(true)
             .title_case_headers(true)
@@ -76,17 +83,37 @@ impl<B: RequestBody> Connection<B> {
             .ignore_invalid_headers_in_responses(true)
             .max_headers(MAX_HEADERS)
             .max_buf_size(MAX_BUFFER)
-            .handshake(TokioIo::new(SiteIo::new(stream, has_spoken.clone())))
-            .await
-            .map_err(|error| no_valid_answer(origin, &error))?;
-        Ok(Self {
+            .handshake(TokioIo::new(self.io))
+            .await?;
+        Ok(Connection {
             sender,
             driver: Some(Box::new(driver)),
             background: None,
             remains: None,
-            parent: None,
+            parent: self.parent,
             has_spoken,
         })
+    }
+
+    /// False once the site has closed it, or has spoken out of turn.
+    pub fn is_idle(&mut self) -> bool {
+        let (mut cx, mut byte) = (Context::from_waker(Waker::noop()), [0]);
+        Pin::new(&mut self.io).poll_read(&mut cx, &mut ReadBuf::new(&mut byte)).is_pending()
+    }
+}
+
+impl<B: RequestBody> Connection<B> {
+    pub(super) async fn over(stream: impl Stream, origin: &Origin) -> Result<Self, Refusal> {
+        Bare { io: SiteIo::new(stream), parent: None }
+            .speak_http()
+            .await
+            .map_err(|error| no_valid_answer(origin, &error))
+    }
+
+    /// Frees the buffers of an idle connection. `None` if the site has spoken out of turn.
+    pub(super) fn into_bare(self) -> Option<Bare> {
+        let parts = self.driver?.into_parts();
+        parts.read_buf.is_empty().then(|| Bare { io: parts.io.into_inner(), parent: self.parent })
     }
 
     pub(super) fn through(self, parent: &ProxyUrl, origin: &Origin) -> Self {
@@ -105,7 +132,7 @@ impl<B: RequestBody> Connection<B> {
         let mut response = pin!(self.sender.try_send_request(request));
         let result = poll_fn(|cx| {
             self.drive(cx);
-            response.as_mut().poll(cx)
+            response.as_mut().poll(&mut self.context_for_results(cx))
         });
         let (fault, unsent) = match result.await {
             Ok(response) => match self.parent.as_ref().and_then(|_| own_error(&response)) {
@@ -134,12 +161,12 @@ impl<B: RequestBody> Connection<B> {
         body: &mut Incoming,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = Pin::new(&mut *body).poll_frame(cx);
+        let frame = Pin::new(&mut *body).poll_frame(&mut self.context_for_results(cx));
         if frame.is_ready() {
             return frame;
         }
         self.drive(cx);
-        Pin::new(body).poll_frame(cx)
+        Pin::new(body).poll_frame(&mut self.context_for_results(cx))
     }
 
     /// Whether the connection is open and could take a request now.
@@ -165,6 +192,11 @@ impl<B: RequestBody> Connection<B> {
             self.sender.poll_ready(cx).map(drop)
         })
         .await;
+    }
+
+    /// Results come only from driving, so waking the task that drives would just poll it twice.
+    fn context_for_results<'a>(&self, cx: &Context<'a>) -> Context<'a> {
+        Context::from_waker(if self.driver.is_some() { Waker::noop() } else { cx.waker() })
     }
 
     /// A failure reaches the caller through the response or its body.

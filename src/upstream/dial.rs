@@ -11,15 +11,17 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::rules::text::duration;
+use crate::socket::{Descriptor, Socket};
 
 /// The head start of each attempt (RFC 8305 §5), so that broken IPv6 does not use up the time-out.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub async fn first_to_answer(addresses: &[SocketAddr], limit: Duration) -> io::Result<TcpStream> {
+pub async fn first_to_answer(addresses: &[SocketAddr], limit: Duration) -> io::Result<Socket> {
+    let _descriptor = Descriptor::count();
     let stream = within(limit, race(addresses)).await?;
     stream.set_nodelay(true)?;
     keep_alive(SockRef::from(&stream))?;
-    Ok(stream)
+    Ok(Socket::new(stream))
 }
 
 pub async fn within<T>(
@@ -66,12 +68,12 @@ mod tests {
         let addresses = [closed.local_addr().unwrap(), open.local_addr().unwrap()];
         let limit = Duration::from_secs(10);
         assert_eq!(
-            first_to_answer(&addresses, limit).await.unwrap().peer_addr().unwrap(),
+            first_to_answer(&addresses, limit).await.unwrap().stream.peer_addr().unwrap(),
             addresses[1]
         );
         assert_eq!(
-            first_to_answer(&addresses[..1], limit).await.unwrap_err().kind(),
-            io::ErrorKind::ConnectionRefused
+            first_to_answer(&addresses[..1], limit).await.err().map(|error| error.kind()),
+            Some(io::ErrorKind::ConnectionRefused)
         );
     }
 }

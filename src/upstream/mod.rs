@@ -10,7 +10,6 @@ mod site_io;
 use std::sync::Arc;
 
 use rustls::ClientConfig;
-use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 
@@ -28,6 +27,7 @@ use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{Origin, Scheme};
 use crate::rules::text::duration;
+use crate::socket::Socket;
 use crate::tls;
 
 #[derive(Default)]
@@ -50,12 +50,7 @@ impl Upstream {
     }
 
     /// A stream of bytes to the host, directly or through `upstream_proxy`.
-    pub async fn dial(
-        &self,
-        config: &Config,
-        host: &Host,
-        port: u16,
-    ) -> Result<TcpStream, Refusal> {
+    pub async fn dial(&self, config: &Config, host: &Host, port: u16) -> Result<Socket, Refusal> {
         let limit = config.network.connect_timeout;
         let Some(parent) = &config.network.upstream_proxy else {
             let addresses = self.resolver.permitted(&config.network, host, port).await?;
@@ -78,7 +73,7 @@ impl Upstream {
         parent: &ProxyUrl,
         host: &Host,
         port: u16,
-    ) -> Result<TcpStream, Refusal> {
+    ) -> Result<Socket, Refusal> {
         judge_without_dns(&config.network, host, port)?;
         let failed = |cause: String| {
             Reason::UpstreamConnect

@@ -5,10 +5,10 @@ use std::io;
 use http::header::PROXY_AUTHORIZATION;
 use http::{Request, Response, Uri};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio_socks::TargetAddr;
 use tokio_socks::tcp::Socks5Stream;
 
+use super::Stream;
 use crate::rules::host::Host;
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::target::Origin;
@@ -17,12 +17,12 @@ use crate::rules::text::shorten;
 const MAX_HEAD: usize = 16 * 1024;
 
 /// Turns a connection to the proxy into one to the host. The caller sets the time-out.
-pub async fn open_tunnel(
-    mut stream: TcpStream,
+pub async fn open_tunnel<S: Stream>(
+    mut stream: S,
     proxy: &ProxyUrl,
     host: &Host,
     port: u16,
-) -> io::Result<TcpStream> {
+) -> io::Result<S> {
     if proxy.protocol == Protocol::Http {
         return http_connect(&mut stream, proxy, &format!("{host}:{port}")).await.map(|()| stream);
     }
@@ -39,7 +39,11 @@ pub async fn open_tunnel(
     opened.map(Socks5Stream::into_inner).map_err(io::Error::other)
 }
 
-async fn http_connect(stream: &mut TcpStream, proxy: &ProxyUrl, authority: &str) -> io::Result<()> {
+async fn http_connect(
+    stream: &mut impl Stream,
+    proxy: &ProxyUrl,
+    authority: &str,
+) -> io::Result<()> {
     let mut request = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n").into_bytes();
     if let Some(authorization) = proxy.authorization() {
         request.extend([b"Proxy-Authorization: ", authorization.as_bytes(), b"\r\n"].concat());

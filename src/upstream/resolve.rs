@@ -1,11 +1,12 @@
 //! From a host to the addresses that may be dialled for it.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::config::NetworkConfig;
@@ -18,6 +19,9 @@ const MAX_NAMES: usize = 20_000;
 const MAX_ADDRESSES: usize = 16;
 const KEEP_ANSWER: Duration = Duration::from_secs(30);
 const KEEP_FAILURE: Duration = Duration::from_secs(2);
+
+/// A lookup cannot be cancelled, so with a silent DNS server they would pile up without end.
+static LOOKUPS: Semaphore = Semaphore::const_new(256);
 
 pub struct Resolver {
     lookups: Cache<Arc<str>, Arc<Lookup>>,
@@ -124,7 +128,12 @@ fn permitted_among(
 }
 
 async fn ask_the_system(name: &str, limit: Duration) -> Lookup {
-    let answer = match tokio::time::timeout(limit, tokio::net::lookup_host((name, 0))).await {
+    let name = name.to_owned();
+    let ask = async {
+        let turn = LOOKUPS.acquire().await;
+        tokio::task::spawn_blocking(move || ((name, 0).to_socket_addrs(), turn).0).await?
+    };
+    let answer = match tokio::time::timeout(limit, ask).await {
         Ok(Ok(addresses)) => {
             Ok(addresses.map(|address| address.ip()).take(MAX_ADDRESSES).collect())
         }

@@ -13,14 +13,14 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 pub struct SiteIo {
     stream: Box<dyn Stream>,
-    has_spoken: Arc<AtomicBool>,
+    /// Set whenever bytes arrive.
+    pub has_spoken: Arc<AtomicBool>,
     is_deaf: bool,
 }
 
 impl SiteIo {
-    /// Sets `has_spoken` whenever bytes arrive.
-    pub fn new(stream: impl Stream, has_spoken: Arc<AtomicBool>) -> Self {
-        Self { stream: Box::new(stream), has_spoken, is_deaf: false }
+    pub fn new(stream: impl Stream) -> Self {
+        Self { stream: Box::new(stream), has_spoken: Arc::default(), is_deaf: false }
     }
 
     /// A site may answer, say with 413, and close while the upload still runs. So a failed write

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use crate::gate::{Question, Verdict};
 use crate::robots_cache::Standing;
 use crate::rules::clients::Mode;
@@ -74,11 +72,7 @@ impl Case<'_> {
     fn headline(&self) -> Vec<String> {
         let Question { config, .. } = self.question;
         let wait = self.verdict.outcome.clone().and_then(|_| {
-            self.question.wait_for_hours(
-                self.verdict.visit_time.as_ref(),
-                Timestamp::now(),
-                config.pace.max_wait,
-            )
+            self.question.wait_for_hours(self.verdict.visit_time.as_ref(), || config.pace.max_wait)
         });
         let mut lines = match &wait {
             Ok(Duration::ZERO) => vec!["allowed".into()],

@@ -1,5 +1,6 @@
 //! Takes decisions off the requests' path, and writes them in batches from a thread of its own.
 
+mod wary_clock;
 mod writer;
 
 use std::path::PathBuf;
@@ -8,9 +9,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use self::writer::Writer;
+use super::entry::Entry;
 use super::insert::Batch;
 use super::robots::Sighting;
-use super::row::Entry;
 use super::unstored;
 use crate::config::{Kept, RecordConfig};
 use crate::rules::decision::{Decision, FetchResult, Observer};
@@ -18,6 +19,8 @@ use crate::rules::target::Origin;
 
 /// For each of the batch being written and the one being gathered.
 const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;
+/// Copies of robots.txt must not crowd out decisions.
+const ROOM_FOR_TEXTS: usize = MAX_PENDING_BYTES / 2;
 const MAX_STRANGERS_PER_MINUTE: u64 = 120;
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 
@@ -123,9 +126,9 @@ impl Recorder {
     }
 
     /// Returns false if there is no room.
-    fn gather(&self, bytes: usize, add: impl FnOnce(&mut Batch)) -> bool {
+    fn gather(&self, bytes: usize, room: usize, add: impl FnOnce(&mut Batch)) -> bool {
         let mut state = self.lock();
-        let has_room = state.pending_bytes + bytes <= MAX_PENDING_BYTES;
+        let has_room = state.pending_bytes + bytes <= room;
         if has_room {
             state.pending_bytes += bytes;
             add(&mut state.pending);
@@ -150,7 +153,8 @@ impl Observer for Recorder {
         // Without the allowed requests, nobody could tell that a URL was fetched after all.
         entry.is_loss = entry.is_loss.filter(|_| kept == Kept::All);
         if (decision.is_from_a_stranger() && !self.has_room_for_a_stranger(entry.row.time))
-            || !self.gather(entry.bytes_held(), |batch| batch.entries.push(entry))
+            || !self
+                .gather(entry.bytes_held(), MAX_PENDING_BYTES, |batch| batch.entries.push(&entry))
         {
             self.lock().pending.dropped += 1;
             self.dropped.fetch_add(1, Ordering::Relaxed);
@@ -168,7 +172,9 @@ impl Observer for Recorder {
                 body: text.into(),
                 time: super::now(),
             };
-            if !self.gather(text.len() + 600, |batch| batch.sightings.push(sighting)) {
+            if !self
+                .gather(text.len() + 600, ROOM_FOR_TEXTS, |batch| batch.sightings.push(sighting))
+            {
                 tracing::debug!("the record had no room for the robots.txt of {origin}");
             }
         }

@@ -1,6 +1,5 @@
 //! The record's thread: writes, prunes, and says when it cannot.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -8,7 +7,9 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 
 use super::Recorder;
+use super::wary_clock::WaryClock;
 use crate::config::{Kept, RecordConfig};
+use crate::database::{Identity, identity};
 use crate::record::insert::{self, Batch};
 use crate::record::{Result, now, prune, schema, unstored};
 
@@ -19,11 +20,12 @@ const WRITE_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Writer {
     recorder: Arc<Recorder>,
-    connection: Option<(Connection, FileIdentity)>,
+    connection: Option<(Connection, Identity)>,
     /// The limits last written to the record.
     told: Option<RecordConfig>,
     /// In a row.
     failures: u32,
+    clock: WaryClock,
     next_prune: Instant,
     next_complaint: Instant,
 }
@@ -35,6 +37,7 @@ impl Writer {
             connection: None,
             told: None,
             failures: 0,
+            clock: WaryClock::new(Instant::now(), now()),
             next_prune: Instant::now(),
             next_complaint: Instant::now(),
         }
@@ -89,17 +92,17 @@ impl Writer {
     fn write(&mut self, batch: &mut Batch, config: RecordConfig) -> Result<()> {
         let path = &self.recorder.path;
         // A file that was moved away or replaced would go on taking decisions that nobody finds.
-        let kept_open = self.connection.take().filter(|(_, opened)| *opened == file_identity(path));
-        let open =
-            || schema::open_for_writing(path).map(|connection| (connection, file_identity(path)));
+        let kept_open = self.connection.take().filter(|(_, opened)| *opened == identity(path));
+        let open = || schema::open_for_writing(path).map(|connection| (connection, identity(path)));
         let (connection, _) = self.connection.insert(kept_open.map_or_else(open, Ok)?);
         let config =
             &prune::shared_limits(connection, config, self.told.replace(config) != Some(config))?;
         // Pruning comes first, since on a full disk it may be what makes room.
         let start = Instant::now();
+        let prune_at = self.clock.read(start, now());
         while start >= self.next_prune && start.elapsed() < PRUNE_FOR {
-            if !prune::step(connection, config, now())? {
-                unstored::forget_before(path, now() - config.keep.as_millis() as i64);
+            if !prune::step(connection, config, prune_at)? {
+                unstored::forget_before(path, prune_at - config.keep.as_millis() as i64);
                 self.next_prune = start + PRUNE_EVERY.min(config.keep.max(Duration::from_secs(1)));
             }
         }
@@ -146,18 +149,4 @@ impl Writer {
             tracing::info!("the record is being written again");
         }
     }
-}
-
-type FileIdentity = Option<(u64, u64)>;
-
-#[cfg(unix)]
-fn file_identity(path: &Path) -> FileIdentity {
-    use std::os::unix::fs::MetadataExt;
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
-}
-
-/// Windows lets nobody move or delete a file that is open.
-#[cfg(not(unix))]
-fn file_identity(_: &Path) -> FileIdentity {
-    None
 }

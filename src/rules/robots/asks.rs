@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::index::{self, Rule};
+use super::index;
+use super::rule::{Pattern, Rule};
 use super::values::{self, Signal};
 use super::wildcard::{Budget, TooCostly};
 use super::{Citation, Member, Robots, Span, normalise};
@@ -54,11 +55,9 @@ impl Asks {
 
     pub fn add_signal(&mut self, text: &mut Vec<u8>, line: u32, field: &'static str, value: &[u8]) {
         let Signal { path, declines, .. } = values::signal(value);
-        let start = text.len();
-        let length = normalise::push_pattern(text, path);
-        let pattern = Span::new(start..text.len());
+        let pattern = Pattern::push(text, path);
         for (rules, declines) in self.signals.iter_mut().zip(declines) {
-            rules.extend(declines.map(|declines| Rule::new(text, pattern, length, declines, line)));
+            rules.extend(declines.map(|declines| Rule::new(text, pattern, declines, line)));
         }
         let start = text.len();
         text.extend_from_slice(&value[..value.len().min(MAX_CITED)]);
@@ -90,11 +89,16 @@ impl Asks {
         self.timings.iter().filter_map(Timing::gap).max()
     }
 
+    pub fn binds_anybody(&self) -> bool {
+        !self.bindings.is_empty()
+    }
+
     pub fn bytes_held(&self) -> usize {
         fn bytes<T>(list: &Vec<T>) -> usize {
             list.capacity() * size_of::<T>()
         }
-        bytes(&self.timings)
+        size_of::<Self>()
+            + bytes(&self.timings)
             + bytes(&self.spellings)
             + bytes(&self.bindings)
             + self.signals.iter().map(bytes).sum::<usize>()
@@ -144,13 +148,14 @@ impl Robots {
         path_and_query: &str,
         purpose: Purpose,
     ) -> Option<Preference> {
-        let (rules, mut budget) = (&self.asks.signals[purpose as usize], Budget::new());
+        let (rules, mut budget) = (&self.asks.as_ref()?.signals[purpose as usize], Budget::new());
         let mut judge = |path: &[u8]| {
+            let path = &index::Path::new(path);
             self.bound(agent, purpose as usize).try_fold(None, |best, items| {
                 index::best_match(&self.text, &rules[items.range()], path, best, &mut budget)
             })
         };
-        let declines = |found: &Result<Option<&Rule>, TooCostly>| {
+        let declines = |found: &Result<Option<Rule>, TooCostly>| {
             found.map_or(true, |rule| rule.is_some_and(Rule::allows))
         };
         let path = normalise::path(path_and_query.as_bytes());
@@ -163,7 +168,7 @@ impl Robots {
     }
 
     fn cite_signal(&self, line: u32) -> Option<Citation> {
-        let spellings = &self.asks.spellings;
+        let spellings = &self.asks.as_ref()?.spellings;
         let (_, field, value) = spellings[spellings.binary_search_by_key(&line, |it| it.0).ok()?];
         let words: Vec<_> = self.text[value.range()]
             .split(u8::is_ascii_whitespace)
@@ -173,11 +178,12 @@ impl Robots {
     }
 
     fn timings(&self, agent: Option<&str>) -> impl Iterator<Item = &Timing> {
-        self.bound(agent, TIMING).flat_map(|items| &self.asks.timings[items.range()])
+        let all = self.asks.as_ref().map_or(&[][..], |asks| &asks.timings);
+        self.bound(agent, TIMING).flat_map(|items| &all[items.range()])
     }
 
     fn bound(&self, agent: Option<&str>, kind: usize) -> impl Iterator<Item = Span> {
-        let bindings = &self.asks.bindings;
+        let bindings = self.asks.as_ref().map_or(&[][..], |asks| &asks.bindings);
         let member = (!bindings.is_empty()).then(|| self.members_for(agent).first()).flatten();
         let wanted = (member.map_or(&[][..], |member| &self.text[member.name.range()]), kind);
         let key = |binding: &Binding| (&self.text[binding.name.range()], binding.kind);

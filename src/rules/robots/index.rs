@@ -4,51 +4,23 @@
 //! to the nearest earlier rule whose prefix starts its own. Every prefix of a path then lies on
 //! the chain of links from the path's place in that order.
 
-use std::cmp::Reverse;
+use std::iter::successors;
 
-use super::Span;
+use super::rule::Rule;
 use super::wildcard::{self, Budget, TooCostly};
 
-const NO_PARENT: u32 = u32::MAX;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Rule {
-    pub pattern: Span,
-    pub line: u32,
-    prefix_end: u32,
-    /// Twice the pattern's length, plus one for Allow: the longest wins, and Allow wins a tie.
-    rank: u32,
-    parent: u32,
+/// A path in normal form.
+pub struct Path<'a> {
+    bytes: &'a [u8],
+    /// Which bytes occur in it. That rules out most patterns such as `/*?sort=` at a glance.
+    holds: [bool; 256],
 }
 
-impl Rule {
-    pub fn new(text: &[u8], pattern: Span, length: usize, allows: bool, line: u32) -> Self {
-        let special = memchr::memchr2(b'*', b'$', &text[pattern.range()]);
-        let prefix_end = special.map_or(pattern.end, |at| pattern.start + at as u32);
-        Self {
-            pattern,
-            line,
-            prefix_end,
-            rank: length as u32 * 2 + u32::from(allows),
-            parent: NO_PARENT,
-        }
-    }
-
-    pub fn allows(&self) -> bool {
-        self.rank % 2 == 1
-    }
-
-    /// Among equals the first line is cited.
-    fn beats(&self, other: &Self) -> bool {
-        (self.rank, Reverse(self.line)) > (other.rank, Reverse(other.line))
-    }
-
-    fn prefix<'a>(&self, text: &'a [u8]) -> &'a [u8] {
-        &text[self.pattern.start as usize..self.prefix_end as usize]
-    }
-
-    fn after_prefix<'a>(&self, text: &'a [u8]) -> &'a [u8] {
-        &text[self.prefix_end as usize..self.pattern.end as usize]
+impl<'a> Path<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        let mut holds = [false; 256];
+        bytes.iter().for_each(|&byte| holds[usize::from(byte)] = true);
+        Self { bytes, holds }
     }
 }
 
@@ -57,13 +29,9 @@ pub fn arrange(text: &[u8], rules: &mut [Rule]) {
     sort_by_prefix(text, rules);
     for at in 1..rules.len() {
         let prefix = rules[at].prefix(text);
-        let mut parent = at as u32 - 1;
-        while let Some(rule) = rules.get(parent as usize)
-            && !prefix.starts_with(rule.prefix(text))
-        {
-            parent = rule.parent;
-        }
-        rules[at].parent = parent;
+        let mut chain = successors(Some(at - 1), |&earlier| rules[earlier].parent());
+        let parent = chain.find(|&earlier| prefix.starts_with(rules[earlier].prefix(text)));
+        rules[at].set_parent(parent);
     }
 }
 
@@ -102,30 +70,28 @@ fn first_eight(bytes: &[u8]) -> u64 {
 }
 
 /// The better of `best` and this group's best match.
-pub fn best_match<'a>(
+pub fn best_match<R: Copy + Into<Rule>>(
     text: &[u8],
-    rules: &'a [Rule],
-    path: &[u8],
-    mut best: Option<&'a Rule>,
+    rules: &[R],
+    path: &Path,
+    mut best: Option<Rule>,
     budget: &mut Budget,
-) -> Result<Option<&'a Rule>, TooCostly> {
+) -> Result<Option<Rule>, TooCostly> {
     budget.spend_on_group(rules.len())?;
-    let Some(nearest) = rules.partition_point(|rule| rule.prefix(text) <= path).checked_sub(1)
-    else {
-        return Ok(best);
-    };
-    let shared = rules[nearest].prefix(text).iter().zip(path).take_while(|(a, b)| a == b).count();
-    let mut next = rules.get(nearest);
-    while let Some(rule) = next {
+    let (path, holds) = (path.bytes, &path.holds);
+    let rule_at = |index: usize| -> Rule { rules[index].into() };
+    let after = rules.partition_point(|&rule| rule.into().prefix(text) <= path);
+    let Some(nearest) = after.checked_sub(1).map(rule_at) else { return Ok(best) };
+    let shared = nearest.prefix(text).iter().zip(path).take_while(|(a, b)| a == b).count();
+    for rule in successors(Some(nearest), |rule| rule.parent().map(rule_at)) {
         budget.spend(1)?;
-        let prefix_length = rule.prefix(text).len();
-        if prefix_length <= shared
+        if rule.prefix_length() <= shared
             && best.is_none_or(|best| rule.beats(best))
-            && wildcard::matches(rule.after_prefix(text), &path[prefix_length..], budget)?
+            && rule.first_floating_byte(text).is_none_or(|byte| holds[usize::from(byte)])
+            && wildcard::matches(rule.after_prefix(text), &path[rule.prefix_length()..], budget)?
         {
             best = Some(rule);
         }
-        next = rules.get(rule.parent as usize);
     }
     Ok(best)
 }

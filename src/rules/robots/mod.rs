@@ -8,6 +8,7 @@ mod naive;
 mod normalise;
 mod outline;
 mod parse;
+mod rule;
 #[cfg(test)]
 mod tests;
 mod unpack;
@@ -18,10 +19,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use self::asks::Asks;
-use self::index::Rule;
 pub use self::lines::{Field, plain_text, read_line};
 pub use self::outline::Outline;
-pub use self::unpack::{MAX_BODY, unpack};
+use self::rule::{Rule, Rules};
+pub use self::unpack::{MAX_BODY, may_exceed, unpack};
 use self::wildcard::{Budget, TooCostly};
 
 /// How much of a file counts. RFC 9309 §2.5 asks for 500 KiB; real files pass 1 MiB.
@@ -43,21 +44,22 @@ pub const MAX_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Debug, Default)]
 pub struct Robots {
     /// Every name and pattern, back to back.
-    text: Vec<u8>,
+    text: Box<[u8]>,
     /// Sorted by name.
-    members: Vec<Member>,
+    members: Box<[Member]>,
     /// Each group's rules are one sorted stretch.
-    rules: Vec<Rule>,
+    rules: Rules,
     /// By line, the patterns that were written otherwise than in normal form.
-    spellings: Vec<(u32, Span)>,
-    asks: Asks,
+    spellings: Box<[(u32, Span)]>,
+    /// Few files have any.
+    asks: Option<Box<Asks>>,
     longest_delay: Option<Duration>,
     /// Identifies the text in the record.
     pub(crate) digest: i64,
 }
 
 /// One name's place in one group.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Member {
     /// In lower case.
     name: Span,
@@ -130,9 +132,9 @@ impl Robots {
         size_of::<Self>()
             + self.text.len()
             + size_of_val(&*self.members)
-            + size_of_val(&*self.rules)
+            + self.rules.bytes_held()
             + size_of_val(&*self.spellings)
-            + self.asks.bytes_held()
+            + self.asks.as_deref().map_or(0, Asks::bytes_held)
     }
 
     /// Groups that name the agent replace the `*` groups wholly (RFC 9309 §2.2.1).
@@ -157,9 +159,14 @@ impl Robots {
         members: &[Member],
         path: &[u8],
         budget: &mut Budget,
-    ) -> Result<Option<&Rule>, TooCostly> {
+    ) -> Result<Option<Rule>, TooCostly> {
+        let path = &index::Path::new(path);
         members.iter().try_fold(None, |best, member| {
-            index::best_match(&self.text, &self.rules[member.rules.range()], path, best, budget)
+            let (text, group) = (&self.text, member.rules.range());
+            match &self.rules {
+                Rules::Packed(rules) => index::best_match(text, &rules[group], path, best, budget),
+                Rules::Plain(rules) => index::best_match(text, &rules[group], path, best, budget),
+            }
         })
     }
 }
@@ -168,7 +175,7 @@ impl Robots {
 #[derive(Clone, Copy, Debug)]
 pub struct Verdict<'a> {
     robots: &'a Robots,
-    deciding: Result<Option<&'a Rule>, TooCostly>,
+    deciding: Result<Option<Rule>, TooCostly>,
 }
 
 impl Verdict<'_> {
@@ -186,12 +193,10 @@ impl Verdict<'_> {
         let rule = self.deciding.ok().flatten()?;
         let Robots { text, spellings, .. } = self.robots;
         let respelt = spellings.binary_search_by_key(&rule.line, |&(line, _)| line);
-        let written = respelt.map_or(rule.pattern, |at| spellings[at].1);
-        let field = if rule.allows() { "Allow" } else { "Disallow" };
-        Some(Citation {
-            rule: format!("{field}: {}", normalise::for_display(&text[written.range()])),
-            line: rule.line,
-        })
+        let written =
+            respelt.map_or_else(|_| rule.pattern(text), |at| &text[spellings[at].1.range()]);
+        let field = if rule.allows() { "Allow: " } else { "Disallow: " };
+        Some(Citation { rule: [field, &normalise::for_display(written)].concat(), line: rule.line })
     }
 }
 

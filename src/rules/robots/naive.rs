@@ -30,9 +30,11 @@ pub fn check(groups: &[Group], agent: &str, path: &str) -> (String, Outcome) {
             lines.push(format!("{}: {pattern}", if *allows { "Allow" } else { "Disallow" }));
             if names.contains(&name) && pattern.starts_with(['/', '*']) {
                 binding.push(rule(pattern, *allows, lines.len()));
-                let folder = pattern.strip_suffix("/index.html").or(pattern.strip_suffix("/index.htm"));
+                let folder =
+                    pattern.strip_suffix("/index.html").or(pattern.strip_suffix("/index.htm"));
                 let folder = folder.filter(|_| *allows);
-                binding.extend(folder.map(|folder| rule(&format!("{folder}/$"), true, lines.len())));
+                binding
+                    .extend(folder.map(|folder| rule(&format!("{folder}/$"), true, lines.len())));
             }
         }
     }
@@ -64,7 +66,8 @@ fn rule(pattern: &str, allows: bool, line: usize) -> Rule {
 fn normal(mut raw: &[u8]) -> (Vec<u8>, usize) {
     let (mut bytes, mut extra_length) = (Vec::new(), 0);
     while let Some(&first) = raw.first() {
-        let digits = raw.get(1..3).filter(|hex| first == b'%' && hex.iter().all(u8::is_ascii_hexdigit));
+        let digits =
+            raw.get(1..3).filter(|hex| first == b'%' && hex.iter().all(u8::is_ascii_hexdigit));
         let escaped = digits.and_then(|hex| u8::from_str_radix(str::from_utf8(hex).ok()?, 16).ok());
         match escaped {
             None if first.is_ascii_graphic() => bytes.push(first),
@@ -87,9 +90,11 @@ fn matches(pattern: &[Piece], path: &[u8]) -> bool {
         places = match piece {
             Piece::AnyRun => places.first().map_or(Vec::new(), |&at| (at..=path.len()).collect()),
             Piece::End => places.into_iter().filter(|&at| at == path.len()).collect(),
-            Piece::Byte(byte) => {
-                places.into_iter().filter(|&at| path.get(at) == Some(&byte)).map(|at| at + 1).collect()
-            }
+            Piece::Byte(byte) => places
+                .into_iter()
+                .filter(|&at| path.get(at) == Some(&byte))
+                .map(|at| at + 1)
+                .collect(),
         };
     }
     !places.is_empty()

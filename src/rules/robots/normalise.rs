@@ -105,7 +105,7 @@ pub fn tidied(normal: &[u8]) -> Option<Vec<u8>> {
 
 /// A pattern as it was written, with whatever is not visible ASCII or a space escaped.
 pub fn for_display(written: &[u8]) -> String {
-    let mut shown = String::new();
+    let mut shown = String::with_capacity(written.len().min(MAX_DISPLAYED));
     for &byte in written {
         if shown.len() >= MAX_DISPLAYED {
             return shown + "...";

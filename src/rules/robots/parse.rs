@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use super::index::{self, Rule};
+use super::asks::Asks;
 use super::lines::{Field, fields};
-use super::{Member, Robots, Span, normalise};
+use super::rule::{Pattern, Rule, Rules};
+use super::{Member, Robots, Span, index};
 use crate::rules::identity::leading_name;
 use crate::rules::retry_after::seconds_asked;
 
 pub fn parse(text: &[u8]) -> Robots {
     let mut builder = Builder::default();
-    builder.robots.text.reserve(text.len());
+    builder.text.reserve(text.len());
     for (line, field, value) in fields(text) {
         match field {
             Field::UserAgent => builder.add_name(value),
@@ -28,7 +29,11 @@ pub fn parse(text: &[u8]) -> Robots {
 /// A group ends at the first name after a rule. A run of names also ends after a Crawl-delay.
 #[derive(Default)]
 struct Builder {
-    robots: Robots,
+    text: Vec<u8>,
+    members: Vec<Member>,
+    rules: Vec<Rule>,
+    spellings: Vec<(u32, Span)>,
+    asks: Asks,
     group_first_member: usize,
     group_first_rule: usize,
     group_has_rules: bool,
@@ -44,14 +49,14 @@ impl Builder {
             self.end_group();
         } else if self.run_delay.is_some() {
             self.end_run();
-        } else if self.robots.asks.has_unbound_timings() {
+        } else if self.asks.has_unbound_timings() {
             self.end_timing_run();
         }
         let name = name_of(value);
         if !name.is_empty() {
             let name = self.store(name);
-            self.robots.text[name.range()].make_ascii_lowercase();
-            self.robots.members.push(Member { name, rules: Span::default(), delay: None });
+            self.text[name.range()].make_ascii_lowercase();
+            self.members.push(Member { name, rules: Span::default(), delay: None });
         }
     }
 
@@ -60,7 +65,7 @@ impl Builder {
     }
 
     fn add_ask(&mut self, line: u32, field: Field, value: &[u8]) {
-        let Robots { asks, text, members, .. } = &mut self.robots;
+        let Self { asks, text, members, .. } = self;
         match field {
             _ if members.len() == self.group_first_member => {}
             Field::RequestRate => asks.add_rate(value),
@@ -71,39 +76,36 @@ impl Builder {
     }
 
     fn end_timing_run(&mut self) {
-        self.robots.asks.end_run(&self.robots.members[self.timing_first_member..]);
-        self.timing_first_member = self.robots.members.len();
+        self.asks.end_run(&self.members[self.timing_first_member..]);
+        self.timing_first_member = self.members.len();
     }
 
     fn add_rule(&mut self, line: u32, written: &[u8], allows: bool) {
         self.group_has_rules = true;
-        let binds_somebody = self.robots.members.len() > self.group_first_member;
+        let binds_somebody = self.members.len() > self.group_first_member;
         if !binds_somebody || !matches!(written.first(), Some(b'/' | b'*')) {
             return;
         }
         let pattern = self.add_pattern(line, written, allows);
-        let mut is_respelt = self.robots.text[pattern.range()] != *written;
+        let mut is_respelt = self.text[pattern.range()] != *written;
         if allows && let Some(folder) = folder_of_index_page(written) {
             self.add_pattern(line, &[folder, b"$"].concat(), allows);
             is_respelt = true;
         }
         if is_respelt {
             let spelling = self.store(written);
-            self.robots.spellings.push((line, spelling));
+            self.spellings.push((line, spelling));
         }
     }
 
     fn add_pattern(&mut self, line: u32, written: &[u8], allows: bool) -> Span {
-        let text = &mut self.robots.text;
-        let start = text.len();
-        let length = normalise::push_pattern(text, written);
-        let pattern = Span::new(start..text.len());
-        self.robots.rules.push(Rule::new(text, pattern, length, allows, line));
-        pattern
+        let pattern = Pattern::push(&mut self.text, written);
+        self.rules.push(Rule::new(&self.text, pattern, allows, line));
+        pattern.span
     }
 
     fn store(&mut self, bytes: &[u8]) -> Span {
-        let text = &mut self.robots.text;
+        let text = &mut self.text;
         text.extend_from_slice(bytes);
         Span::new(text.len() - bytes.len()..text.len())
     }
@@ -111,15 +113,15 @@ impl Builder {
     fn end_run(&mut self) {
         self.end_timing_run();
         let delay = self.run_delay.take();
-        for member in &mut self.robots.members[self.run_first_member..] {
+        for member in &mut self.members[self.run_first_member..] {
             member.delay = delay;
         }
-        self.run_first_member = self.robots.members.len();
+        self.run_first_member = self.members.len();
     }
 
     fn end_group(&mut self) {
         self.end_run();
-        let Robots { text, members, rules, asks, .. } = &mut self.robots;
+        let Self { text, members, rules, asks, .. } = self;
         asks.end_group(text, &members[self.group_first_member..]);
         let span = Span::new(self.group_first_rule..rules.len());
         index::arrange(text, &mut rules[span.range()]);
@@ -132,7 +134,7 @@ impl Builder {
 
     fn finish(mut self) -> Robots {
         self.end_group();
-        let Robots { text, members, rules, spellings, asks, longest_delay, .. } = &mut self.robots;
+        let Self { text, mut members, rules, spellings, mut asks, .. } = self;
         let name = |member: &Member| &text[member.name.range()];
         members.sort_by(|a, b| name(a).cmp(name(b)));
         // A name that one group repeats must not make each check search that group again.
@@ -143,13 +145,18 @@ impl Builder {
             }
             is_repeat
         });
-        *longest_delay =
-            members.iter().filter_map(|member| member.delay).max().max(asks.finish(text));
-        text.shrink_to_fit();
-        members.shrink_to_fit();
-        rules.shrink_to_fit();
-        spellings.shrink_to_fit();
-        self.robots
+        let longest_delay =
+            members.iter().filter_map(|member| member.delay).max().max(asks.finish(&text));
+        // Copied, since shrinking in place may keep the whole allocation.
+        Robots {
+            text: text[..].into(),
+            members: members[..].into(),
+            rules: Rules::new(&rules),
+            spellings: spellings[..].into(),
+            asks: asks.binds_anybody().then(|| Box::new(asks)),
+            longest_delay,
+            digest: 0,
+        }
     }
 }
 

@@ -192,6 +192,18 @@ fn a_line_cut_by_the_size_limit_is_dropped_and_one_that_ends_there_is_kept() {
 }
 
 #[test]
+fn rules_at_and_past_what_can_be_packed_are_cited_alike() {
+    for length in 505..520 {
+        for lines in [1, 16_381, 16_382] {
+            let long = format!("/{}", "a".repeat(length));
+            let robots = for_all(&format!("Allow: /a{}Disallow: {long}", "\n".repeat(lines)));
+            let cited = [&*long, &long[..length]].map(|path| robots.check(None, path).line());
+            assert_eq!(cited, [Some(2 + lines as u32), Some(2)]);
+        }
+    }
+}
+
+#[test]
 fn a_match_past_the_budget_is_disallowed_by_no_line() {
     let robots = for_all(&"Allow: /*aab\n".repeat(1000));
     let verdict = robots.check(None, &format!("/{}", "a".repeat(5000)));
@@ -209,7 +221,8 @@ fn groups() -> impl Strategy<Value = Vec<Group>> {
     let names = prop::collection::vec(prop::sample::select(&["*", "a", "ab"][..]), 1..3);
     // The long stems make prefixes tie beyond the first eight bytes.
     let pattern =
-        prop::string::string_regex("(/|\\*|/abababa|/ababababababab)([ab/*$]|%2[aAf4]|é){0,5}").unwrap();
+        prop::string::string_regex("(/|\\*|/abababa|/ababababababab)([ab/*$]|%2[aAf4]|é){0,5}")
+            .unwrap();
     let rules = prop::collection::vec((any::<bool>(), pattern), 1..25);
     prop::collection::vec((names, rules), 1..4)
 }

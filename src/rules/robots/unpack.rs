@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use flate2::bufread::GzDecoder;
+use flate2::bufread::{GzDecoder, MultiGzDecoder};
 
 use super::MAX_TEXT;
 
@@ -23,6 +23,16 @@ pub fn unpack(mut body: Vec<u8>) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is compressed again and again"));
     }
     Ok(body)
+}
+
+/// Whether [`unpack`] could yield more than this, which it takes no more memory to find out.
+pub fn may_exceed(body: &[u8], limit: usize) -> bool {
+    let mut start = Vec::new();
+    if body.starts_with(GZIP_MAGIC) {
+        // An error ends the unpacking too.
+        let _ = MultiGzDecoder::new(body).take(limit as u64 + 1).read_to_end(&mut start);
+    }
+    body.len().max(start.len()) > limit || start.starts_with(GZIP_MAGIC)
 }
 
 fn gunzip(mut packed: &[u8]) -> io::Result<Vec<u8>> {
@@ -66,6 +76,15 @@ mod tests {
     #[test]
     fn a_bomb_yields_no_more_than_the_limit() {
         assert_eq!(unpack(gzip(&vec![b'#'; 2 * MAX_BODY])).unwrap().len(), MAX_BODY);
+    }
+
+    #[test]
+    fn what_unpacks_to_much_is_known_beforehand() {
+        let (small, large) = (gzip(&[b'#'; 1000]), gzip(&[b'#'; 1001]));
+        assert!(!may_exceed(&small, 1000) && !may_exceed(&[b'#'; 1000], 1000));
+        for body in [vec![b'#'; 1001], small.repeat(2), gzip(&large), large] {
+            assert!(may_exceed(&body, 1000));
+        }
     }
 
     #[test]

@@ -5,6 +5,8 @@ mod pki;
 mod product;
 mod site;
 mod store;
+#[cfg(target_os = "linux")]
+mod usage;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -14,6 +16,7 @@ pub use self::pki::*;
 pub use self::product::*;
 pub use self::site::*;
 pub use self::store::*;
+
 pub use self::wire::*;
 
 pub const PRIVATE: &str = "User-agent: *\nDisallow: /private/\n";
@@ -22,6 +25,12 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
+}
+
+/// A number from the environment, by which a test's long form is chosen.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
 }
 
 #[track_caller]

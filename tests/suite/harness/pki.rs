@@ -25,7 +25,8 @@ impl Root {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         change(&mut params);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        Self(CertifiedIssuer::self_signed(params, key).unwrap())
     }
 
     pub fn pem(&self) -> String {
@@ -46,7 +47,7 @@ impl Root {
 }
 
 pub fn server_signed_by(issuer: &rcgen::Issuer<KeyPair>, host: &str) -> Arc<ServerConfig> {
-    let key = KeyPair::generate().unwrap();
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let mut params = CertificateParams::new([host.to_owned()]).unwrap();
     params.use_authority_key_identifier_extension = true;
     let chain = vec![params.signed_by(&key, issuer).unwrap().der().clone()];

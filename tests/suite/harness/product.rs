@@ -175,6 +175,15 @@ impl Proxy {
         Self::start_as(home, command)
     }
 
+    /// Starts it from a shell, as the end of a line such as `ulimit -n 64; exec`.
+    #[cfg(unix)]
+    pub fn start_after(prelude: &str, settings: &str) -> Self {
+        let home = Home::new(settings);
+        let mut command = home.program("sh");
+        command.args(["-c", &format!("{prelude} \"$0\" serve --config crawlgate.toml"), BINARY]);
+        Self::start_as(home, command)
+    }
+
     pub fn start_as(home: Home, mut command: Command) -> Self {
         let process = Running::start(command.stderr(File::create(home.path("stderr")).unwrap()));
         let mut proxy = Self { home, port: 0, process };
@@ -289,7 +298,8 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.log());
+            let log = self.log();
+            eprintln!("{}", &log[log.ceil_char_boundary(log.len().saturating_sub(20_000))..]);
         } else {
             assert!(!self.log().contains("panicked at"), "{}", self.log());
         }

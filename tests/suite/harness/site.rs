@@ -14,6 +14,8 @@ use super::{Message, SITE_ROOT, Wire, eventually};
 #[derive(Clone)]
 pub enum Step {
     Send(Vec<u8>),
+    /// Sends these bytes until the peer leaves.
+    Repeat(Vec<u8>),
     Sleep(Duration),
     Await(Gate),
     /// Without this step the body is read before the script starts.
@@ -151,6 +153,9 @@ impl Site {
             for step in script {
                 match step {
                     Step::Send(bytes) => wire.write(bytes)?,
+                    Step::Repeat(bytes) => loop {
+                        wire.write(&bytes)?
+                    },
                     Step::Sleep(span) => std::thread::sleep(span),
                     Step::Await(gate) => {
                         while !gate.0.load(Ordering::SeqCst) {

@@ -138,6 +138,21 @@ impl Wire {
         self.socket.shutdown(Shutdown::Write).unwrap();
     }
 
+    /// Whether the peer has closed, on a connection where it has nothing more to say.
+    pub fn has_ended(&self) -> bool {
+        self.socket.set_nonblocking(true).unwrap();
+        let is_open = self
+            .socket
+            .peek(&mut [0])
+            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        self.socket.set_nonblocking(false).unwrap();
+        !is_open
+    }
+
+    pub fn reset_on_close(&self) {
+        socket2::SockRef::from(&self.socket).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    }
+
     pub fn wait_up_to(&self, limit: std::time::Duration) {
         self.socket.set_read_timeout(Some(limit)).unwrap();
     }

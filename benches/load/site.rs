@@ -1,0 +1,50 @@
+//! One port that answers for any number of hosts.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use rustls::ServerConfig;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpSocket, TcpStream};
+use tokio_rustls::TlsAcceptor;
+
+use super::{Link, header, read_head};
+
+/// From a host and a path to the body.
+pub type Page = Arc<dyn Fn(&str, &str) -> Bytes + Send + Sync>;
+
+/// Returns the port.
+pub fn start_site(tls: Option<Arc<ServerConfig>>, page: Page) -> u16 {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let port = socket.local_addr().unwrap().port();
+    let listener = socket.listen(4096).unwrap();
+    tokio::spawn(async move {
+        loop {
+            let (socket, _) = listener.accept().await.expect("raise the hard limit on open files");
+            tokio::spawn(serve(socket, tls.clone(), page.clone()));
+        }
+    });
+    port
+}
+
+async fn serve(socket: TcpStream, tls: Option<Arc<ServerConfig>>, page: Page) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let mut link = match tls {
+        Some(tls) => Link::new(Box::new(TlsAcceptor::from(tls).accept(socket).await?)),
+        None => Link::new(Box::new(socket)),
+    };
+    loop {
+        let request = read_head(&mut link).await?;
+        let host = header(&request, "host").and_then(|host| host.split(':').next());
+        let body = page(host.unwrap(), request.split(' ').nth(1).unwrap());
+        let head = format!(
+            "HTTP/1.1 200 OK\r\nServer: bench\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nContent-Type: text/html\r\n\
+             Content-Length: {}\r\nConnection: keep-alive\r\nETag: \"1\"\r\nCache-Control: no-store\r\n\r\n",
+            body.len()
+        );
+        link.write_all_buf(&mut head.as_bytes().chain(body)).await?;
+        link.flush().await?;
+    }
+}

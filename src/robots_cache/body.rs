@@ -1,0 +1,95 @@
+//! Reads and parses a robots.txt, in bounded memory however many are large.
+
+use std::future::poll_fn;
+
+use bytes::Bytes;
+use http::header::CONTENT_ENCODING;
+use http::{HeaderMap, Response};
+use http_body_util::Empty;
+use hyper::body::Incoming;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::rules::robots::{MAX_BODY, Robots, may_exceed, unpack};
+use crate::rules::text::error_chain;
+use crate::upstream::Connection;
+
+/// Nearly all files are smaller than this. Larger ones take turns, which bounds their memory.
+pub const LARGE_FILE: usize = 32 * 1024;
+static LARGE_FILES: Semaphore = Semaphore::const_new(128);
+/// Parsing takes several times a file's size.
+static LARGE_PARSES: Semaphore = Semaphore::const_new(2);
+
+pub struct Text {
+    pub bytes: Bytes,
+    /// A large file keeps its turn until it has been stored.
+    _turn: Option<SemaphorePermit<'static>>,
+}
+
+impl Text {
+    pub fn small(bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), _turn: None }
+    }
+}
+
+pub async fn read(
+    mut connection: Connection<Empty<Bytes>>,
+    response: Response<Incoming>,
+) -> Result<(Robots, Text), String> {
+    let (head, mut incoming) = response.into_parts();
+    let (mut body, mut turn) = (Vec::new(), None);
+    while body.len() < MAX_BODY
+        && let Some(frame) = poll_fn(|cx| connection.poll_body(&mut incoming, cx)).await
+    {
+        let frame =
+            frame.map_err(|error| format!("its body was cut short: {}", error_chain(&error)))?;
+        let data = frame.data_ref().map_or(&[][..], |data| data);
+        let data = &data[..data.len().min(MAX_BODY - body.len())];
+        if body.len() + data.len() > LARGE_FILE && turn.is_none() {
+            turn = LARGE_FILES.acquire().await.ok();
+            // Only what is written takes memory, and growing would leave copies behind.
+            body.reserve_exact(MAX_BODY - body.len());
+        }
+        body.extend_from_slice(data);
+    }
+    drop((connection, incoming));
+    if turn.is_none() && may_exceed(&body, LARGE_FILE) {
+        turn = LARGE_FILES.acquire().await.ok();
+    }
+    let decoded = parse(turn.is_some(), move || decode(&head.headers, body)).await;
+    let (robots, text) = decoded
+        .unwrap_or(Err("it was cut off".into()))
+        .map_err(|cause| format!("its body cannot be decoded: {cause}"))?;
+    Ok((robots, Text { bytes: text, _turn: turn }))
+}
+
+/// The largest files take milliseconds, which other requests should not wait for.
+pub async fn parse<T: Send + 'static>(
+    is_large: bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    if !is_large {
+        return Some(work());
+    }
+    let turn = LARGE_PARSES.acquire().await;
+    tokio::task::spawn_blocking(move || (work(), turn).0).await.ok()
+}
+
+fn decode(headers: &HeaderMap, body: Vec<u8>) -> Result<(Robots, Bytes), String> {
+    let text = unpack(body).map_err(|error| error.to_string())?;
+    // Read as text, a coding that nobody asked for would look like a file with no rules.
+    let label = headers
+        .get(CONTENT_ENCODING)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    let foreign = label
+        .split(',')
+        .map(str::trim)
+        .find(|coding| ["br", "compress", "deflate", "zstd"].contains(coding));
+    match foreign {
+        Some(coding) if str::from_utf8(&text).is_err() => {
+            Err(format!("it is compressed with {coding}, though only gzip was accepted"))
+        }
+        _ => Ok((Robots::parse_with_digest(&text), Bytes::copy_from_slice(&text))),
+    }
+}
