@@ -42,12 +42,9 @@ impl Drop for Ending<'_> {
 }
 
 fn survive(mut store: Store) {
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (rounds, mut seed) = (number("FAULT_ROUNDS", 1), number("FAULT_SEED", 9309) as u64);
-    let mut below = |limit: u64| {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (seed >> 33) % limit
-    };
+    let rounds = setting("FAULT_ROUNDS", 1) as usize;
+    let mut random = fastrand::Rng::with_seed(setting("FAULT_SEED", 9309));
+    let mut below = |limit: u64| random.u64(..limit);
     let robots = format!("User-agent: *\nCrawl-delay: {}", GAP.as_secs_f64());
     let sites: Vec<_> = (0..20).map(|n| Site::http(&format!("s{n}.test"), &robots)).collect();
     let replicas = [(); 4].map(|()| Mutex::new(store.replica(SETTINGS)));

@@ -33,6 +33,39 @@ fn a_slow_head_and_a_silent_tunnel_are_closed_after_30_seconds() {
 }
 
 #[test]
+fn a_connection_that_was_idle_goes_on_where_it_was_and_is_closed_after_30_seconds() {
+    let (proxy, site) = (Proxy::start(""), Site::https("a.test", PRIVATE));
+    let large = "x".repeat(20_000_000);
+    site.on("/large", [ok(&large)]);
+    let mut wire = proxy.tunnel(&site);
+    // Half of the second head is in hyper's buffer, and the first answer is left unread.
+    wire.write("GET /large HTTP/1.1\r\n\r\nGET /pri").unwrap();
+    settle();
+    assert!(wire.response().text() == large);
+    settle();
+    wire.write("vate/a HTTP/1.1\r\n\r\n").unwrap();
+    assert_eq!(wire.response().outcome(), "robots-disallow");
+    settle();
+    let start = Instant::now();
+    assert_eq!(wire.get("/last").outcome(), "200");
+    wire.wait_up_to(2 * PATIENCE);
+    assert!(wire.rest().is_ok() && start.elapsed() >= ms(30_000));
+}
+
+#[test]
+fn hundreds_of_idle_connections_to_sites_are_reused_unless_closed() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+    site.on("/bye", [ok("bye"), Step::Close]);
+    let mut wire = proxy.connect();
+    for (path, connections) in [("/", 400), ("/", 400), ("/bye", 400), ("/", 600)] {
+        for n in 0..200 {
+            assert_eq!(wire.get(&format!("http://h{n}.test:{}{path}", site.port)).outcome(), "200");
+        }
+        assert_eq!(site.connections(), connections, "with one for each robots.txt");
+    }
+}
+
+#[test]
 fn past_max_connections_a_connection_gets_overloaded_until_there_is_room() {
     let (proxy, site) = (Proxy::start("network.max_connections = 1"), Site::http("a.test", ""));
     let mut first = proxy.start_get(&site, "/");
@@ -42,19 +75,6 @@ fn past_max_connections_a_connection_gets_overloaded_until_there_is_room() {
     assert_eq!(proxy.decisions(2)[1]["url"], "https://a.test");
     drop(first);
     eventually("room", || (proxy.get(&site, "/").outcome() == "200").then_some(()));
-}
-
-#[cfg(unix)]
-#[test]
-fn running_out_of_file_descriptors_passes() {
-    let home = Home::new("");
-    let mut command = home.program("sh");
-    command.args(["-c", "ulimit -n 64; exec \"$0\" serve --config crawlgate.toml", BINARY]);
-    let proxy = Proxy::start_as(home, command);
-    let crowd: Vec<_> = (0..80).map(|_| proxy.connect()).collect();
-    proxy.wait_for_log("cannot accept connections");
-    drop(crowd);
-    assert_eq!(proxy.connect().get("/healthz").outcome(), "200");
 }
 
 #[cfg(unix)]

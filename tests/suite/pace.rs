@@ -2,6 +2,18 @@
 
 use crate::harness::*;
 
+#[cfg(unix)]
+#[test]
+fn a_client_that_is_gone_before_its_request_is_read_still_has_its_decision() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+    proxy.process.signal("STOP");
+    drop(proxy.start_get(&site, "/gone"));
+    proxy.process.signal("CONT");
+    let decision = &proxy.decisions(1)[0];
+    assert_eq!([&decision["decision"], &decision["url"]], ["abandoned", &site.url("/gone")]);
+    assert!(site.pages().is_empty());
+}
+
 #[test]
 fn crawl_delay_holds_across_schemes_ports_and_connections() {
     let proxy = Proxy::start("pace.delay = '10ms'");
