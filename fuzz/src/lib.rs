@@ -26,7 +26,11 @@ pub mod rules {
 }
 
 /// Asks a file all that the gate asks, and returns the lines that it would cite.
-pub fn citations(robots: &rules::robots::Robots, agent: Option<&str>, path: &str) -> Vec<rules::robots::Citation> {
+pub fn citations(
+    robots: &rules::robots::Robots,
+    agent: Option<&str>,
+    path: &str,
+) -> Vec<rules::robots::Citation> {
     use rules::purpose::PURPOSES;
 
     let gap = robots.crawl_delay(agent).max(robots.request_rate(agent));
@@ -35,6 +39,7 @@ pub fn citations(robots: &rules::robots::Robots, agent: Option<&str>, path: &str
         let wait = rules::hours::until_open(&[&hours], jiff::Timestamp::UNIX_EPOCH);
         assert!(wait.is_some_and(|wait| wait <= rules::pace::LONGEST_ASKED), "{hours} never opens");
     }
-    let signals = PURPOSES.iter().map(|&(_, purpose)| robots.preference(agent, path, purpose)?.citation);
+    let signals =
+        PURPOSES.iter().map(|&(_, purpose)| robots.preference(agent, path, purpose)?.citation);
     signals.chain([robots.check(agent, path).citation()]).flatten().collect()
 }
