@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashMapExt};
+use rusqlite::types::ValueRef::{self, Integer, Null};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
 use super::entry::{Entries, Entry};
@@ -101,28 +102,40 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
         "INSERT INTO decisions ({COLUMNS}, lacks_contact) VALUES ({}?)",
         "?, ".repeat(18)
     ))?;
+    insert.clear_bindings();
+    let mut bound = [Null; 19];
     for Entry { row, lacks_contact, .. } in entries {
-        insert.execute(params![
-            row.id,
-            row.time,
-            row.client,
-            row.run,
-            row.method,
-            row.url,
-            row.agent,
-            row.decision,
-            row.reason,
-            row.rule,
-            row.line,
-            row.status,
-            row.wait_ms,
-            row.host,
-            row.cause,
-            row.gap_ms,
-            row.crawl_delay_ms,
-            row.robots,
-            lacks_contact,
-        ])?;
+        let text = |text: Option<_>| text.map_or(Null, <ValueRef as From<&str>>::from);
+        let number = |number: Option<i64>| number.map_or(Null, Integer);
+        let values = [
+            Integer(row.id),
+            Integer(row.time),
+            row.client.into(),
+            text(row.run),
+            row.method.into(),
+            text(row.url),
+            text(row.agent),
+            row.decision.into(),
+            text(row.reason),
+            text(row.rule),
+            number(row.line.map(i64::from)),
+            number(row.status.map(i64::from)),
+            Integer(row.wait_ms),
+            row.host.into(),
+            text(row.cause),
+            number(row.gap_ms),
+            number(row.crawl_delay_ms),
+            number(row.robots),
+            Integer((*lacks_contact).into()),
+        ];
+        // A statement keeps its values, and most are the same as in the row before.
+        for (index, value) in
+            values.into_iter().enumerate().filter(|&(index, value)| value != bound[index])
+        {
+            insert.raw_bind_parameter(index + 1, value)?;
+        }
+        bound = values;
+        insert.raw_execute()?;
     }
     Ok(())
 }
