@@ -5,44 +5,100 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
-#[derive(Clone, Copy)]
 pub struct Format {
     pub application_id: i64,
     pub version: i64,
+    /// How long to wait for another process's lock.
+    pub busy_timeout: Duration,
+    /// Those that a new file needs before it has tables.
+    pub first_pragmas: &'static str,
+    pub create_tables: fn(&Connection) -> rusqlite::Result<()>,
 }
 
-pub enum Contents {
-    Ours,
-    Empty,
+#[derive(Debug)]
+pub enum OpenError {
     Newer,
     Foreign,
+    Io(io::Error),
+    Sqlite(rusqlite::Error),
 }
 
 impl Format {
-    pub fn recognise(self, connection: &Connection) -> rusqlite::Result<Contents> {
-        let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
-        Ok(match connection.query_row(header, [], |row| <(i64, i64, i64)>::try_from(row))? {
-            (id, version, _) if id == self.application_id && version == self.version => {
-                Contents::Ours
+    /// Creates the file if need be. One that is not this format is never written to.
+    pub fn open_for_writing(&self, path: &Path) -> Result<Connection, OpenError> {
+        // SQLite does not wait for another process that is creating the file.
+        let deadline = Instant::now() + self.busy_timeout;
+        loop {
+            match self.open_or_create(path) {
+                Err(OpenError::Sqlite(error))
+                    if !is_damage(&error) && Instant::now() < deadline =>
+                {
+                    std::thread::sleep(Duration::from_millis(
+                        10 + getrandom::u64().unwrap_or(0) % 40,
+                    ));
+                }
+                opened => return opened,
             }
-            (_, version, _) if version > self.version => Contents::Newer,
-            (0, 0, 0) => Contents::Empty,
-            _ => Contents::Foreign,
-        })
+        }
     }
 
-    pub fn stamp(self, connection: &Connection) -> rusqlite::Result<()> {
-        let Self { application_id, version } = self;
-        connection.execute_batch(&format!(
-            "PRAGMA application_id = {application_id}; PRAGMA user_version = {version};"
-        ))
+    pub fn connect(&self, path: &Path) -> rusqlite::Result<Connection> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(path, flags)?;
+        connection.busy_timeout(self.busy_timeout)?;
+        connection.set_prepared_statement_cache_capacity(32);
+        Ok(connection)
+    }
+
+    /// False for a new file, and an error for any that is not ours to use.
+    pub fn has_tables(&self, connection: &Connection) -> Result<bool, OpenError> {
+        let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
+        match connection.query_row(header, [], |row| <(i64, i64, i64)>::try_from(row))? {
+            (id, version, _) if id == self.application_id && version == self.version => Ok(true),
+            (_, version, _) if version > self.version => Err(OpenError::Newer),
+            (0, 0, 0) => Ok(false),
+            _ => Err(OpenError::Foreign),
+        }
+    }
+
+    fn open_or_create(&self, path: &Path) -> Result<Connection, OpenError> {
+        create_private(path).map_err(OpenError::Io)?;
+        let mut connection = self.connect(path)?;
+        if !self.has_tables(&connection)? {
+            let Self { application_id, version, first_pragmas, .. } = self;
+            connection.execute_batch(&format!("{first_pragmas} PRAGMA journal_mode = WAL;"))?;
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Another process may have been quicker.
+            if !self.has_tables(&transaction)? {
+                (self.create_tables)(&transaction)?;
+                transaction.execute_batch(&format!(
+                    "PRAGMA application_id = {application_id}; PRAGMA user_version = {version};"
+                ))?;
+            }
+            transaction.commit()?;
+        }
+        // With WAL this loses nothing when the process dies, and stays consistent when the power fails.
+        connection
+            .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;")?;
+        Ok(connection)
     }
 }
 
+impl From<rusqlite::Error> for OpenError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+pub fn is_damage(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt))
+}
+
 /// They name the sites that were visited. SQLite gives its other files the permissions of this one.
-pub fn create_private(path: &Path) -> io::Result<()> {
+fn create_private(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let mut options = File::options();
     #[cfg(unix)]
@@ -50,23 +106,6 @@ pub fn create_private(path: &Path) -> io::Result<()> {
     match options.write(true).create_new(true).open(path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
-    }
-}
-
-/// SQLite does not wait for another process that is creating the file.
-pub fn patiently<T, E>(
-    limit: Duration,
-    may_pass: impl Fn(&E) -> bool,
-    open: impl Fn() -> Result<T, E>,
-) -> Result<T, E> {
-    let deadline = Instant::now() + limit;
-    loop {
-        match open() {
-            Err(error) if may_pass(&error) && Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(10 + getrandom::u64().unwrap_or(0) % 40));
-            }
-            opened => return opened,
-        }
     }
 }
 

@@ -19,7 +19,6 @@ pub mod rules {
     pub mod identity;
     pub mod pace;
     pub mod purpose;
-    pub mod retry_after;
     pub mod robots;
     pub mod target;
     pub mod text;

@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::arguments::parse_proxy;
 use super::{Common, print, say};
 use crate::failure::Failure;
 use crate::launch::{self, DEFAULT_NO_PROXY, Environment, Format, Trust};
-use crate::rules::proxy_url::{Protocol, ProxyUrl};
+use crate::rules::proxy_url::ProxyUrl;
 use crate::tls::Authority;
 use crate::{app, config};
 
@@ -67,14 +68,4 @@ impl Env {
             Trust::prepare(&config, &ca)?,
         )))
     }
-}
-
-/// Not a value parser, because clap would repeat the URL and its secret in the error.
-pub fn parse_proxy(text: &str) -> Result<ProxyUrl, Failure> {
-    let proxy = ProxyUrl::parse(text).ok().filter(|proxy| proxy.protocol == Protocol::Http);
-    proxy.ok_or_else(|| {
-        Failure::usage(
-            "--proxy is not a crawlgate's URL; write it like http://name:secret@gate.example:9309",
-        )
-    })
 }

@@ -5,7 +5,7 @@ use crate::failure::Failure;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::{app, config, launch};
 
-/// Exit with 0 if `serve` answers at the config's listen, and else with 1
+/// Exit with 0 if `serve` is healthy at the config's listen, and with 1 if it is not
 #[derive(clap::Args)]
 #[command(after_help = "Example, in a Dockerfile:\n  HEALTHCHECK CMD [\"crawlgate\", \"health\"]")]
 pub struct Health {

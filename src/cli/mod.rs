@@ -1,5 +1,6 @@
 //! The command line: arguments in, text out. It holds no policy.
 
+mod arguments;
 mod ca;
 mod check;
 mod completions;

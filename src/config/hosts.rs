@@ -62,10 +62,8 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
             ));
         }
         for (pattern, value) in patterns {
-            if skips_robots && pattern == HostPattern::Any {
-                return Err(
-                    value.error("\"*\" would switch robots.txt off everywhere; name the hosts")
-                );
+            if skips_robots {
+                check_exemptible(&pattern).map_err(|fault| value.error(fault))?;
             }
             if map.insert(pattern, entry.clone()).is_some_and(|earlier| !earlier.is_preset) {
                 return Err(
@@ -97,6 +95,14 @@ pub fn parse_pattern(text: &str) -> std::result::Result<HostPattern, String> {
     HostPattern::parse(text).ok_or_else(|| {
         format!("{text:?} is not a host pattern; write \"shop.example\" or \"*.shop.example\", with no scheme, port or path")
     })
+}
+
+pub fn check_exemptible(pattern: &HostPattern) -> std::result::Result<(), &'static str> {
+    if *pattern == HostPattern::Any {
+        Err("\"*\" would switch robots.txt off everywhere; name the hosts")
+    } else {
+        Ok(())
+    }
 }
 
 /// Addresses that stand in for DNS.

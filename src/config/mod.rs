@@ -20,16 +20,17 @@ use rustls::pki_types::CertificateDer;
 use tracing::level_filters::LevelFilter;
 
 pub use self::clients::parse_client_name;
-pub use self::hosts::{ResolveTable, parse_pattern};
+pub use self::hosts::{ResolveTable, check_exemptible, parse_pattern};
 pub use self::locate::{Overrides, load, read_bounded};
 pub use self::store::{OnStoreDown, StoreChoice, StoreUrl};
+pub use self::values::parse_agent;
 pub use self::values::parse_duration;
 use crate::rules::address::AddressPolicy;
 use crate::rules::clients::{Client, Mode, SecretHash};
 use crate::rules::host::{Host, HostMap, HostPattern};
 use crate::rules::host_policy::{Action, HostEntry, OnAuthError};
 use crate::rules::hours::Hours;
-use crate::rules::identity::Identity;
+use crate::rules::identity::{Agent, Identity};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::Purpose;
 
@@ -155,6 +156,15 @@ impl Config {
         self.hosts.matching(host).next().is_some()
     }
 
+    pub fn mode_of(&self, client: Option<&Client>) -> Mode {
+        client.and_then(|client| client.mode).unwrap_or(self.mode)
+    }
+
+    /// What replaces a request's own User-Agent.
+    pub fn agent_of<'a>(&'a self, client: Option<&'a Client>) -> Option<&'a Agent> {
+        client.and_then(|client| client.agent.as_ref()).or(self.identity.fixed.as_ref())
+    }
+
     pub fn purposes_of<'a>(&'a self, client: Option<&'a Client>) -> &'a [Purpose] {
         client.and_then(|client| client.purposes.as_ref()).unwrap_or(&self.identity.purposes)
     }
@@ -173,7 +183,7 @@ impl Config {
     /// In words. `None` if every request is enforced.
     pub fn who_is_only_reported(&self) -> Option<String> {
         let reported =
-            self.clients.iter().filter(|client| client.mode.unwrap_or(self.mode) == Mode::Report);
+            self.clients.iter().filter(|client| self.mode_of(Some(client)) == Mode::Report);
         let names: Vec<&str> = reported.map(|client| &*client.name).collect();
         match (self.mode, names.len()) {
             (Mode::Report, count) if count == self.clients.len() => Some("every client".into()),

@@ -86,9 +86,11 @@ pub fn on_auth_error(value: &Value) -> Result<OnAuthError> {
 }
 
 pub fn agent(value: &Value) -> Result<Agent> {
-    Agent::parse(value.text()?).ok_or_else(|| {
-        value.error("write one line, like \"AcmeBot/1.0 (+https://acme.example/bot)\"")
-    })
+    parse_agent(value.text()?).map_err(|fault| value.error(fault))
+}
+
+pub fn parse_agent(text: &str) -> std::result::Result<Agent, &'static str> {
+    Agent::parse(text).ok_or("write one line, like \"AcmeBot/1.0 (+https://acme.example/bot)\"")
 }
 
 pub fn range(value: &Value) -> Result<IpNet> {

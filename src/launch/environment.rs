@@ -47,7 +47,7 @@ impl Environment {
         Self(variables)
     }
 
-    /// The parent proxy's password would give the command a way around.
+    /// Both may hold passwords, and the parent proxy's would give the command a way around.
     pub fn apply(self, command: &mut Command) -> &mut Command {
         command.envs(self.0).env_remove("CRAWLGATE_UPSTREAM_PROXY").env_remove("CRAWLGATE_STORE")
     }

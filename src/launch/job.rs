@@ -1,9 +1,7 @@
-//! What a `run` is called, and what it may reach besides the proxy.
+//! What a `run` is called.
 
 use std::ffi::OsString;
 use std::path::Path;
-
-use crate::rules::host::Host;
 
 /// Programs that run a script, without their version numbers.
 const INTERPRETERS: &[&str] = &[
@@ -48,25 +46,6 @@ pub fn new_run_id() -> String {
     use std::hash::{BuildHasher, RandomState};
     let chance = RandomState::new().hash_one(std::process::id()) & 0xff_ffff;
     format!("{}-{chance:06x}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"))
-}
-
-/// An address that a captured command may reach unchecked.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Forward {
-    pub host: Host,
-    pub port: u16,
-}
-
-impl Forward {
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let with_host = if text.contains(':') { text.into() } else { format!("localhost:{text}") };
-        match Host::parse_with_port(&with_host) {
-            Some((host, Some(port))) => Ok(Self { host, port }),
-            _ => Err(
-                "write a port of this machine, as 5432, or a host with its port, as db.example:5432",
-            ),
-        }
-    }
 }
 
 #[cfg(test)]

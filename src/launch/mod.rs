@@ -7,13 +7,14 @@ pub mod capture;
 mod child;
 mod environment;
 mod format;
+mod forward;
 mod job;
 mod keystore;
 mod patience;
+mod remote;
 #[cfg(target_os = "linux")]
 mod strays;
 mod tally;
-mod team;
 mod trust;
 
 use std::ffi::OsStr;
@@ -22,9 +23,10 @@ use std::io;
 pub use self::child::Supervisor;
 pub use self::environment::{DEFAULT_NO_PROXY, Environment, dropped_from_no_proxy};
 pub use self::format::Format;
-pub use self::job::{Forward, new_run_id, script_name};
+pub use self::forward::Forward;
+pub use self::job::{new_run_id, script_name};
+pub use self::remote::{check_team_proxy, fetch_ca, own_page, read_ca};
 pub use self::tally::{Summary, Tally};
-pub use self::team::{check_team_proxy, fetch_ca, own_page, read_ca};
 pub use self::trust::Trust;
 use crate::failure::Failure;
 

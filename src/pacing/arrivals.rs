@@ -11,29 +11,29 @@ use crate::rules::target::Scheme;
 
 /// One client's requests to one of the host's origins.
 #[derive(Clone, Eq, PartialEq)]
-pub struct Stream {
+pub struct Source {
     pub client: Arc<str>,
     pub scheme: Scheme,
     pub port: u16,
 }
 
 #[derive(Default)]
-pub struct Arrivals(VecDeque<(Stream, Ticket)>);
+pub struct Arrivals(VecDeque<(Source, Ticket)>);
 
 impl Arrivals {
-    pub fn join(&mut self, stream: &Stream, ticket: &Ticket) {
-        self.0.push_back((stream.clone(), ticket.clone()));
+    pub fn join(&mut self, source: &Source, ticket: &Ticket) {
+        self.0.push_back((source.clone(), ticket.clone()));
     }
 
-    pub fn is_first(&self, stream: &Stream, ticket: &Ticket) -> bool {
-        self.first(stream).is_some_and(|first| Arc::ptr_eq(first, ticket))
+    pub fn is_first(&self, source: &Source, ticket: &Ticket) -> bool {
+        self.first(source).is_some_and(|first| Arc::ptr_eq(first, ticket))
     }
 
-    pub fn leave(&mut self, stream: &Stream, ticket: &Ticket) {
+    pub fn leave(&mut self, source: &Source, ticket: &Ticket) {
         if let Some(at) = self.0.iter().position(|(_, other)| Arc::ptr_eq(other, ticket)) {
             self.0.remove(at);
         }
-        if let Some(next) = self.first(stream) {
+        if let Some(next) = self.first(source) {
             next.notify_one();
         } else if self.0.is_empty() {
             // A host is remembered long after its last request.
@@ -41,7 +41,7 @@ impl Arrivals {
         }
     }
 
-    fn first(&self, stream: &Stream) -> Option<&Ticket> {
-        self.0.iter().find(|(other, _)| other == stream).map(|(_, ticket)| ticket)
+    fn first(&self, source: &Source) -> Option<&Ticket> {
+        self.0.iter().find(|(other, _)| other == source).map(|(_, ticket)| ticket)
     }
 }

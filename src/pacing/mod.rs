@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 
-use self::arrivals::{Arrivals, Stream};
+use self::arrivals::{Arrivals, Source};
 use self::flights::Flights;
 pub use self::flights::Progress;
 use self::lanes::Lanes;
@@ -97,7 +97,7 @@ impl Pacer {
         Ok(Place::new(
             queue,
             self.store.clone(),
-            Stream { client: client.clone(), scheme: origin.scheme, port: origin.port },
+            Source { client: client.clone(), scheme: origin.scheme, port: origin.port },
             limits,
             deadline,
         ))

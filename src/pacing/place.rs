@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::arrivals::Stream;
+use super::arrivals::Source;
 use super::flights::Outlook;
 use super::lanes::Ticket;
 use super::{Progress, Queue, Slot, State, now};
@@ -18,7 +18,7 @@ pub struct Place {
     queue: Arc<Queue>,
     store: Option<Arc<Store>>,
     hold: Option<Hold>,
-    stream: Stream,
+    source: Source,
     ticket: Ticket,
     stage: Stage,
     max_queue: usize,
@@ -62,18 +62,18 @@ impl Place {
     pub(super) fn new(
         queue: Arc<Queue>,
         store: Option<Arc<Store>>,
-        stream: Stream,
+        source: Source,
         limits: &PaceConfig,
         deadline: Instant,
     ) -> Self {
         let ticket = Ticket::default();
-        queue.lock().arrivals.join(&stream, &ticket);
+        queue.lock().arrivals.join(&source, &ticket);
         let PaceConfig { max_queue, max_wait, .. } = *limits;
         Self {
             queue,
             store,
             hold: None,
-            stream,
+            source,
             ticket,
             stage: Stage::Arriving,
             max_queue,
@@ -89,7 +89,7 @@ impl Place {
         progress: &Arc<Progress>,
     ) -> Result<Turn, Refusal> {
         while self.stage == Stage::Arriving
-            && !self.queue.lock().arrivals.is_first(&self.stream, &self.ticket)
+            && !self.queue.lock().arrivals.is_first(&self.source, &self.ticket)
         {
             self.ticket.notified().await;
         }
@@ -100,17 +100,17 @@ impl Place {
         let mut state = self.queue.lock();
         let now = now();
         if self.stage == Stage::Arriving {
-            state.arrivals.leave(&self.stream, &self.ticket);
+            state.arrivals.leave(&self.source, &self.ticket);
             self.stage = Stage::Out;
         }
         if let Some(slot) = slot {
-            state.lanes.leave(&self.stream.client, &self.ticket, true);
+            state.lanes.leave(&self.source.client, &self.ticket, true);
             self.stage = Stage::Out;
             return Ok(Turn::Now(slot));
         }
         let outlook = self.outlook(&mut state, now, terms)?;
         if self.stage == Stage::Out {
-            if !outlook.is_free && !state.lanes.has_room(&self.stream.client, self.max_queue) {
+            if !outlook.is_free && !state.lanes.has_room(&self.source.client, self.max_queue) {
                 let cause = format!(
                     "{} requests are already waiting for {}",
                     state.lanes.waiting(),
@@ -118,7 +118,7 @@ impl Place {
                 );
                 return Err(Reason::QueueFull.because(cause).retry_after(outlook.earliest - now));
             }
-            state.lanes.join(&self.stream.client, &self.ticket, false);
+            state.lanes.join(&self.source.client, &self.ticket, false);
             self.stage = Stage::Waiting;
         }
         Ok(Turn::Later(Forecast {
@@ -144,7 +144,7 @@ impl Place {
 
     /// Holds a request that waits for hours to `max_queue`. With `steps_aside`, others may pass it.
     pub fn doze(&mut self, length: Duration, steps_aside: bool) -> Result<Option<Doze>, Refusal> {
-        let (mut state, client) = (self.queue.lock(), &self.stream.client);
+        let (mut state, client) = (self.queue.lock(), &self.source.client);
         match self.stage {
             Stage::Waiting if !steps_aside => return Ok(None),
             Stage::Waiting => {
@@ -168,7 +168,7 @@ impl Place {
 
     /// Queues again, ahead of the client's later requests, to send a request a second time.
     pub fn rejoin(&mut self) {
-        self.queue.lock().lanes.join(&self.stream.client, &self.ticket, true);
+        self.queue.lock().lanes.join(&self.source.client, &self.ticket, true);
         self.stage = Stage::Waiting;
     }
 
@@ -241,9 +241,9 @@ impl Drop for Place {
             store.withdraw(&self.queue.host);
         }
         match self.stage {
-            Stage::Arriving => self.queue.lock().arrivals.leave(&self.stream, &self.ticket),
+            Stage::Arriving => self.queue.lock().arrivals.leave(&self.source, &self.ticket),
             Stage::Waiting => {
-                self.queue.lock().lanes.leave(&self.stream.client, &self.ticket, false)
+                self.queue.lock().lanes.leave(&self.source.client, &self.ticket, false)
             }
             Stage::Out => {}
         }

@@ -63,10 +63,10 @@ impl Applicant<'_> {
             }
             let deadline =
                 *self.deadline.get_or_insert_with(|| Instant::now() + config.pace.max_wait);
-            // A reload into report mode lets a queue drain at its pace, and not in one burst.
             if !entry.is_paced() {
                 self.place = None;
             } else if is_enforcing && self.place.is_none() {
+                // A place that it has stays, so a reload into report mode drains a queue at its pace.
                 self.place =
                     Some(proxy.pacer.arrive(&config.pace, origin, caller.name, deadline)?);
             }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Proxy;
 use super::session::Session;
-use crate::gate::Verdict;
+use crate::gate::Ruling;
 use crate::rules::clients::Mode;
 use crate::rules::decision::{Decision, Ending, LONG_HOLD};
 use crate::rules::host_policy::{Action, HostEntry};
@@ -57,7 +57,7 @@ impl Journal {
     }
 
     /// Returns the refusal, unless report mode only notes it.
-    pub fn judged(&mut self, verdict: Verdict, mode: Mode) -> Result<(), Refusal> {
+    pub fn judged(&mut self, verdict: Ruling, mode: Mode) -> Result<(), Refusal> {
         self.decision.would_refuse = verdict.enter_in(&mut self.decision);
         let is_enforced =
             |refusal: &mut Refusal| mode == Mode::Enforce || !refusal.reason.is_only_reported();

@@ -133,10 +133,8 @@ impl Session {
         let client = clients::identify(&config.clients, self.address, credentials)?;
         Ok(Caller {
             name: client.map_or(&self.client, |client| &client.name),
-            mode: client.and_then(|client| client.mode).unwrap_or(config.mode),
-            agent: client
-                .and_then(|client| client.agent.as_ref())
-                .or(config.identity.fixed.as_ref()),
+            mode: config.mode_of(client),
+            agent: config.agent_of(client),
             purposes: config.purposes_of(client),
         })
     }

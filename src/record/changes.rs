@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::rules::robots::{Field, read_line};
+use crate::rules::robots::{Field, content_of, read_line};
 use crate::rules::text::shorten;
 
 const MAX_SHOWN: usize = 5;
@@ -24,7 +24,7 @@ pub fn describe(before: &str, after: &str) -> String {
 /// Each rule with the last name above it, and each name on its own.
 fn rules_by_agent(text: &str) -> Vec<(&str, &str)> {
     let mut agent = "";
-    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+    let lines = text.lines().map(content_of);
     let rule = |line| {
         let (field, value) = read_line(line)?;
         if field == Field::UserAgent {

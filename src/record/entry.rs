@@ -83,7 +83,7 @@ impl<'a> Entry<Cow<'a, str>> {
                     .filter(|_| rule.is_none() || reason != Some(Reason::RobotsDisallow))
                     .map(Cow::Borrowed),
                 gap_ms: None,
-                crawl_delay_ms: decision.crawl_delay.map(|delay| delay.as_millis() as i64),
+                crawl_delay_ms: decision.asked_gap.map(|delay| delay.as_millis() as i64),
                 robots: decision.robots_digest,
             },
         }

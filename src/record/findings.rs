@@ -1,14 +1,13 @@
 //! What in a report a person should act on, worded once for the terminal and the dashboard.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use super::changes::NO_RULE_CHANGED;
 use super::report::ClientReport;
 use super::{HostReport, Report, show_time};
 use crate::rules::host::Host;
 use crate::rules::presets::{APIS, looks_like_an_api};
-use crate::rules::text::{count_of, duration};
+use crate::rules::text::count_of;
 
 /// One kind of trouble. There is none without items.
 pub struct Finding {
@@ -149,10 +148,6 @@ pub fn findings(report: &Report) -> Vec<Finding> {
     all.into_iter().filter(|finding| !finding.items.is_empty()).collect()
 }
 
-pub fn show_gap(millis: Option<i64>) -> String {
-    millis.map_or("-".into(), |millis| duration(Duration::from_millis(millis.unsigned_abs())))
-}
-
 fn weightiest<T>(all: &[T], weight: fn(&T) -> i64) -> impl Iterator<Item = &T> {
     let mut concerned: Vec<_> = all.iter().filter(|one| weight(one) > 0).collect();
     concerned.sort_by_key(|one| Reverse(weight(one)));
@@ -166,7 +161,7 @@ fn top_reason(host: &HostReport) -> String {
 }
 
 fn suggested_entries(report: &Report) -> Vec<Item> {
-    let is_in_preset = APIS.into_test();
+    let is_in_preset = APIS.matcher();
     let refused_by_robots = |host: &HostReport| {
         host.reasons
             .iter()

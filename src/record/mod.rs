@@ -21,12 +21,12 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 pub use self::arguments::{parse_decision, parse_host, parse_reason, parse_time};
-pub use self::findings::{Finding, findings, show_gap};
+pub use self::findings::{Finding, findings};
 pub use self::reader::{Cursor, Filter, Reader};
 pub use self::recorder::Recorder;
 pub use self::report::{Counts, HostReport, Report};
 pub use self::robots::Version;
-pub use self::row::{Row, show_time};
+pub use self::row::{Row, show_gap, show_time};
 pub use self::totals::Period;
 
 /// Times are milliseconds since 1970.

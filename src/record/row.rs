@@ -1,6 +1,10 @@
 //! A decision as it is stored and read back.
 
+use std::time::Duration;
+
 use serde::{Serialize, Serializer};
+
+use crate::rules::text::duration;
 
 /// The columns of [`Row`], in its order.
 pub const COLUMNS: &str = "id, time, client, run, method, url, agent, decision, reason, rule, line, status, wait_ms, host, cause, gap_ms, crawl_delay_ms, robots";
@@ -93,6 +97,10 @@ impl Row {
             (reason, detail) => reason.clone().or(detail).unwrap_or_default(),
         }
     }
+}
+
+pub fn show_gap(millis: Option<i64>) -> String {
+    millis.map_or("-".into(), |millis| duration(Duration::from_millis(millis.unsigned_abs())))
 }
 
 /// RFC 3339, in UTC.

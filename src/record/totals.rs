@@ -24,7 +24,7 @@ pub struct Figures {
     pub requests: i64,
     pub answered_429: i64,
     pub lacks_contact: i64,
-    /// How many gaps were shorter than the site's Crawl-delay.
+    /// How many gaps were shorter than the site asked for.
     pub short_gaps: i64,
     pub min_gap_ms: Option<i64>,
     /// As it was at the smallest gap.

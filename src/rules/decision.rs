@@ -107,8 +107,8 @@ pub struct Decision {
     pub has_contact: bool,
     /// Identifies the robots.txt that was consulted.
     pub robots_digest: Option<i64>,
-    /// The site's own Crawl-delay for this agent.
-    pub crawl_delay: Option<Duration>,
+    /// By the site's Crawl-delay or Request-rate for this agent.
+    pub asked_gap: Option<Duration>,
     /// What report mode let pass.
     pub would_refuse: Option<Refusal>,
     /// The Allow line that let the request through.
@@ -145,7 +145,7 @@ impl Decision {
             exemption: None,
             has_contact: false,
             robots_digest: None,
-            crawl_delay: None,
+            asked_gap: None,
             would_refuse: None,
             allowed_by: None,
             wait: Duration::ZERO,
@@ -241,7 +241,7 @@ impl Decision {
     }
 }
 
-fn push_redacted(url: &mut String, path_and_query: &str) {
+pub fn push_redacted(url: &mut String, path_and_query: &str) {
     let query_start = path_and_query.find('?').map_or(path_and_query.len(), |mark| mark + 1);
     let (path, query) = path_and_query.split_at(query_start);
     url.push_str(path);

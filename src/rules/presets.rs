@@ -25,7 +25,7 @@ impl Preset {
             .collect()
     }
 
-    pub fn into_test(self) -> impl Fn(&Host) -> bool {
+    pub fn matcher(self) -> impl Fn(&Host) -> bool {
         let mut map = HostMap::default();
         for (pattern, _) in self.entries() {
             map.insert(pattern, ());
@@ -64,7 +64,7 @@ mod tests {
 
     #[test]
     fn apis_holds_no_host_with_pages() {
-        let holds = APIS.into_test();
+        let holds = APIS.matcher();
         for (host, expected) in [
             ("api.github.com", true),
             ("us6.api.mailchimp.com", true),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::HeaderMap;
 use http::header::{DATE, RETRY_AFTER};
 
-use super::pace::LONGEST_ASKED;
+use super::pace::{LONGEST_ASKED, seconds_asked};
 
 /// How long the site asks to be left alone. Of several values the longest counts.
 pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
@@ -20,13 +20,6 @@ pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
         })
     };
     headers.get_all(RETRY_AFTER).iter().filter_map(|value| read(value.to_str().ok()?.trim())).max()
-}
-
-/// A finite number of seconds, 0 or more, cut to the longest that a site may ask for.
-pub fn seconds_asked(text: &str) -> Option<Duration> {
-    let seconds =
-        text.parse::<f64>().ok().filter(|seconds| seconds.is_finite() && *seconds >= 0.0)?;
-    Duration::try_from_secs_f64(seconds.abs().min(LONGEST_ASKED.as_secs_f64())).ok()
 }
 
 #[cfg(test)]

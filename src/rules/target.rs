@@ -93,7 +93,7 @@ impl Target {
         Self { origin, path_and_query: [slash, path_and_query].concat() }
     }
 
-    /// Reads a URL without rewriting its path, as a URL library would.
+    /// Unlike a URL library, it leaves the path as it is.
     pub fn parse(url: &str) -> Result<Self, BadUrl> {
         if url.chars().any(char::is_control) {
             return Err(BadUrl::Control);

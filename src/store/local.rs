@@ -1,20 +1,23 @@
-//! Ledgers in a SQLite file. A file that is not this format is never written to.
+//! Ledgers in a SQLite file.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use rusqlite::{
-    Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
-};
+use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 
 use super::clock::Reading;
 use super::{Backend, Edit, Moment, StoreError, sweep};
-use crate::database::{Contents, Format, Identity, create_private, identity, patiently};
+use crate::database::{Format, Identity, OpenError, identity, is_damage};
 
-/// The id reads "cgP1".
-const FORMAT: Format = Format { application_id: 0x6367_5031, version: 1 };
-const BUSY_TIMEOUT: Duration = Duration::from_millis(1500);
+const FORMAT: Format = Format {
+    // It reads "cgP1".
+    application_id: 0x6367_5031,
+    version: 1,
+    busy_timeout: Duration::from_millis(1500),
+    first_pragmas: "",
+    create_tables,
+};
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 const NOT_OURS: &str = "it is damaged or not a pace store; stop every crawlgate that uses it, and delete it with its -wal and -shm files";
 
@@ -86,8 +89,7 @@ impl Local {
 
     fn connection(&mut self, is_replaced: bool) -> Result<&mut Connection, StoreError> {
         let kept = self.connection.take().filter(|_| !is_replaced);
-        let is_down = |error: &StoreError| matches!(error, StoreError::Down(_));
-        let open = || patiently(BUSY_TIMEOUT, is_down, || open(&self.path));
+        let open = || FORMAT.open_for_writing(&self.path);
         Ok(self.connection.insert(kept.map_or_else(open, Ok)?))
     }
 }
@@ -150,49 +152,34 @@ impl Clock {
     }
 }
 
-fn open(path: &Path) -> Result<Connection, StoreError> {
-    create_private(path).map_err(|error| StoreError::Down(error.to_string()))?;
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let mut connection = Connection::open_with_flags(path, flags)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
-    // With WAL this loses nothing when the process dies.
+fn create_tables(connection: &Connection) -> rusqlite::Result<()> {
+    connection.execute_batch(include_str!("local.sql"))?;
+    let Reading { boot, since_boot, wall } = Reading::now();
     connection
-        .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;")?;
-    if !has_tables(&connection)? {
-        connection.execute_batch("PRAGMA journal_mode = WAL")?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        // Another process may have been quicker.
-        if !has_tables(&transaction)? {
-            transaction.execute_batch(include_str!("local.sql"))?;
-            let Reading { boot, since_boot, wall } = Reading::now();
-            transaction.execute(
-                "INSERT INTO clock VALUES (?3, ?1, ?2, ?3, NULL, ?3)",
-                params![boot, since_boot, wall],
-            )?;
-            FORMAT.stamp(&transaction)?;
-        }
-        transaction.commit()?;
-    }
-    Ok(connection)
+        .execute(
+            "INSERT INTO clock VALUES (?3, ?1, ?2, ?3, NULL, ?3)",
+            params![boot, since_boot, wall],
+        )
+        .map(drop)
 }
 
-/// False for a new file, and an error for any that is not ours to use.
-fn has_tables(connection: &Connection) -> Result<bool, StoreError> {
-    match FORMAT.recognise(connection)? {
-        Contents::Ours => Ok(true),
-        Contents::Empty => Ok(false),
-        Contents::Newer => Err(StoreError::newer()),
-        Contents::Foreign => Err(StoreError::Unusable(NOT_OURS.into())),
+impl From<OpenError> for StoreError {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Newer => Self::newer(),
+            OpenError::Foreign => Self::Unusable(NOT_OURS.into()),
+            OpenError::Io(error) => Self::Down(error.to_string()),
+            OpenError::Sqlite(error) => error.into(),
+        }
     }
 }
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
-                Self::Unusable(NOT_OURS.into())
-            }
-            _ => Self::Down(error.to_string()),
+        if is_damage(&error) {
+            Self::Unusable(NOT_OURS.into())
+        } else {
+            Self::Down(error.to_string())
         }
     }
 }

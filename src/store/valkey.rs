@@ -11,7 +11,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::{Backend, Edit, Moment, StoreError};
 use crate::config::StoreUrl;
-use crate::tls::system_roots;
+use crate::tls::{system_roots, to_pem};
 
 const FORMAT: u8 = 1;
 const FORMAT_KEY: &str = "crawlgate:format";
@@ -50,8 +50,7 @@ impl Valkey {
     ) -> Result<Self, StoreError> {
         let client = if url.has_tls() {
             let roots = system_roots().into_iter().chain(extra_roots.iter().cloned());
-            let roots: Vec<_> = roots.map(|root| pem::Pem::new("CERTIFICATE", &*root)).collect();
-            let root_cert = Some(pem::encode_many(&roots).into_bytes());
+            let root_cert = Some(to_pem(&roots.collect::<Vec<_>>()).into_bytes());
             Client::build_with_tls(
                 url.with_password(),
                 TlsCertificates { client_tls: None, root_cert },

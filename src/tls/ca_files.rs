@@ -9,6 +9,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsage
 use time::{Duration, OffsetDateTime};
 
 use super::{CA_ORGANISATION, leaf};
+use crate::config::read_bounded;
 use crate::rules::text;
 
 pub const CERTIFICATE_FILE: &str = "ca.pem";
@@ -75,7 +76,7 @@ pub fn read_or_create(folder: &Path) -> Result<Pair, CaError> {
             return Err(CaError::Unwritable { folder: folder.into(), error });
         }
     }
-    let read = |name| match fs::read(folder.join(name)) {
+    let read = |name| match read_bounded(&folder.join(name)) {
         Ok(bytes) => Ok(text::decode_saved(&bytes)),
         Err(error) => Err(CaError::Unusable {
             folder: folder.into(),

@@ -82,6 +82,7 @@ fn a_skipped_line_shows_no_password_and_cannot_drive_a_terminal() {
         "robots.txt",
         "http://ann:hush@a.test/private/",
         "http://ann:hu/sh@a.test/",
+        "http://a.test/private/?page=2&token=hush",
         "http://a.test/\x1b[2J",
     ]);
     ended.assert_exit(
@@ -89,6 +90,7 @@ fn a_skipped_line_shows_no_password_and_cannot_drive_a_terminal() {
         &[
             "skip http://REDACTED@a.test/private/: robots-disallow",
             "skip http://REDACTED@a.test/: invalid-url",
+            "skip http://a.test/private/?page=2&token=REDACTED: robots-disallow",
             r"\u{1b}[2J: invalid-url",
         ],
     );

@@ -89,7 +89,7 @@ fn file(version: &Version, text: &str, hits: &HashMap<u32, i64>) -> Markup {
         table .robots {
             @for (line, content) in lines {
                 @let hits = hits.get(&line);
-                @let allows = read_line(content.trim()).is_some_and(|(field, _)| field == Field::Allow);
+                @let allows = read_line(content).is_some_and(|(field, _)| field == Field::Allow);
                 tr id=(format!("L{line}")) .allowed[hits.is_some() && allows].refused[hits.is_some() && !allows] {
                     th { (line) }
                     td { (printable(&shorten(content, MAX_LINE).replace('\t', " "))) }

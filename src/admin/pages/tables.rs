@@ -43,7 +43,7 @@ pub fn hosts(views: &[HostView]) -> Markup {
         table .hosts {
             thead { tr {
                 th { "Host" } th { "Requests" } th { "Refused" } th .wide { "Lost" } th { "Delay" }
-                th .wide title="The site's Crawl-delay" { "Asked" } th .wide { "Smallest gap" } th { "Queue" } th .wide { "Pause" }
+                th .wide title="The site's Crawl-delay or Request-rate" { "Asked" } th .wide { "Smallest gap" } th { "Queue" } th .wide { "Pause" }
             } }
             tbody { @for HostView { report, delay_ms, waiting, pause_ms, .. } in views {
                 @let pause = (*pause_ms > 0).then(|| show_gap(Some((pause_ms + 999) / 1000 * 1000)));

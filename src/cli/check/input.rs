@@ -2,13 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use super::list::{Entry, List};
+use crate::cli::arguments::{read_at_most, read_robots_file};
 use crate::cli::say;
 use crate::failure::Failure;
-use crate::rules::robots::{MAX_BODY, Robots, unpack};
+use crate::rules::robots::Robots;
 use crate::rules::text;
 
 const MAX_LIST: u64 = 256 * 1024 * 1024;
@@ -61,28 +62,10 @@ fn read_list(input: &OsStr) -> Result<List, Failure> {
     Ok(list)
 }
 
-pub fn read_robots_file(path: &Path) -> Result<Vec<u8>, Failure> {
-    let text =
-        File::open(path).and_then(|file| read_at_most(file, MAX_BODY as u64)).and_then(unpack);
-    let unreadable = |error| {
-        Failure::usage(format!(
-            "cannot read {}: {error}; give --robots a saved robots.txt",
-            path.display()
-        ))
-    };
-    text.map_err(unreadable)
-}
-
 pub fn read_robots(path: &Path) -> Result<Robots, Failure> {
     let robots = Robots::parse(&read_robots_file(path)?);
     if robots.names_nobody() {
         say(&format!("{} has no User-agent line, so it allows everything", path.display()));
     }
     Ok(robots)
-}
-
-fn read_at_most(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(limit).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

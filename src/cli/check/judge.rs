@@ -7,26 +7,23 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio::sync::OnceCell;
 
 use super::list::Entry;
 use crate::config::Config;
-use crate::gate::{Facts, Question, Verdict};
+use crate::gate::{FreshFacts, Question, Ruling};
 use crate::record::Recorder;
-use crate::robots_cache::{Standing, fetch_afresh};
 use crate::rules::decision::{Decision, Ending, Observer, Observers};
 use crate::rules::identity::Agent;
-use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
 use crate::rules::target::{Origin, Target};
-use crate::upstream::{Upstream, judge_without_dns};
+use crate::upstream::Upstream;
 
 const ORIGINS_AT_A_TIME: usize = 64;
 /// A short list is done before this, and shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
 
 /// The gate's verdict, or why the entry is no URL.
-pub type Finding = Result<Verdict, String>;
+pub type Judged = Result<Ruling, String>;
 
 pub struct Judge {
     config: Arc<Config>,
@@ -49,7 +46,7 @@ impl Judge {
     }
 
     /// One finding per entry, in order.
-    pub async fn judge_all(&self, entries: &[Entry]) -> Vec<Finding> {
+    pub async fn judge_all(&self, entries: &[Entry]) -> Vec<Judged> {
         let mut findings = Vec::with_capacity(entries.len());
         let mut by_origin = HashMap::<Origin, Vec<(usize, Target)>>::new();
         for (position, entry) in entries.iter().enumerate() {
@@ -84,7 +81,7 @@ impl Judge {
         findings.into_iter().map(|(_, finding)| finding).collect()
     }
 
-    fn record(&self, target: &Target, verdict: &Verdict) {
+    fn record(&self, target: &Target, verdict: &Ruling) {
         let Some(recorder) = &self.recorder else { return };
         let mut decision = Decision {
             target: Some(target.clone()),
@@ -98,12 +95,10 @@ impl Judge {
         recorder.decided(&decision);
     }
 
-    async fn judge_origin(&self, targets: Vec<(usize, Target)>) -> Vec<(usize, Finding)> {
-        let facts = OriginFacts {
-            judge: self,
-            address: OnceCell::new(),
-            standing: OnceCell::new_with(self.given.clone().map(Ok)),
-        };
+    async fn judge_origin(&self, targets: Vec<(usize, Target)>) -> Vec<(usize, Judged)> {
+        let observers: Observers =
+            self.recorder.iter().map(|recorder| recorder.clone() as _).collect();
+        let facts = FreshFacts::new(&self.upstream, &observers, self.given.clone());
         let mut findings = Vec::with_capacity(targets.len());
         for (position, target) in &targets {
             let question = Question {
@@ -129,39 +124,4 @@ fn progress_bar(urls: usize) -> ProgressBar {
         "checking {human_pos} of {human_len} URLs {wide_bar} {elapsed}",
     );
     ProgressBar::new(urls as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-}
-
-/// What is learnt about one origin holds for all of its URLs, and is then dropped.
-struct OriginFacts<'a> {
-    judge: &'a Judge,
-    address: OnceCell<Result<(), Refusal>>,
-    standing: OnceCell<Standing>,
-}
-
-impl Facts for OriginFacts<'_> {
-    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
-        if self.judge.given.is_some() {
-            return judge_without_dns(&config.network, &origin.host, origin.port);
-        }
-        self.address.get_or_init(|| self.judge.upstream.judge_address(config, origin)).await.clone()
-    }
-
-    async fn standing(&self, question: &Question<'_>) -> Standing {
-        let observers: Observers =
-            self.judge.recorder.iter().map(|recorder| recorder.clone() as _).collect();
-        let fetch = || {
-            fetch_afresh(
-                &self.judge.upstream,
-                &observers,
-                question.config,
-                &question.target.origin,
-                question.agent,
-            )
-        };
-        self.standing.get_or_init(fetch).await.clone()
-    }
-
-    fn held(&self, _: &Origin) -> Option<Arc<Robots>> {
-        self.standing.get()?.clone().ok()
-    }
 }

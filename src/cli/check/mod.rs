@@ -11,9 +11,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-pub use self::input::read_robots_file;
 use self::judge::Judge;
 use super::Common;
+use super::arguments::parse_agent;
 use crate::config::Kept;
 use crate::failure::Failure;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
@@ -84,8 +84,4 @@ impl Check {
             ExitCode::SUCCESS
         })
     }
-}
-
-pub fn parse_agent(text: &str) -> Result<Agent, &'static str> {
-    Agent::parse(text).ok_or("write one line, like \"AcmeBot/1.0 (+https://acme.example/bot)\"")
 }

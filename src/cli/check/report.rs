@@ -1,14 +1,14 @@
 //! Prints the findings: results on stdout, skips and the summary on stderr.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use serde::Serialize;
 
-use super::judge::Finding;
+use super::judge::Judged;
 use super::list::List;
 use crate::cli::{say, write_csv_row};
+use crate::rules::decision::push_redacted;
 use crate::rules::identity::Agent;
 use crate::rules::robots::Citation;
 use crate::rules::text::{printable, printable_json};
@@ -25,7 +25,7 @@ struct JsonRow<'a> {
 }
 
 /// Returns how many URLs were skipped.
-pub fn write(list: &List, findings: &[Finding], agent: &Agent, as_json: bool) -> io::Result<usize> {
+pub fn write(list: &List, findings: &[Judged], agent: &Agent, as_json: bool) -> io::Result<usize> {
     let stdout = BufWriter::new(io::stdout().lock());
     if as_json {
         write_json(stdout, list, findings, agent)
@@ -41,7 +41,7 @@ pub fn write(list: &List, findings: &[Finding], agent: &Agent, as_json: bool) ->
             let _ = writeln!(
                 stderr,
                 "skip {}: {code} ({})",
-                printable(&without_credentials(&entry.url, finding.is_ok())),
+                printable(&without_secrets(&entry.url, finding.is_ok())),
                 printable(cause)
             );
         }
@@ -61,7 +61,7 @@ pub fn write(list: &List, findings: &[Finding], agent: &Agent, as_json: bool) ->
     Ok(skipped)
 }
 
-fn write_csv(stdout: impl Write, list: &List, findings: &[Finding]) -> io::Result<()> {
+fn write_csv(stdout: impl Write, list: &List, findings: &[Judged]) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(stdout);
     write_csv_row(&mut csv, list.columns.as_deref().unwrap_or(&["url".into()]))?;
     for (entry, _) in
@@ -78,7 +78,7 @@ fn write_csv(stdout: impl Write, list: &List, findings: &[Finding]) -> io::Resul
 fn write_json(
     mut stdout: impl Write,
     list: &List,
-    findings: &[Finding],
+    findings: &[Judged],
     agent: &Agent,
 ) -> io::Result<()> {
     for (entry, finding) in list.entries.iter().zip(findings) {
@@ -102,7 +102,7 @@ fn write_json(
 }
 
 /// The code and the cause.
-fn skip(finding: &Finding) -> Option<(&'static str, &str)> {
+fn skip(finding: &Judged) -> Option<(&'static str, &str)> {
     match finding {
         Ok(verdict) => {
             verdict.outcome.as_ref().err().map(|refusal| (refusal.reason.code(), &*refusal.cause))
@@ -111,7 +111,7 @@ fn skip(finding: &Finding) -> Option<(&'static str, &str)> {
     }
 }
 
-fn citation(finding: &Finding) -> Option<&Citation> {
+fn citation(finding: &Judged) -> Option<&Citation> {
     finding
         .as_ref()
         .ok()?
@@ -121,10 +121,12 @@ fn citation(finding: &Finding) -> Option<&Citation> {
 }
 
 /// stderr usually ends up in a log file.
-fn without_credentials(url: &str, is_valid: bool) -> Cow<'_, str> {
+fn without_secrets(url: &str, is_valid: bool) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
     // In what is no URL, a password may itself hold a slash.
     let authority = &rest[..rest.find(['/', '?', '#']).filter(|_| is_valid).unwrap_or(rest.len())];
     let at = authority.rfind('@').filter(|&at| is_valid || rest[..at].contains(':'));
-    at.map_or(url.into(), |at| format!("{scheme}REDACTED{}", &rest[at..]).into())
+    let mut shown = [scheme, at.map_or("", |_| "REDACTED")].concat();
+    push_redacted(&mut shown, &rest[at.unwrap_or(0)..]);
+    shown
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::gate::{Question, Verdict};
+use crate::gate::{Question, Ruling};
 use crate::robots_cache::Standing;
 use crate::rules::clients::Mode;
 use crate::rules::host_policy::Action;
@@ -15,7 +15,7 @@ const CONTEXT: u32 = 2;
 
 pub struct Case<'a> {
     pub question: &'a Question<'a>,
-    pub verdict: &'a Verdict,
+    pub verdict: &'a Ruling,
     pub mode: Mode,
     /// How robots.txt was got.
     pub trail: Vec<String>,
@@ -33,7 +33,7 @@ impl Case<'_> {
             lines.iter().take(MAX_LISTED + 1).map(|&line| self.quote(line, ' ')).collect()
         };
         let sections = [
-            ("Verdict", self.headline()),
+            ("Ruling", self.headline()),
             ("Warning", outline.warnings),
             ("User-Agent", self.identity()),
             ("Host entry", vec![self.entry()]),

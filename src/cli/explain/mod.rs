@@ -9,19 +9,18 @@ use std::sync::{Arc, OnceLock};
 use http::Method;
 
 use super::Common;
-use super::check::{parse_agent, read_robots_file};
+use super::arguments::{parse_agent, read_robots_file};
 use crate::app;
 use crate::config::{self, Config};
 use crate::failure::Failure;
-use crate::gate::{Facts, Question};
-use crate::robots_cache::{Standing, fetch_afresh, with_trail};
+use crate::gate::{FreshFacts, Question};
+use crate::robots_cache::with_trail;
 use crate::rules::clients::Client;
 use crate::rules::decision::{Decision, FetchResult, Observer};
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
-use crate::rules::refusal::Refusal;
 use crate::rules::robots::{Robots, plain_text};
 use crate::rules::target::{Origin, Target};
-use crate::upstream::{Upstream, judge_without_dns};
+use crate::upstream::Upstream;
 
 /// Say why a URL is allowed, refused or slow
 ///
@@ -61,20 +60,19 @@ impl Explain {
             ))
         })?;
         let client = self.client.as_deref().map(|name| find_client(&config, name)).transpose()?;
-        let fixed =
-            client.and_then(|client| client.agent.clone()).or(config.identity.fixed.clone());
+        let fixed = config.agent_of(client).cloned();
         if self.agent.is_some() && fixed.is_some() {
             super::say("in the proxy, the config's user_agent would replace this --agent");
         }
         let agent = self.agent.or(fixed).unwrap_or(Agent::new(OWN_USER_AGENT));
         let purposes = config.purposes_of(client);
 
-        let witness = Witness { is_offline: self.robots.is_some(), ..Witness::default() };
-        if let Some(path) = &self.robots {
-            let file = read_robots_file(path)?;
+        let (witness, upstream) = (Witness::default(), Upstream::default());
+        let given = self.robots.as_deref().map(read_robots_file).transpose()?.map(|file| {
             witness.text.get_or_init(|| plain_text(&file));
-            witness.standing.get_or_init(|| Ok(Arc::new(Robots::parse(&file))));
-        }
+            Arc::new(Robots::parse(&file))
+        });
+        let facts = FreshFacts::new(&upstream, &witness, given);
         let question = Question {
             config: &config,
             method: &Method::GET,
@@ -83,14 +81,14 @@ impl Explain {
             purposes,
         };
         let (verdict, mut trail) =
-            app::block_on(async { Ok(with_trail(question.judge(&witness)).await) })?;
+            app::block_on(async { Ok(with_trail(question.judge(&facts)).await) })?;
         trail.extend(self.robots.map(|path| format!("read from {}", path.display())));
         let case = answer::Case {
             question: &question,
             verdict: &verdict,
-            mode: client.and_then(|client| client.mode).unwrap_or(config.mode),
+            mode: config.mode_of(client),
             trail,
-            standing: witness.standing.get(),
+            standing: facts.standing.get(),
             text: witness.text.get().map_or("", |text| text),
         };
         super::print(&case.answer())
@@ -109,11 +107,9 @@ fn find_client<'a>(config: &'a Config, name: &str) -> Result<&'a Client, Failure
     })
 }
 
+/// Keeps the text that is fetched.
 #[derive(Default)]
 struct Witness {
-    is_offline: bool,
-    upstream: Upstream,
-    standing: OnceLock<Standing>,
     text: OnceLock<String>,
 }
 
@@ -124,27 +120,5 @@ impl Observer for Witness {
         if let FetchResult::Rules { text, .. } = result {
             self.text.get_or_init(|| plain_text(text));
         }
-    }
-}
-
-impl Facts for Witness {
-    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
-        if self.is_offline {
-            return judge_without_dns(&config.network, &origin.host, origin.port);
-        }
-        self.upstream.judge_address(config, origin).await
-    }
-
-    async fn standing(&self, question: &Question<'_>) -> Standing {
-        if let Some(given) = self.standing.get() {
-            return given.clone();
-        }
-        let Question { config, target, agent, .. } = question;
-        let fetched = fetch_afresh(&self.upstream, self, config, &target.origin, agent).await;
-        self.standing.get_or_init(|| fetched).clone()
-    }
-
-    fn held(&self, _: &Origin) -> Option<Arc<Robots>> {
-        self.standing.get()?.clone().ok()
     }
 }

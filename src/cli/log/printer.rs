@@ -8,6 +8,8 @@ use crate::cli::write_csv_row;
 use crate::record::{Row, show_gap, show_time};
 use crate::rules::text::{printable, printable_json};
 
+/// More than a record of the default size holds, but `--follow` has no end.
+const MAX_SEEN: usize = 20_000_000;
 const CSV_COLUMNS: [&str; 16] = [
     "time",
     "client",
@@ -77,6 +79,9 @@ impl Printer {
                 writeln!(out, "{}", printable_json(&serde_json::to_string(row)?))
             }
             (Output::Lines(out), Format::Urls) => {
+                if self.seen.len() >= MAX_SEEN {
+                    self.seen.clear();
+                }
                 let Some(url) =
                     row.url.as_ref().filter(|url| self.seen.insert(self.hasher.hash_one(url)))
                 else {

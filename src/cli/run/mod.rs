@@ -12,7 +12,7 @@ use tracing::level_filters::LevelFilter;
 
 use self::command::{Launch, lost_track};
 use self::commentary::Commentary;
-use super::env::parse_proxy;
+use super::arguments::parse_proxy;
 use super::{Common, say};
 use crate::app::{self, Workers};
 use crate::config::{self, Config, LogConfig, LogFormat};
@@ -56,7 +56,7 @@ pub struct Run {
     #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',')]
     fail_on: Vec<Trouble>,
 
-    /// Print nothing unless something was lost or no request came
+    /// Print nothing unless something was lost, no request came, or there is other trouble
     #[arg(long, short)]
     quiet: bool,
 
@@ -233,10 +233,7 @@ fn parse_exemption(text: &str) -> Result<(HostPattern, String), String> {
         .split_once('=')
         .filter(|(_, reason)| !reason.trim().is_empty())
         .ok_or("give a reason, as in 'api.acme.example=our own API'")?;
-    match config::parse_pattern(host.trim())? {
-        HostPattern::Any => {
-            Err("\"*\" would switch robots.txt off everywhere; name the hosts".into())
-        }
-        pattern => Ok((pattern, reason.trim().into())),
-    }
+    let pattern = config::parse_pattern(host.trim())?;
+    config::check_exemptible(&pattern)?;
+    Ok((pattern, reason.trim().into()))
 }

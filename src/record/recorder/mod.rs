@@ -22,6 +22,7 @@ const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;
 /// Copies of robots.txt must not crowd out decisions.
 const ROOM_FOR_TEXTS: usize = MAX_PENDING_BYTES / 2;
 const MAX_STRANGERS_PER_MINUTE: u64 = 120;
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Recorder {
@@ -96,7 +97,7 @@ impl Recorder {
         let is_crowded = |state: &mut State| {
             state.pending_bytes > MAX_PENDING_BYTES / 2 && state.fault.is_none()
         };
-        drop(self.changed.wait_timeout_while(self.lock(), CLOSE_WITHIN, is_crowded));
+        drop(self.changed.wait_timeout_while(self.lock(), WAIT_FOR_ROOM, is_crowded));
     }
 
     /// Writes what is pending, and says what could not be stored.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::index;
+use super::normalise::MAX_CITED;
 use super::rule::{Pattern, Rule};
 use super::values::{self, Signal};
 use super::wildcard::{Budget, TooCostly};
@@ -13,7 +14,6 @@ use crate::rules::text::shorten;
 
 /// Ignoring further windows can only leave a site more alone.
 const MAX_WINDOWS: usize = 64;
-const MAX_CITED: usize = 300;
 /// The first kinds of binding are the purposes.
 const TIMING: usize = PURPOSES.len();
 

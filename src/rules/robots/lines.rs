@@ -95,9 +95,13 @@ fn uncommented_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// The field and value of a line that has no comment and no spaces around it.
+/// A line without its comment, and without spaces around it.
+pub fn content_of(line: &str) -> &str {
+    line.split('#').next().unwrap_or_default().trim()
+}
+
 pub fn read_line(line: &str) -> Option<(Field, &str)> {
-    let (field, value) = read_field(line.as_bytes())?;
+    let (field, value) = read_field(content_of(line).as_bytes())?;
     Some((field, str::from_utf8(value).ok()?))
 }
 

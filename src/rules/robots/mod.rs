@@ -19,7 +19,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use self::asks::Asks;
-pub use self::lines::{Field, plain_text, read_line};
+pub use self::lines::{Field, content_of, plain_text, read_line};
 pub use self::outline::Outline;
 use self::rule::{Rule, Rules};
 pub use self::unpack::{MAX_BODY, may_exceed, unpack};

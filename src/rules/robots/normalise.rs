@@ -6,7 +6,7 @@ use std::borrow::Cow;
 const LITERAL_STAR: u8 = 0x80;
 const LITERAL_DOLLAR: u8 = 0x81;
 
-const MAX_DISPLAYED: usize = 300;
+pub const MAX_CITED: usize = 300;
 
 pub fn path(raw: &[u8]) -> Cow<'_, [u8]> {
     if is_normal(raw) && !raw.contains(&b'*') {
@@ -105,9 +105,9 @@ pub fn tidied(normal: &[u8]) -> Option<Vec<u8>> {
 
 /// A pattern as it was written, with whatever is not visible ASCII or a space escaped.
 pub fn for_display(written: &[u8]) -> String {
-    let mut shown = String::with_capacity(written.len().min(MAX_DISPLAYED));
+    let mut shown = String::with_capacity(written.len().min(MAX_CITED));
     for &byte in written {
-        if shown.len() >= MAX_DISPLAYED {
+        if shown.len() >= MAX_CITED {
             return shown + "...";
         }
         match byte {

@@ -1,9 +1,9 @@
 //! A file as a person sees it: its groups, its sitemaps, and what probably does not work as meant.
 
-use super::lines::{Field, read_line};
+use super::lines::{Field, content_of, read_line};
 use super::parse::name_of;
 use super::values;
-use crate::rules::retry_after::seconds_asked;
+use crate::rules::pace::seconds_asked;
 use crate::rules::text::shorten;
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl<'a> Outline<'a> {
                 .push("the file looks like a web page, and not like a robots.txt".into());
         }
         for (line, content) in (1..).zip(text.lines()) {
-            let content = content.split('#').next().unwrap_or_default().trim();
+            let content = content_of(content);
             let sitemap = content
                 .split_once(':')
                 .filter(|(name, _)| name.trim().eq_ignore_ascii_case("sitemap"));

@@ -7,7 +7,7 @@ use super::lines::{Field, fields};
 use super::rule::{Pattern, Rule, Rules};
 use super::{Member, Robots, Span, index};
 use crate::rules::identity::leading_name;
-use crate::rules::retry_after::seconds_asked;
+use crate::rules::pace::seconds_asked;
 
 pub fn parse(text: &[u8]) -> Robots {
     let mut builder = Builder::default();

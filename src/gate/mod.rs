@@ -1,13 +1,15 @@
 //! From a request to a verdict: the one path that the proxy, `check` and `explain` share.
 
+mod facts;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
 use jiff::Timestamp;
 
+pub use self::facts::{CachedFacts, Facts, FreshFacts};
 use crate::config::Config;
-use crate::robots_cache::{RobotsCache, Standing};
 use crate::rules::decision::Decision;
 use crate::rules::host_policy::Action;
 use crate::rules::hours::{Hours, until_open};
@@ -16,8 +18,7 @@ use crate::rules::pace::{LONGEST_ASKED, Terms};
 use crate::rules::purpose::Purpose;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots::{Citation, Robots};
-use crate::rules::target::{Origin, Target};
-use crate::upstream::Upstream;
+use crate::rules::target::Target;
 
 pub struct Question<'a> {
     pub config: &'a Arc<Config>,
@@ -27,21 +28,7 @@ pub struct Question<'a> {
     pub purposes: &'a [Purpose],
 }
 
-/// Where the gate learns about a site.
-pub trait Facts: Sync {
-    fn judge_address(
-        &self,
-        config: &Config,
-        origin: &Origin,
-    ) -> impl Future<Output = Result<(), Refusal>> + Send;
-
-    fn standing(&self, question: &Question) -> impl Future<Output = Standing> + Send;
-
-    /// The rules that are at hand without a fetch.
-    fn held(&self, origin: &Origin) -> Option<Arc<Robots>>;
-}
-
-pub struct Verdict {
+pub struct Ruling {
     /// The Allow line that decided, if one did, or the refusal.
     pub outcome: Result<Option<Citation>, Refusal>,
     /// The site's own Crawl-delay for this agent.
@@ -55,21 +42,21 @@ pub struct Verdict {
     longest_delay: Option<Duration>,
 }
 
-impl Verdict {
+impl Ruling {
     /// Notes the verdict in a decision, and returns the refusal if there is one.
     pub fn enter_in(&self, decision: &mut Decision) -> Option<Refusal> {
-        (decision.crawl_delay, decision.robots_digest) = (self.asked_gap, self.robots_digest);
+        (decision.asked_gap, decision.robots_digest) = (self.asked_gap, self.robots_digest);
         decision.allowed_by = self.outcome.as_ref().ok().cloned().flatten();
         self.outcome.as_ref().err().cloned()
     }
 }
 
 impl Question<'_> {
-    pub async fn judge(&self, facts: &impl Facts) -> Verdict {
+    pub async fn judge(&self, facts: &impl Facts) -> Ruling {
         let robots = match self.rules_to_obey(facts).await {
             Ok(Some(robots)) => robots,
             without_rules => {
-                return Verdict {
+                return Ruling {
                     outcome: without_rules.map(|_| None),
                     crawl_delay: None,
                     asked_gap: None,
@@ -81,7 +68,7 @@ impl Question<'_> {
         };
         let name = self.agent.name.as_deref();
         let crawl_delay = robots.crawl_delay(name);
-        Verdict {
+        Ruling {
             outcome: if self.is_for_robots_txt() { Ok(None) } else { self.apply(&robots) },
             crawl_delay,
             asked_gap: crawl_delay.max(robots.request_rate(name)),
@@ -92,7 +79,7 @@ impl Question<'_> {
     }
 
     /// The pace that an allowed request is held to. The site's own delay is never shortened.
-    pub fn terms(&self, verdict: &Verdict, is_asset: bool) -> Terms {
+    pub fn terms(&self, verdict: &Ruling, is_asset: bool) -> Terms {
         let entry = self.config.entry(&self.target.origin.host);
         let general =
             if entry.action == Action::Enforce { self.config.pace.delay } else { Duration::ZERO };
@@ -207,27 +194,5 @@ impl Question<'_> {
             ),
         };
         Err(Refusal { rule, ..Reason::RobotsDisallow.because(cause) })
-    }
-}
-
-/// The facts as a running proxy has them.
-pub struct CachedFacts<'a> {
-    pub upstream: &'a Arc<Upstream>,
-    pub robots: &'a Arc<RobotsCache>,
-}
-
-impl Facts for CachedFacts<'_> {
-    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
-        self.upstream.judge_address(config, origin).await
-    }
-
-    async fn standing(&self, question: &Question<'_>) -> Standing {
-        self.robots
-            .standing(self.upstream, question.config, &question.target.origin, question.agent)
-            .await
-    }
-
-    fn held(&self, origin: &Origin) -> Option<Arc<Robots>> {
-        self.robots.held(origin)
     }
 }

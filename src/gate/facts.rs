@@ -1,0 +1,94 @@
+//! Where the gate learns about a site: from the proxy's caches, or afresh for one command.
+
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+
+use super::Question;
+use crate::config::Config;
+use crate::robots_cache::{RobotsCache, Standing, fetch_afresh};
+use crate::rules::decision::Observer;
+use crate::rules::refusal::Refusal;
+use crate::rules::robots::Robots;
+use crate::rules::target::Origin;
+use crate::upstream::{Upstream, judge_without_dns};
+
+pub trait Facts: Sync {
+    fn judge_address(
+        &self,
+        config: &Config,
+        origin: &Origin,
+    ) -> impl Future<Output = Result<(), Refusal>> + Send;
+
+    fn standing(&self, question: &Question) -> impl Future<Output = Standing> + Send;
+
+    /// The rules that are at hand without a fetch.
+    fn held(&self, origin: &Origin) -> Option<Arc<Robots>>;
+}
+
+/// The facts as a running proxy has them.
+pub struct CachedFacts<'a> {
+    pub upstream: &'a Arc<Upstream>,
+    pub robots: &'a Arc<RobotsCache>,
+}
+
+impl Facts for CachedFacts<'_> {
+    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
+        self.upstream.judge_address(config, origin).await
+    }
+
+    async fn standing(&self, question: &Question<'_>) -> Standing {
+        self.robots
+            .standing(self.upstream, question.config, &question.target.origin, question.agent)
+            .await
+    }
+
+    fn held(&self, origin: &Origin) -> Option<Arc<Robots>> {
+        self.robots.held(origin)
+    }
+}
+
+/// The facts of one origin, learnt once for all of its URLs.
+pub struct FreshFacts<'a> {
+    upstream: &'a Upstream,
+    observer: &'a dyn Observer,
+    is_offline: bool,
+    address: OnceCell<Result<(), Refusal>>,
+    pub standing: OnceCell<Standing>,
+}
+
+impl<'a> FreshFacts<'a> {
+    /// With `given` rules, it uses no network.
+    pub fn new(
+        upstream: &'a Upstream,
+        observer: &'a dyn Observer,
+        given: Option<Arc<Robots>>,
+    ) -> Self {
+        Self {
+            upstream,
+            observer,
+            is_offline: given.is_some(),
+            address: OnceCell::new(),
+            standing: OnceCell::new_with(given.map(Ok)),
+        }
+    }
+}
+
+impl Facts for FreshFacts<'_> {
+    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
+        if self.is_offline {
+            return judge_without_dns(&config.network, &origin.host, origin.port);
+        }
+        self.address.get_or_init(|| self.upstream.judge_address(config, origin)).await.clone()
+    }
+
+    async fn standing(&self, question: &Question<'_>) -> Standing {
+        let Question { config, target, agent, .. } = question;
+        let fetch = || fetch_afresh(self.upstream, self.observer, config, &target.origin, agent);
+        self.standing.get_or_init(fetch).await.clone()
+    }
+
+    fn held(&self, _: &Origin) -> Option<Arc<Robots>> {
+        self.standing.get()?.clone().ok()
+    }
+}
