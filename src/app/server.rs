@@ -87,7 +87,7 @@ impl Server {
         };
         // On a worker, accepting a connection needs no hand-over between threads.
         tokio::select! {
-            _ = tokio::spawn(reloader.proxy.clone().serve(listener)) => {}
+            ended = tokio::spawn(reloader.proxy.clone().serve(listener)) => ended.expect("accepting failed"),
             () = obey => {}
         }
     }

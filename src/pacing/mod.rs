@@ -139,8 +139,13 @@ impl Pacer {
         let now = now();
         if last_sweep.is_none_or(|last| now >= last + SWEEP_AT_MOST_EVERY) {
             *last_sweep = Some(now);
+            let is_full = self.queues.len() >= self.max_hosts;
             self.queues.retain(|_, queue| {
-                Arc::strong_count(queue) > 1 || !queue.lock().flights.pace.is_idle(now)
+                let pace = &queue.lock().flights.pace;
+                // The store never hears of a host that has no gap.
+                Arc::strong_count(queue) > 1
+                    || !pace.is_idle(now)
+                    || (!is_full && pace.was_used_with_no_gap())
             });
         }
     }

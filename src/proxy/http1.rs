@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -46,10 +46,9 @@ pub async fn speak_http(session: &Session) -> hyper::Result<()> {
 async fn serve_until_idle(session: &Session) -> hyper::Result<Pause> {
     let service = service_fn(|request| {
         let in_hand = session.io.take_in_hand();
-        Box::pin(
-            pipeline::answer(session, request)
-                .map_ok(|response| response.map(|body| Answering { body, _in_hand: in_hand })),
-        )
+        let answer = pipeline::answer(session, request)
+            .map_ok(|response| response.map(|body| Answering { body, _in_hand: in_hand }));
+        Handler { answer: Box::pin(answer), unpolled: Some(session) }
     });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -95,6 +94,30 @@ async fn until_idle(session: &Session) {
         if is_set { timer.as_mut().poll(cx) } else { Poll::Pending }
     })
     .await;
+}
+
+/// hyper drops it unpolled if the stream ends right behind the request, which still needs its decision.
+struct Handler<'a, F: Future> {
+    answer: Pin<Box<F>>,
+    unpolled: Option<&'a Session>,
+}
+
+impl<F: Future> Future for Handler<'_, F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        self.unpolled = None;
+        self.answer.as_mut().poll(cx)
+    }
+}
+
+impl<F: Future> Drop for Handler<'_, F> {
+    fn drop(&mut self) {
+        if let Some(session) = self.unpolled {
+            session.sequel().is_deserted = true;
+            self.answer.as_mut().now_or_never();
+        }
+    }
 }
 
 /// hyper drops it as soon as it has buffered the last of it.

@@ -37,44 +37,38 @@ impl From<Refusal> for Stop {
 }
 
 /// An error closes the connection without an answer.
-///
-/// The journal is opened at once: hyper drops the future unpolled if the client has already left.
-pub fn answer(
-    session: &Session,
-    request: Request<Incoming>,
-) -> impl Future<Output = io::Result<Response<Answer>>> {
+pub async fn answer(session: &Session, request: Request<Incoming>) -> io::Result<Response<Answer>> {
     let (head, body) = request.into_parts();
     let (is_connect, has_body) = (head.method == Method::CONNECT, !body.is_end_stream());
     {
         let mut sequel = session.sequel();
         (sequel.has_had_a_request, sequel.has_new_request) = (true, true);
+        // A pipelined request may come before the last one's decision was reported.
+        sequel.journal = None;
         sequel.may_be_sending = has_body || is_connect;
         sequel.reads_until_close = head.version == Version::HTTP_10;
     }
     let mut journal = Journal::open(session, &head.method);
-    let course = course_of(session, &head, &mut journal);
-    async move {
-        let answered = match course {
-            Ok(Course::OwnPage(page)) => Ok(*page),
-            Ok(Course::Tunnel(origin)) => {
-                tunnel::open(session, &head, origin, has_body, &mut journal).await
-            }
-            Ok(Course::Site(target)) => pass_on(session, head, body, &target, &mut journal).await,
-            Err(refusal) => Err(refusal.into()),
-        };
-        match answered {
-            Ok(response) => {
-                session.sequel().journal = Some(journal);
-                Ok(response)
-            }
-            Err(Stop::ClientLeft) => Err(io::Error::other("the client left")),
-            Err(Stop::Refused(refusal)) => {
-                // What follows a refused CONNECT must not be read as a request (RFC 9931).
-                let mut response = respond::refusal(&refusal, has_body || is_connect);
-                headers::mark_would_refuse(response.headers_mut(), journal.so_far());
-                journal.refused(response.status(), refusal);
-                Ok(response)
-            }
+    let answered = match course_of(session, &head, &mut journal) {
+        Ok(Course::OwnPage(page)) => Ok(*page),
+        Ok(Course::Tunnel(origin)) => {
+            tunnel::open(session, &head, origin, has_body, &mut journal).await
+        }
+        Ok(Course::Site(target)) => pass_on(session, head, body, &target, &mut journal).await,
+        Err(refusal) => Err(refusal.into()),
+    };
+    match answered {
+        Ok(response) => {
+            session.sequel().journal = Some(journal);
+            Ok(response)
+        }
+        Err(Stop::ClientLeft) => Err(io::Error::other("the client left")),
+        Err(Stop::Refused(refusal)) => {
+            // What follows a refused CONNECT must not be read as a request (RFC 9931).
+            let mut response = respond::refusal(&refusal, has_body || is_connect);
+            headers::mark_would_refuse(response.headers_mut(), journal.so_far());
+            journal.refused(response.status(), refusal);
+            Ok(response)
         }
     }
 }
@@ -162,6 +156,9 @@ async fn pass_on(
     loop {
         let Admitted { settings, slot, user_agent } =
             session.while_wanted(applicant.admit(journal)).await?;
+        if session.sequel().is_deserted {
+            return Err(Stop::ClientLeft);
+        }
         if let Some(user_agent) = user_agent {
             request.headers_mut().insert(USER_AGENT, user_agent);
         }

@@ -69,6 +69,8 @@ pub struct Sequel {
     pub has_had_a_request: bool,
     /// Set by each request, and cleared once its connection's rest is timed.
     pub has_new_request: bool,
+    /// The client left before its request was looked at.
+    pub is_deserted: bool,
     pub may_be_sending: bool,
     /// An HTTP/1.0 client takes an orderly close for the end of the body.
     pub reads_until_close: bool,

@@ -16,6 +16,8 @@ use crate::upstream::Connection;
 /// Nearly all files are smaller than this. Larger ones take turns, which bounds their memory.
 pub const LARGE_FILE: usize = 32 * 1024;
 static LARGE_FILES: Semaphore = Semaphore::const_new(128);
+/// Those that came small have turns of their own, which no slow site can hold.
+static INFLATING_FILES: Semaphore = Semaphore::const_new(16);
 /// Parsing takes several times a file's size.
 static LARGE_PARSES: Semaphore = Semaphore::const_new(2);
 
@@ -53,7 +55,7 @@ pub async fn read(
     }
     drop((connection, incoming));
     if turn.is_none() && may_exceed(&body, LARGE_FILE) {
-        turn = LARGE_FILES.acquire().await.ok();
+        turn = INFLATING_FILES.acquire().await.ok();
     }
     let decoded = parse(turn.is_some(), move || decode(&head.headers, body)).await;
     let (robots, text) = decoded

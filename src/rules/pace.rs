@@ -127,6 +127,10 @@ impl HostPace {
         )
     }
 
+    pub fn was_used_with_no_gap(&self) -> bool {
+        self.last.is_some() && self.idle_at == self.last
+    }
+
     pub fn is_idle(&self, now: Instant) -> bool {
         self.idle_from() <= Some(now)
     }

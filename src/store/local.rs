@@ -1,9 +1,10 @@
 //! Ledgers in a SQLite file.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 
 use super::clock::Reading;
@@ -38,9 +39,10 @@ impl Local {
         &mut self,
         work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        // SQLite makes a writer wait by sleeping, for far longer than a commit takes.
+        // SQLite makes a writer wait by sleeping, for far longer than a commit takes. Its own lock
+        // still decides, so nobody waits here through another's slow checkpoint.
         static WRITER: Mutex<()> = Mutex::new(());
-        let _turn = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = WRITER.try_lock_for(Duration::from_millis(10));
         let is_replaced = self.is_replaced();
         let transaction = self
             .connection(is_replaced)?

@@ -16,6 +16,7 @@ use hyper::body::{Body, Frame, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, ReadBuf};
+use tokio::task::coop::unconstrained;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::parent::{address_to_parent, own_error};
@@ -97,8 +98,8 @@ impl Bare {
 
     /// False once the site has closed it, or has spoken out of turn.
     pub fn is_idle(&mut self) -> bool {
-        let (mut cx, mut byte) = (Context::from_waker(Waker::noop()), [0]);
-        Pin::new(&mut self.io).poll_read(&mut cx, &mut ReadBuf::new(&mut byte)).is_pending()
+        poll_once(|cx| Pin::new(&mut self.io).poll_read(cx, &mut ReadBuf::new(&mut [0])))
+            .is_pending()
     }
 }
 
@@ -132,7 +133,7 @@ impl<B: RequestBody> Connection<B> {
         let mut response = pin!(self.sender.try_send_request(request));
         let result = poll_fn(|cx| {
             self.drive(cx);
-            response.as_mut().poll(&mut self.context_for_results(cx))
+            self.poll_result(cx, |cx| response.as_mut().poll(cx))
         });
         let (fault, unsent) = match result.await {
             Ok(response) => match self.parent.as_ref().and_then(|_| own_error(&response)) {
@@ -161,17 +162,20 @@ impl<B: RequestBody> Connection<B> {
         body: &mut Incoming,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = Pin::new(&mut *body).poll_frame(&mut self.context_for_results(cx));
+        let frame = self.poll_result(cx, |cx| Pin::new(&mut *body).poll_frame(cx));
         if frame.is_ready() {
             return frame;
         }
         self.drive(cx);
-        Pin::new(body).poll_frame(&mut self.context_for_results(cx))
+        self.poll_result(cx, |cx| Pin::new(&mut *body).poll_frame(cx))
     }
 
     /// Whether the connection is open and could take a request now.
     pub fn is_idle(&mut self) -> bool {
-        self.drive(&mut Context::from_waker(Waker::noop()));
+        let _ = poll_once(|cx| {
+            self.drive(cx);
+            Poll::Ready(())
+        });
         self.driver.is_some() && self.sender.is_ready()
     }
 
@@ -195,8 +199,12 @@ impl<B: RequestBody> Connection<B> {
     }
 
     /// Results come only from driving, so waking the task that drives would just poll it twice.
-    fn context_for_results<'a>(&self, cx: &Context<'a>) -> Context<'a> {
-        Context::from_waker(if self.driver.is_some() { Waker::noop() } else { cx.waker() })
+    fn poll_result<T>(
+        &self,
+        cx: &mut Context<'_>,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        if self.driver.is_some() { poll_once(poll) } else { poll(cx) }
     }
 
     /// A failure reaches the caller through the response or its body.
@@ -221,7 +229,67 @@ impl<B> SendError<B> {
     }
 }
 
+/// Asks for no wake-up. So it must not be pending just because the task has used up tokio's budget.
+fn poll_once<T>(poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+    pin!(unconstrained(poll_fn(poll))).poll(&mut Context::from_waker(Waker::noop()))
+}
+
 fn no_valid_answer(origin: &Origin, error: &hyper::Error) -> Refusal {
     Reason::UpstreamProtocol
         .because(format!("{origin} gave no valid HTTP answer: {}", error_chain(error)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use http_body_util::Empty;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::task::coop::{consume_budget, has_budget_remaining};
+    use tokio::time::{Instant, timeout};
+
+    use super::*;
+
+    async fn connect() -> (Connection<Empty<Bytes>>, tokio::io::DuplexStream) {
+        let (near, far) = tokio::io::duplex(1 << 20);
+        (Connection::over(near, &Origin::parse("http", "a.test").unwrap()).await.ok().unwrap(), far)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_is_noticed_at_once_however_little_of_the_tasks_budget_is_left() {
+        for spent in 100..128 {
+            let ((mut connection, mut site), start) = (connect().await, Instant::now());
+            let site = tokio::spawn(async move {
+                site.read_u8().await.unwrap();
+                let answer = format!(
+                    "HTTP/1.1 200 OK\r\nContent-Length: 900000\r\n\r\n{}",
+                    "x".repeat(500_000)
+                );
+                site.write_all(answer.as_bytes()).await.map(|()| site)
+            });
+            let mut sending = pin!(connection.send(Request::default()));
+            let mut has_written = false;
+            let on_a_tight_budget = poll_fn(|cx| {
+                if std::mem::replace(&mut has_written, true) {
+                    assert!((0..spent).all(|_| pin!(consume_budget()).poll(cx).is_ready()));
+                }
+                sending.as_mut().poll(cx)
+            });
+            let answer = timeout(Duration::from_secs(1), on_a_tight_budget).await;
+            assert!(
+                answer.is_ok_and(|answer| answer.is_ok()) && start.elapsed().is_zero(),
+                "{spent}"
+            );
+            drop(site);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_closed_connection_is_not_idle_even_when_the_budget_is_spent() {
+        let (mut ready, mut bare) = (connect().await.0, connect().await.0.into_bare().unwrap());
+        while has_budget_remaining() {
+            consume_budget().await;
+        }
+        assert!(!ready.is_idle() && !bare.is_idle());
+    }
 }

@@ -56,6 +56,7 @@ fn a_thousand_unfinished_heads_hold_up_nobody() {
         wire
     };
     let _slow: Vec<_> = (0..1000).map(start_a_head).collect();
+    settle();
     assert_enforcing(&proxy, &Site::https("a.test", PRIVATE));
 }
 
@@ -88,12 +89,12 @@ fn hundreds_of_endless_or_inflating_robots_txt_at_once_still_give_their_rules() 
 fn five_gigabytes_go_up_and_come_down_in_constant_memory() {
     const MEGABYTES: usize = 5000;
     let length = format!("Content-Length: {MEGABYTES}000000");
-    let pour = |wire: &mut Wire| {
-        let megabyte = vec![b'x'; 1_000_000];
-        (0..MEGABYTES).for_each(|_| wire.write(&megabyte).unwrap());
-    };
+    // Each megabyte starts elsewhere in a pattern whose period is a prime.
+    let pattern: Vec<u8> = (0..1_000_000 + MEGABYTES).map(|at| (at % 251) as u8).collect();
+    let megabytes = || pattern.windows(1_000_000).take(MEGABYTES);
+    let pour = |wire: &mut Wire| megabytes().for_each(|bytes| wire.write(bytes).unwrap());
     let drain = |wire: &mut Wire| {
-        (0..MEGABYTES).for_each(|_| assert!(wire.take(1_000_000).unwrap().ends_with(b"x")))
+        assert!(megabytes().all(|bytes| wire.take(bytes.len()).unwrap() == bytes))
     };
     let proxy =
         capped(80, "exec", "hosts = [{match = 'big.test', action = 'exempt', reason = 'ours'}]");
@@ -121,6 +122,7 @@ fn a_crowd_past_max_connections_takes_no_more_than_its_share() {
     let (site, files) = (Site::http("a.test", PRIVATE), proxy.process.open_files());
     let mut first = proxy.connect();
     let crowd: Vec<_> = (0..2000).map(|_| proxy.connect()).collect();
+    settle();
     assert_eq!(first.get(&site.url("/a")).outcome(), "200");
     assert!(proxy.process.open_files() < files + 100 + 256 + 20);
     drop(crowd);

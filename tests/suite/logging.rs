@@ -40,6 +40,20 @@ fn each_request_makes_one_line_with_every_field() {
 }
 
 #[test]
+fn pipelined_requests_are_logged_in_their_order() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", PRIVATE));
+    let mut wire = proxy.connect();
+    wire.write(
+        ["/a", "/private/b"]
+            .map(|path| format!("GET {} HTTP/1.1\r\n\r\n", site.url(path)))
+            .concat(),
+    )
+    .unwrap();
+    let found: Vec<_> = proxy.decisions(2).iter().map(|line| line["decision"].clone()).collect();
+    assert_eq!(found, ["allowed", "refused"]);
+}
+
+#[test]
 fn exempt_tunnelled_and_failed_requests_say_so() {
     let proxy = Proxy::start(
         "hosts = [{match = 'a.test', action = 'exempt', reason = 'ours'}, {match = 'b.test', action = 'tunnel', reason = 'pinned'}]",

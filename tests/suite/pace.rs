@@ -5,13 +5,28 @@ use crate::harness::*;
 #[cfg(unix)]
 #[test]
 fn a_client_that_is_gone_before_its_request_is_read_still_has_its_decision() {
-    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
-    proxy.process.signal("STOP");
-    drop(proxy.start_get(&site, "/gone"));
-    proxy.process.signal("CONT");
-    let decision = &proxy.decisions(1)[0];
-    assert_eq!([&decision["decision"], &decision["url"]], ["abandoned", &site.url("/gone")]);
-    assert!(site.pages().is_empty());
+    let (proxy, site) = (Proxy::start(&client("job", "")), Site::http("a.test", PRIVATE));
+    let job = as_client("job");
+    proxy.send("GET", &site, "/first", &[&job]).response();
+    for (count, (path, header, expected)) in (2..).zip([
+        ("/gone", &*job, "abandoned"),
+        ("/private/a", &job, "robots-disallow"),
+        ("/a", "X-Stranger: 1", "auth-required"),
+    ]) {
+        // Only on a connection that is being watched do the request and the end show up together.
+        let (mut tunnel, mut plain) = (proxy.connect(), proxy.connect());
+        settle();
+        proxy.process.signal("STOP");
+        settle();
+        tunnel.send("CONNECT a.test:443", &[&job]);
+        plain.send(&format!("GET {}", site.url(path)), &[header]);
+        drop((tunnel, plain));
+        proxy.process.signal("CONT");
+        let decisions = proxy.decisions(count);
+        let last = &decisions[count - 1];
+        assert_eq!(last["reason"].as_str().or(last["decision"].as_str()), Some(expected));
+    }
+    assert_eq!((site.paths(), proxy.decisions(4).len()), (vec!["/first".into()], 4));
 }
 
 #[test]

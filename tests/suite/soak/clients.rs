@@ -73,7 +73,8 @@ impl<'a> Client<'a> {
         let mut answer = wire.head().unwrap_or_else(|error| panic!("{id} got no answer: {error}"));
         self.sent.push((id, Some(answer.outcome().into())));
         let is_whole = wire.read_body(&mut answer).is_ok();
-        assert!(is_whole || mood != "fine", "an answer was cut short: {}", answer.head);
+        let was_cut = answer.outcome() == "200" && ["cut", "stall-in-body"].contains(&mood);
+        assert_eq!(is_whole, !was_cut, "{mood}: {}", answer.head);
         is_whole && answer.header("connection") != Some("close")
     }
 }

@@ -97,6 +97,7 @@ fn is_idle(proxy: &Proxy) -> bool {
 fn check_the_record(proxy: &Proxy, clients: &[Client]) {
     let mut unrecorded: BTreeMap<_, _> =
         clients.iter().flat_map(|client| &client.sent).map(|(id, heard)| (&**id, heard)).collect();
+    let mut fine_but_failed = 0;
     let mut kinds = BTreeMap::<String, usize>::new();
     for decision in proxy.home.recorded(unrecorded.len(), &["--since", "30d"]) {
         let text = |field: &str| decision[field].as_str();
@@ -108,8 +109,19 @@ fn check_the_record(proxy: &Proxy, clients: &[Client]) {
             heard.unwrap_or_else(|| panic!("a second decision, or one for no request: {decision}"));
         let outcome = text("reason").map_or(decision["status"].to_string(), str::to_owned);
         assert!(heard.as_ref().is_none_or(|heard| *heard == outcome), "{heard:?}: {decision}");
+        fine_but_failed += usize::from(
+            decision["decision"] == "failed"
+                && text("url").is_some_and(|url| url.contains("/fine?")),
+        );
         *kinds.entry(format!("{} {outcome}", text("decision").unwrap())).or_default() += 1;
     }
     println!("{} decisions: {kinds:#?}", kinds.values().sum::<usize>());
     assert!(unrecorded.is_empty(), "no decision for {unrecorded:?}");
+    println!("{fine_but_failed} good pages failed");
+    assert!(fine_but_failed * 100 <= kinds["allowed 200"]);
+    for kind in
+        ["allowed 429", "abandoned null", "failed upstream-timeout", "refused robots-disallow"]
+    {
+        assert!(kinds.contains_key(kind), "no request was {kind}");
+    }
 }

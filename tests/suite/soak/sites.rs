@@ -19,6 +19,8 @@ pub const MOODS: [&str; 9] =
     [PAUSE, "busy", "large", "stall", "stall-in-body", "reset", "cut", "close", "junk"];
 /// A request that was judged just before new rules came may arrive a little after them.
 const IN_TRANSIT: Duration = Duration::from_secs(3);
+/// The ttl, a fetch that times out, and the time in transit.
+const STALE_AFTER: Duration = Duration::from_secs(6);
 const PAST_THE_TIMEOUTS: Duration = Duration::from_millis(2500);
 
 /// One host name with a plain and a TLS origin, which have rules of their own and one pace.
@@ -33,6 +35,7 @@ struct State {
     random: Rng,
     /// By origin, each set of rules that was served, and when it first was.
     served: [Vec<(Instant, Rules)>; 2],
+    last_fetches: [Option<Instant>; 2],
     last_page: Option<Instant>,
     paused_until: Option<Instant>,
     pages: usize,
@@ -51,6 +54,7 @@ impl Host {
         let state = State {
             random,
             served: Default::default(),
+            last_fetches: [None; 2],
             last_page: None,
             paused_until: None,
             pages: 0,
@@ -118,7 +122,10 @@ impl Host {
             "large" => wire.write(head(200, "", 2_000_000) + &"x".repeat(2_000_000))?,
             "busy" => wire.write(head(503, "", 0))?,
             PAUSE => {
-                self.state.lock().unwrap().paused_until = Some(Instant::now() + ms(1000));
+                // On a starved machine the proxy may have stopped waiting for this answer.
+                if request.at.elapsed() < ms(300) && !wire.has_ended() {
+                    self.state.lock().unwrap().paused_until = Some(Instant::now() + ms(1000));
+                }
                 wire.write(head(429, "Retry-After: 1\r\n", 0))?;
             }
             "cut" | "stall-in-body" => wire.write(head(200, "", 1000) + "User-agent: *\n")?,
@@ -136,6 +143,7 @@ impl Host {
 impl State {
     /// The mood of the answer, and its body.
     fn robots_txt(&mut self, origin: usize) -> (&'static str, String) {
+        self.last_fetches[origin] = Some(Instant::now());
         if self.random.u8(..20) == 0 {
             return (["busy", "stall", "reset", "cut"][self.random.usize(..4)], String::new());
         }
@@ -168,6 +176,9 @@ impl State {
             || in_force.iter().all(|rules| target.starts_with(&format!("/zone-{}/", rules.zone)))
         {
             self.complaints.push(format!("{target} came despite {in_force:?}"));
+        }
+        if self.last_fetches[origin].is_none_or(|fetched| fetched + STALE_AFTER < page.at) {
+            self.complaints.push(format!("{target} came by stale rules"));
         }
         // The gap began when the proxy gave up, which may be before this thread saw the request.
         if was_given_up {
