@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use rustls::ClientConfig;
 use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::aws_lc_rs::{default_provider, kx_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, copy_buf, sink};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::{Link, header, read_head};
-use crate::harness::client_trusting;
+use crate::harness::client_with;
 
 const USER_AGENT: &str = "BenchBot/1.0 (+https://bench.test/about)";
 
@@ -33,7 +35,10 @@ impl Route {
     /// With a `root`, it speaks TLS and trusts only that, so a proxy that just tunnels fails.
     pub fn new(site: u16, proxy: Option<u16>, root: Option<&str>) -> Self {
         let config = |root| {
-            let mut config = Arc::unwrap_or_clone(client_trusting(root));
+            // Offered more, OpenSSL may pick P-384, which would swamp a peer's other costs.
+            let provider =
+                CryptoProvider { kx_groups: vec![kx_group::X25519], ..default_provider() };
+            let mut config = Arc::unwrap_or_clone(client_with(provider, root));
             config.resumption = Resumption::disabled();
             Arc::new(config)
         };

@@ -144,7 +144,8 @@ fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut sums = BTreeMap::new();
     for Entry { row, lacks_contact, .. } in entries {
         let one = Total::of(row, *lacks_contact);
-        let key = (row.time.div_euclid(HOUR), one.host, one.client, one.decision, one.reason);
+        // With `None` and not "", since some processors' memcmp stalls on an empty string's address.
+        let key = (row.time.div_euclid(HOUR), one.host, one.client, one.decision, row.reason);
         let add = |(total, _, last_id): &mut (Total, i64, i64)| {
             total.figures.add(&one.figures);
             *last_id = row.id;
@@ -163,8 +164,8 @@ fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
             last_id = excluded.last_id",
     )?;
     for (
-        (hour, host, client, decision, reason),
-        (Total { figures, exemption, .. }, first_id, last_id),
+        (hour, host, client, decision, _),
+        (Total { figures, reason, exemption, .. }, first_id, last_id),
     ) in sums
     {
         upsert.execute(params![
@@ -212,15 +213,17 @@ fn track_losses(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     // Most jobs have lost nothing at most hosts, and then their pages need no look-up each.
     let mut has_losses = HashMap::new();
     for Entry { row, is_loss, mark, .. } in entries {
-        let scope @ (client, run, host) = (&row.client, row.run.unwrap_or(""), &row.host);
+        let scope = (row.client, row.run, row.host);
+        let (client, run, host) = (row.client, row.run.unwrap_or(""), row.host);
         match is_loss {
             Some(true) => {
                 lose.execute(params![client, run, host, row.url, mark, row.time, row.id])?;
                 has_losses.insert(scope, true);
             }
             Some(false) => {
-                let has_any =
-                    has_losses.get(&scope).map_or_else(|| any.exists(scope), |&known| Ok(known))?;
+                let has_any = has_losses
+                    .get(&scope)
+                    .map_or_else(|| any.exists([client, run, host]), |&known| Ok(known))?;
                 has_losses.insert(scope, has_any);
                 if has_any {
                     regain.execute(params![client, run, host, row.url, mark])?;

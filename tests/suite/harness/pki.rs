@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
 };
+use rustls::crypto::CryptoProvider;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -58,9 +59,13 @@ pub fn server_signed_by(issuer: &rcgen::Issuer<KeyPair>, host: &str) -> Arc<Serv
 }
 
 pub fn client_trusting(root_pem: &str) -> Arc<ClientConfig> {
+    client_with(default_provider(), root_pem)
+}
+
+pub fn client_with(provider: CryptoProvider, root_pem: &str) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(root_pem.as_bytes()).unwrap()).unwrap();
-    let builder = ClientConfig::builder_with_provider(default_provider().into());
+    let builder = ClientConfig::builder_with_provider(provider.into());
     let builder = builder.with_safe_default_protocol_versions().unwrap();
     Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 }
