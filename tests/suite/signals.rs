@@ -91,7 +91,7 @@ fn explain_tells_the_whole_story_and_fetches_no_page() {
     );
     let answer = home.call(&["explain", &site.url("/x")]);
     for words in [
-        "refused, robots-disallow",
+        "Verdict         refused, robots-disallow",
         "runs into that of line 5",
         "answered 301",
         ">    6  Disallow: /x",

@@ -33,7 +33,7 @@ impl Case<'_> {
             lines.iter().take(MAX_LISTED + 1).map(|&line| self.quote(line, ' ')).collect()
         };
         let sections = [
-            ("Ruling", self.headline()),
+            ("Verdict", self.headline()),
             ("Warning", outline.warnings),
             ("User-Agent", self.identity()),
             ("Host entry", vec![self.entry()]),
