@@ -133,16 +133,20 @@ fn a_crowd_past_max_connections_takes_no_more_than_its_share() {
 #[test]
 fn with_no_file_descriptors_left_nothing_slips_through_and_it_passes() {
     let proxy = capped(80, "ulimit -n 64; exec", "robots.error_ttl = '100ms'");
+    // Opening the record and the store takes descriptors for a moment, which would then come free.
+    assert_enforcing(&proxy, &Site::http("b.test", PRIVATE));
+    proxy.home.recorded(2, &[]);
     let (site, mut first) = (Site::http("a.test", PRIVATE), proxy.connect());
     let crowd: Vec<_> = (0..80).map(|_| proxy.connect()).collect();
     proxy.wait_for_log("cannot accept connections");
+    settle();
     let refusal = first.get(&site.url("/private/a"));
     assert!(refusal.text().contains("Too many open files"), "{refusal:?}");
     drop(crowd);
     settle();
     assert_enforcing(&proxy, &site);
     assert_eq!(site.paths(), ["/a"]);
-    proxy.home.recorded(3, &[]);
+    proxy.home.recorded(5, &[]);
 }
 
 #[test]
