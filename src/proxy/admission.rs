@@ -49,8 +49,14 @@ impl Applicant<'_> {
             let caller = self.session.identify(config, self.credentials.as_ref())?;
             let entry = config.entry(&origin.host);
             let fixed = caller.agent.filter(|_| entry.action != Action::Tunnel);
-            let own = self.session.agent_of(self.own_user_agent.first.as_ref());
-            let agent = fixed.unwrap_or(&own);
+            let own;
+            let agent = match fixed {
+                Some(fixed) => fixed,
+                None => {
+                    own = self.session.agent_of(self.own_user_agent.first.as_ref());
+                    &*own
+                }
+            };
             journal.belongs_to(caller.name);
             journal.sent_as(agent, entry);
             let is_enforcing = caller.mode == Mode::Enforce;

@@ -73,6 +73,7 @@ async fn serve_until_idle(session: &Session) -> hyper::Result<Pause> {
     Ok(pause)
 }
 
+/// By now hyper has written what it could of an answer, so its decision can be reported.
 fn and_report<T>(session: &Session, polled: T) -> T {
     session.sequel().journal = None;
     polled

@@ -40,7 +40,6 @@ pub struct Proxy {
     observer: Arc<dyn Observer>,
     job: Option<Job>,
     connections: TaskTracker,
-
     /// For connections of all kinds.
     max_descriptors: AtomicUsize,
     stopping: CancellationToken,

@@ -128,7 +128,7 @@ fn delete_texts_beyond(db: &Connection, bytes: u64) -> Result<bool> {
                 SELECT digest, sum(length(body)) OVER (ORDER BY seen DESC, digest) AS newer
                 FROM robots_texts JOIN (SELECT digest, max(last_seen) AS seen FROM robots_versions GROUP BY digest) USING (digest))
             WHERE newer > ? ORDER BY newer DESC LIMIT ?)",
-[(bytes / 10 * 9) as i64, MAX_TEXTS_PER_STEP],
+        [(bytes / 10 * 9) as i64, MAX_TEXTS_PER_STEP],
     )?;
     Ok(deleted + delete_unused_texts(db)? > 0)
 }

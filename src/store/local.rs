@@ -1,7 +1,6 @@
 //! Ledgers in a SQLite file.
 
 use std::path::PathBuf;
-
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -145,8 +144,8 @@ impl Clock {
     fn write(&self, transaction: &Transaction) -> rusqlite::Result<usize> {
         let Self { now, reading: Reading { boot, since_boot, wall }, lost_at, swept_at } = self;
         transaction
-.prepare_cached("UPDATE clock SET (now, boot, since_boot, wall, lost_at, pruned_at) = (?, ?, ?, ?, ?, ?)")?
-.execute(params![now, boot, since_boot, wall, lost_at, swept_at])
+            .prepare_cached("UPDATE clock SET (now, boot, since_boot, wall, lost_at, pruned_at) = (?, ?, ?, ?, ?, ?)")?
+            .execute(params![now, boot, since_boot, wall, lost_at, swept_at])
     }
 
     fn moment(&self) -> Moment {

@@ -75,8 +75,9 @@ impl Worker {
     fn run(mut self, messages: &Receiver<Message>) {
         let (mut last_tended, mut last_commit) = (Instant::now(), Instant::now());
         loop {
-            let is_lingering = !self.pending.is_empty() && self.health.lock().is_none();
-            let first = match messages.recv_timeout(if is_lingering { LINGER } else { TICK }) {
+            let lingering = self.pending.first().filter(|_| self.health.lock().is_none());
+            let wait = lingering.map_or(TICK, |oldest| LINGER.saturating_sub(oldest.at.elapsed()));
+            let first = match messages.recv_timeout(wait) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
