@@ -30,8 +30,11 @@ mod tls;
 mod config;
 mod database;
 mod socket;
+mod wire;
 
 mod rules;
+
+mod message;
 
 pub use self::cli::main;
 pub use self::rules::robots::{Robots, Verdict};

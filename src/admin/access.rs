@@ -10,9 +10,9 @@ use crate::rules::host::Host;
 
 pub fn check(config: &AdminConfig, headers: &HeaderMap) -> Result<(), Problem> {
     if let Some(secret) = &config.secret {
-        let is_right = headers
-            .get(AUTHORIZATION)
-            .is_some_and(|offered| Credentials::read(offered).secret.as_ref() == Some(secret));
+        let is_right = headers.get(AUTHORIZATION).is_some_and(|offered| {
+            Credentials::read(offered.as_bytes()).secret.as_ref() == Some(secret)
+        });
         let cure = "give the admin secret as a Bearer token, or as the password with any name";
         return if is_right { Ok(()) } else { Err(Problem(StatusCode::UNAUTHORIZED, cure.into())) };
     }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::{HeaderValue, Method};
+use http::HeaderValue;
 
-use super::headers::OwnUserAgent;
 use super::journal::Journal;
 use super::session::Session;
 use super::settings::Settings;
 use crate::gate::{CachedFacts, Question};
+use crate::message::Request;
 use crate::pacing::{Place, Progress, Slot, Turn};
 use crate::rules::clients::{Credentials, Mode};
 use crate::rules::host_policy::Action;
@@ -20,9 +20,9 @@ use crate::rules::target::Target;
 pub struct Applicant<'a> {
     pub session: &'a Session,
     pub credentials: Option<Credentials>,
-    pub method: Method,
+    pub request: &'a Request,
     pub target: &'a Target,
-    pub own_user_agent: OwnUserAgent,
+
     pub is_asset: bool,
     pub progress: &'a Arc<Progress>,
     pub place: Option<Place>,
@@ -43,6 +43,9 @@ impl Applicant<'_> {
     /// Judges again after every wait and every reload, by the rules and the config of that moment.
     pub async fn admit(&mut self, journal: &mut Journal) -> Result<Admitted, Refusal> {
         let (proxy, origin) = (&self.session.proxy, &self.target.origin);
+        let mut user_agents = self.request.fields.all("User-Agent");
+        let own_user_agent = user_agents.next();
+        let is_ambiguous = user_agents.any(|other| Some(other) != own_user_agent);
         loop {
             let settings = proxy.settings();
             let config = &settings.config;
@@ -53,18 +56,14 @@ impl Applicant<'_> {
             let agent = match fixed {
                 Some(fixed) => fixed,
                 None => {
-                    own = self.session.agent_of(self.own_user_agent.first.as_ref());
+                    own = self.session.agent_of(own_user_agent);
                     &*own
                 }
             };
             journal.belongs_to(caller.name);
             journal.sent_as(agent, entry);
             let is_enforcing = caller.mode == Mode::Enforce;
-            if self.own_user_agent.is_ambiguous
-                && fixed.is_none()
-                && is_enforcing
-                && entry.action == Action::Enforce
-            {
+            if is_ambiguous && fixed.is_none() && is_enforcing && entry.action == Action::Enforce {
                 return Err(Reason::BadRequest.because("the request has two different User-Agent headers, so it is unclear whose rules apply"));
             }
             let deadline =
@@ -79,7 +78,7 @@ impl Applicant<'_> {
 
             let question = Question {
                 config,
-                method: &self.method,
+                method: &self.request.method,
                 target: self.target,
                 agent,
                 purposes: caller.purposes,

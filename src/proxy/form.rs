@@ -1,29 +1,30 @@
 //! Works out from a request's head what it asks for.
 
-use http::header::HOST;
-use http::request::Parts;
-use http::uri::{Authority, PathAndQuery};
-use http::{HeaderValue, Method, Version};
+use http::Method;
 
 use super::headers::upgrades_to_websocket;
+use crate::message::Request;
 use crate::rules::host::Host;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::{Origin, Scheme, Target};
+use crate::rules::target::{Origin, Scheme, Target, split_url};
 use crate::rules::text::shorten;
 
 /// Inside a tunnel the CONNECT decides the origin. Outside one, the request's target does.
-pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> {
-    let named = match (head.uri.scheme_str(), head.uri.authority()) {
-        (None, None) => None,
-        (scheme, authority) => {
-            let scheme = match scheme.unwrap_or("") {
-                "ws" => "http",
-                "wss" => "https",
-                other => other,
-            };
-            let origin = Origin::parse(scheme, authority.map_or("", Authority::as_str));
-            Some(origin.map_err(|fault| Reason::BadRequest.because(fault.to_string()))?)
-        }
+pub fn target(request: &Request, tunnel: Option<&Origin>) -> Result<Target, Refusal> {
+    let (named, path_and_query) = if names_no_host(request) {
+        (None, &*request.target)
+    } else {
+        let (scheme, authority, path_and_query) = split_url(&request.target).unwrap_or_default();
+        let scheme = match scheme {
+            "ws" => "http",
+            "wss" => "https",
+            other => other,
+        };
+        let origin = Origin::parse(scheme, authority);
+        (
+            Some(origin.map_err(|fault| Reason::BadRequest.because(fault.to_string()))?),
+            path_and_query,
+        )
     };
     let origin = match (tunnel, named) {
         (Some(tunnel), Some(named)) if named.host != tunnel.host => {
@@ -37,14 +38,19 @@ pub fn target(head: &Parts, tunnel: Option<&Origin>) -> Result<Target, Refusal> 
             ));
         }
     };
-    Ok(Target::new(origin, head.uri.path_and_query().map_or("", PathAndQuery::as_str)))
+    Ok(Target::new(origin, path_and_query))
+}
+
+/// Whether the target is a path, or the `*` that stands for a whole server (RFC 9112 §3.2.4).
+pub fn names_no_host(request: &Request) -> bool {
+    request.target.starts_with('/') || (request.target == "*" && request.method == Method::OPTIONS)
 }
 
 /// A server would answer another Host from a site whose rules were never looked at.
-pub fn check_host(head: &Parts, tunnel: Option<&Origin>) -> Result<(), Refusal> {
+pub fn check_host(request: &Request, tunnel: Option<&Origin>) -> Result<(), Refusal> {
     let Some(tunnel) = tunnel else { return Ok(()) };
-    for value in head.headers.get_all(HOST) {
-        let text = String::from_utf8_lossy(value.as_bytes());
+    for value in request.fields.all("Host") {
+        let text = String::from_utf8_lossy(value);
         if !tunnel.is_written_as(&text)
             && Host::parse_with_port(&text).is_none_or(|(host, _)| host != tunnel.host)
         {
@@ -55,9 +61,8 @@ pub fn check_host(head: &Parts, tunnel: Option<&Origin>) -> Result<(), Refusal> 
 }
 
 /// The scheme is a guess until the tunnel's first byte shows whether it carries TLS.
-pub fn connect_target(head: &Parts) -> Result<Origin, Refusal> {
-    let authority = head.uri.authority().filter(|_| head.uri.scheme().is_none());
-    match authority.and_then(|authority| Host::parse_with_port(authority.as_str())) {
+pub fn connect_target(request: &Request) -> Result<Origin, Refusal> {
+    match Host::parse_with_port(&request.target) {
         Some((host, Some(port))) => {
             Ok(Origin { scheme: if port == 80 { Scheme::Http } else { Scheme::Https }, host, port })
         }
@@ -77,14 +82,12 @@ fn mismatch(named: &str, tunnel: &Origin) -> Refusal {
 }
 
 /// A browser says what it wants a file for.
-pub fn is_asset(head: &Parts) -> bool {
-    let destination = head.headers.get("sec-fetch-dest").map(HeaderValue::as_bytes);
+pub fn is_asset(request: &Request) -> bool {
+    let destination = request.fields.get("Sec-Fetch-Dest");
     matches!(destination, Some(b"image" | b"style" | b"script" | b"font"))
 }
 
 /// No other upgrade passes: after `h2c`, further requests would go by unread.
-pub fn is_websocket(head: &Parts) -> bool {
-    head.method == Method::GET
-        && head.version == Version::HTTP_11
-        && upgrades_to_websocket(&head.headers)
+pub fn is_websocket(request: &Request) -> bool {
+    request.method == Method::GET && !request.is_http_10 && upgrades_to_websocket(&request.fields)
 }

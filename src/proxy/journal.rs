@@ -17,7 +17,7 @@ use crate::rules::pace::Forecast;
 use crate::rules::refusal::Refusal;
 use crate::rules::target::Target;
 
-/// A disconnect drops the request's handler, so the decision is reported on drop.
+/// A shutdown may drop a request at any point, so the decision is reported on drop.
 pub struct Journal {
     proxy: Arc<Proxy>,
     decision: Decision,

@@ -11,7 +11,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::Proxy;
+use super::client::Client;
+use super::serve::serve;
 use super::session::Session;
+use super::transport::ClientSocket;
 use crate::socket::Descriptor;
 
 /// How long requests in flight have to end at shutdown.
@@ -46,11 +49,13 @@ impl Proxy {
         loop {
             let (stream, peer) = accept(&listener).await;
             self.make_room();
-            let session = Session::new(self.clone(), stream, peer);
+            let (session, client) =
+                (Session::new(self.clone(), peer), Client::new(ClientSocket::new(stream)));
             if self.connections.len() < self.config().network.max_connections {
-                self.connections.spawn(session.run());
+                self.connections.spawn(serve(session, client));
             } else if turned_away.len() < MAX_TURNED_AWAY {
-                turned_away.spawn(timeout(TURN_AWAY_WITHIN, session.past_the_limit().run()));
+                turned_away
+                    .spawn(timeout(TURN_AWAY_WITHIN, serve(session.past_the_limit(), client)));
             }
         }
     }

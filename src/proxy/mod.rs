@@ -1,19 +1,23 @@
 //! The forward proxy: connections in, one decision per request, and answers out.
 
 mod admission;
-mod bodies;
-mod client_io;
+mod alarm;
+mod client;
+mod download;
+mod exchange;
 mod form;
 mod forward;
 mod headers;
-mod http1;
 mod journal;
 mod listener;
 mod pipeline;
+mod read_ahead;
 mod relay;
 mod respond;
+mod serve;
 mod session;
 mod settings;
+mod transport;
 mod tunnel;
 
 use std::sync::Arc;

@@ -1,99 +1,116 @@
 //! The life of a request: its client, its form, the gate, the pace, and then the site.
 
-use std::io;
+use std::future::poll_fn;
+use std::pin::pin;
 
-use http::header::USER_AGENT;
-use http::request::Parts;
-use http::{Method, Request, Response, StatusCode, Version};
-use hyper::body::{Body, Incoming};
+use http::{Method, StatusCode};
 
-use super::admission::{Admitted, Applicant};
-use super::bodies::{Answer, Upload};
-use super::forward::{Attempt, Outcome};
+use super::admission::Applicant;
+use super::client::Client;
+use super::download::Download;
+use super::forward::{Answered, Attempt};
 use super::journal::Journal;
-use super::session::Session;
-use super::{form, headers, respond, tunnel};
+use super::respond::{self, Page};
+use super::session::{Session, Stop};
+use super::tunnel::{Kind, Tunnel};
+use super::{form, headers, tunnel};
+use crate::message::{Request, Response};
 use crate::pacing::{Place, Progress};
 use crate::rules::host_policy::Action;
-use crate::rules::refusal::Refusal;
+use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::target::{Origin, Target};
 
-/// Why a request gets no answer from its site.
-pub enum Stop {
-    Refused(Refusal),
-    ClientLeft,
-}
-
 enum Course {
-    OwnPage(Box<Response<Answer>>),
+    OwnPage(Box<Page>),
     Tunnel(Origin),
     Site(Target),
 }
 
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
-    }
+enum Answer {
+    Page(Page),
+    Tunnel(Response, Tunnel),
+    Site(Answered),
 }
 
-/// An error closes the connection without an answer.
-pub async fn answer(session: &Session, request: Request<Incoming>) -> io::Result<Response<Answer>> {
-    let (head, body) = request.into_parts();
-    let (is_connect, has_body) = (head.method == Method::CONNECT, !body.is_end_stream());
-    {
-        let mut sequel = session.sequel();
-        (sequel.has_had_a_request, sequel.has_new_request) = (true, true);
-        // A pipelined request may come before the last one's decision was reported.
-        sequel.journal = None;
-        sequel.may_be_sending = has_body || is_connect;
-        sequel.reads_until_close = head.version == Version::HTTP_10;
-    }
-    let mut journal = Journal::open(session, &head.method);
-    let answered = match course_of(session, &head, &mut journal) {
-        Ok(Course::OwnPage(page)) => Ok(*page),
-        Ok(Course::Tunnel(origin)) => {
-            tunnel::open(session, &head, origin, has_body, &mut journal).await
+/// Answers one request in full. Returns the tunnel that the connection has become, if any.
+pub async fn answer(
+    session: &Session,
+    client: &mut Client,
+    mut request: Request,
+) -> Option<Tunnel> {
+    let mut journal = Journal::open(session, &request.method);
+    let answer = match course_of(session, &request, &mut journal) {
+        Ok(Course::OwnPage(page)) => Ok(Answer::Page(*page)),
+        Ok(Course::Tunnel(origin)) => tunnel::open(session, client, &request, origin, &mut journal)
+            .await
+            .map(|tunnel| Answer::Tunnel(Response::new(StatusCode::OK), tunnel)),
+        Ok(Course::Site(target)) => {
+            pass_on(session, client, &mut request, &target, &mut journal).await
         }
-        Ok(Course::Site(target)) => pass_on(session, head, body, &target, &mut journal).await,
         Err(refusal) => Err(refusal.into()),
     };
-    match answered {
-        Ok(response) => {
-            session.sequel().journal = Some(journal);
-            Ok(response)
-        }
-        Err(Stop::ClientLeft) => Err(io::Error::other("the client left")),
-        Err(Stop::Refused(refusal)) => {
-            // What follows a refused CONNECT must not be read as a request (RFC 9931).
-            let mut response = respond::refusal(&refusal, has_body || is_connect);
-            headers::mark_would_refuse(response.headers_mut(), journal.so_far());
-            journal.refused(response.status(), refusal);
-            Ok(response)
-        }
+    if session.stopping.is_cancelled() {
+        client.close_after_answer();
     }
+    let mut tunnel = None;
+    match answer {
+        Ok(Answer::Site(Answered { head, body, exchange })) => {
+            let mut download =
+                Download::start(head, body, exchange, client, &*session.proxy.observer);
+            reporting(journal, pin!(download.run(client))).await;
+            return None;
+        }
+        Ok(Answer::Page(page)) => client.start_page(page),
+        Ok(Answer::Tunnel(head, opened)) => {
+            client.start_tunnel(head);
+            tunnel = Some(opened);
+        }
+        Err(Stop::Refused(refusal)) => {
+            let mut page = respond::refusal(&refusal);
+            headers::mark_would_refuse(&mut page.head.fields, journal.so_far());
+            journal.refused(page.head.status, refusal);
+            client.start_page(page);
+        }
+        Err(Stop::ClientLeft) => client.close_after_answer(),
+    }
+    reporting(journal, pin!(client.drain())).await;
+    tunnel.filter(|_| client.is_reusable())
+}
+
+/// Reports the decision once the answer's head is on its way, so that the client does not wait for that.
+fn reporting(
+    journal: Journal,
+    mut writing: impl Future<Output = ()> + Unpin,
+) -> impl Future<Output = ()> {
+    let mut journal = Some(journal);
+    poll_fn(move |cx| (pin!(&mut writing).poll(cx), journal.take()).0)
 }
 
 /// Finds whose a request is and what it asks for.
-fn course_of(session: &Session, head: &Parts, journal: &mut Journal) -> Result<Course, Refusal> {
-    if let Some(page) = own_page(session, head) {
+fn course_of(
+    session: &Session,
+    request: &Request,
+    journal: &mut Journal,
+) -> Result<Course, Refusal> {
+    if let Some(page) = own_page(session, request) {
         journal.void();
         return Ok(Course::OwnPage(page.into()));
     }
-    let is_connect = head.method == Method::CONNECT;
+    let is_connect = request.method == Method::CONNECT;
     let target = if is_connect {
-        form::connect_target(head).map(|origin| Target::new(origin, ""))
+        form::connect_target(request).map(|origin| Target::new(origin, ""))
     } else {
-        form::target(head, session.tunnel.as_ref())
+        form::target(request, session.tunnel.as_ref())
     };
     // Whoever takes the proxy for a site is told how to use it, credentials or not.
-    if is_connect || !is_direct(session, head) {
+    if is_connect || !is_direct(session, request) {
         let config = session.proxy.config();
         if let Ok(target) = &target {
             let action =
                 if is_connect { Action::Enforce } else { config.entry(&target.origin.host).action };
             journal.aimed_at(target, action);
         }
-        journal.belongs_to(session.identify(&config, session.credentials(head).as_ref())?.name);
+        journal.belongs_to(session.identify(&config, session.credentials(request).as_ref())?.name);
     }
     session.check_limit()?;
     session.proxy.make_room();
@@ -101,89 +118,89 @@ fn course_of(session: &Session, head: &Parts, journal: &mut Journal) -> Result<C
         .map(|target| if is_connect { Course::Tunnel(target.origin) } else { Course::Site(target) })
 }
 
-fn own_page(session: &Session, head: &Parts) -> Option<Response<Answer>> {
-    if !is_direct(session, head)
+fn own_page(session: &Session, request: &Request) -> Option<Page> {
+    if !is_direct(session, request)
         || session.is_past_the_limit
-        || !matches!(head.method, Method::GET | Method::HEAD)
+        || !matches!(request.method, Method::GET | Method::HEAD)
     {
         return None;
     }
-    match head.uri.path() {
+    match request.target.split('?').next()? {
         "/healthz" => {
             let (is_healthy, text) = session.proxy.health();
-            let mut page = respond::page(respond::PLAIN_TEXT, format!("{text}\n"));
-            if !is_healthy {
-                *page.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-            }
-            Some(page)
+            let status = if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+            Some(respond::page(status, respond::PLAIN_TEXT, format!("{text}\n")))
         }
-        "/ca.pem" => Some(respond::page("application/x-pem-file", session.proxy.authority.pem())),
+        "/ca.pem" => Some(respond::page(
+            StatusCode::OK,
+            "application/x-pem-file",
+            session.proxy.authority.pem(),
+        )),
         _ => None,
     }
 }
 
 async fn pass_on(
     session: &Session,
-    mut head: Parts,
-    body: Incoming,
+    client: &mut Client,
+    request: &mut Request,
     target: &Target,
     journal: &mut Journal,
-) -> Result<Response<Answer>, Stop> {
-    let credentials = session.credentials(&head);
-    form::check_host(&head, session.tunnel.as_ref())?;
+) -> Result<Answer, Stop> {
+    let credentials = session.credentials(request);
+    form::check_host(request, session.tunnel.as_ref())?;
+    let has_body = !client.body().is_empty();
     let (is_asset, is_websocket) =
-        (form::is_asset(&head), form::is_websocket(&head) && body.is_end_stream());
-    let own_user_agent = headers::prepare_request(&mut head, target)?;
+        (form::is_asset(request), form::is_websocket(request) && !has_body);
+    headers::prepare_request(request, client.body(), target);
     if is_websocket {
-        headers::keep_websocket_upgrade(&mut head.headers);
+        headers::keep_websocket_upgrade(&mut request.fields);
     }
 
-    let progress = &Progress::new(!body.is_end_stream());
-    let method = head.method.clone();
+    let (request, origin, progress) = (&*request, &target.origin, &Progress::new(has_body));
     let mut applicant = Applicant {
         session,
         credentials,
-        method,
+        request,
         target,
-        own_user_agent,
         is_asset,
         progress,
         place: None,
         deadline: None,
     };
-    let mut request = Request::from_parts(head, Upload::new(body, progress));
-    let mut is_first_try = true;
-    loop {
-        let Admitted { settings, slot, user_agent } =
-            session.while_wanted(applicant.admit(journal)).await?;
-        if session.sequel().is_deserted {
-            return Err(Stop::ClientLeft);
+    let mut may_reuse = true;
+    let mut answered = loop {
+        let admitted = session.while_wanted(client, pin!(applicant.admit(journal))).await?;
+        let attempt = Attempt { session, request, origin, progress, may_reuse };
+        if let Some(answered) = attempt.send(admitted, client, journal).await? {
+            break answered;
         }
-        if let Some(user_agent) = user_agent {
-            request.headers_mut().insert(USER_AGENT, user_agent);
-        }
-        if is_first_try {
-            headers::add_via(request.headers_mut(), &settings.config);
-        }
-        let attempt = Attempt {
-            session,
-            settings,
-            origin: &target.origin,
-            slot,
-            progress,
-            may_reuse: is_first_try,
-            is_websocket,
-            credentials: &applicant.credentials,
-        };
-        match attempt.send(request, journal).await? {
-            Outcome::Answered(response) => return Ok(response),
-            // The site may have seen the first try, so the second waits for a turn of its own.
-            Outcome::SendAgain(again) => (request, is_first_try) = (again, false),
-        }
+        // The site may have seen the first try, so the second waits for a turn of its own.
         applicant.place.iter_mut().for_each(Place::rejoin);
+        may_reuse = false;
+    };
+
+    let Answered { head, exchange, .. } = &mut answered;
+    let switches = head.status == StatusCode::SWITCHING_PROTOCOLS;
+    if switches && !(is_websocket && headers::upgrades_to_websocket(&head.fields)) {
+        return Err(Reason::UpstreamProtocol
+            .because(format!("{origin} switched protocols unasked"))
+            .into());
     }
+    headers::prepare_response(&mut head.fields, &exchange.settings.config, journal.so_far());
+    journal.forwarded(head.status);
+    if !switches {
+        return Ok(Answer::Site(answered));
+    }
+    // A WebSocket gives up its slot here, at the head.
+    headers::keep_websocket_upgrade(&mut head.fields);
+    let kind = Kind::WebSocket(answered.exchange.site);
+    Ok(Answer::Tunnel(
+        answered.head,
+        Tunnel { origin: origin.clone(), credentials: applicant.credentials, kind },
+    ))
 }
 
-fn is_direct(session: &Session, head: &Parts) -> bool {
-    session.tunnel.is_none() && head.uri.authority().is_none()
+fn is_direct(session: &Session, request: &Request) -> bool {
+    session.tunnel.is_none() && form::names_no_host(request)
 }

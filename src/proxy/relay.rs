@@ -5,47 +5,47 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::{Either, select};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::client_io::ClientIo;
-use super::http1::HEAD_TIMEOUT;
+use super::client::HEAD_TIMEOUT;
 use super::session::Session;
 use crate::rules::host::Host;
 use crate::rules::text::shorten;
 use crate::socket::Socket;
 use crate::tls::{HANDSHAKE_RECORD, Hello, HelloReader};
-use crate::upstream::Stream;
+use crate::wire::Stream;
 
 const BUFFER: usize = 16 * 1024;
 const MAX_HELLO: usize = 128 * 1024;
 
 /// The site may speak first, so only the client's side waits for the check of its TLS hello.
-pub async fn unread(session: &Session, host: &Host, mut site: Socket) {
-    let (from_site, to_site) = site.stream.split();
+pub async fn unread(session: &Session, client: impl Stream, host: &Host, mut site: Socket) {
+    let ((mut from_client, to_client), (from_site, to_site)) =
+        (tokio::io::split(client), site.stream.split());
     let has_moved = AtomicBool::new(false);
     let upstream = async {
-        if let Err(fault) = check_hello(session.io.clone(), host).await {
+        let first_bytes = check_hello(&mut from_client, host).await.map_err(|fault| {
             tracing::warn!(
                 client = &*session.client,
                 "closed a tunnel to {host}: {fault}; open a tunnel for each host"
             );
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        copy(session.io.clone(), to_site, &has_moved).await
+            io::ErrorKind::InvalidData
+        })?;
+        copy(first_bytes, from_client, to_site, &has_moved).await
     };
-    let downstream = copy(from_site, session.io.clone(), &has_moved);
+    let downstream = copy(Vec::new(), from_site, to_client, &has_moved);
     both_ways(upstream, downstream, &has_moved, session.proxy.config().network.response_timeout)
         .await;
 }
 
-pub async fn websocket(session: &Session, site: impl Stream, first_bytes: Bytes) {
-    let (from_site, to_site) = tokio::io::split(site);
+pub async fn websocket(session: &Session, client: impl Stream, site: impl Stream) {
+    let ((from_client, to_client), (from_site, to_site)) =
+        (tokio::io::split(client), tokio::io::split(site));
     let has_moved = AtomicBool::new(false);
-    let upstream = copy(session.io.clone(), to_site, &has_moved);
-    let downstream = copy(first_bytes.as_ref().chain(from_site), session.io.clone(), &has_moved);
+    let upstream = copy(Vec::new(), from_client, to_site, &has_moved);
+    let downstream = copy(Vec::new(), from_site, to_client, &has_moved);
     both_ways(upstream, downstream, &has_moved, session.proxy.config().network.response_timeout)
         .await;
 }
@@ -67,13 +67,15 @@ async fn both_ways(
     }
 }
 
+/// `buffer` holds what was read already.
 async fn copy(
+    mut buffer: Vec<u8>,
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     has_moved: &AtomicBool,
 ) -> io::Result<()> {
-    let mut buffer = Vec::with_capacity(BUFFER);
-    while from.read_buf(&mut buffer).await? > 0 {
+    buffer.reserve(BUFFER.saturating_sub(buffer.len()));
+    while !buffer.is_empty() || from.read_buf(&mut buffer).await? > 0 {
         to.write_all(&buffer).await?;
         to.flush().await?;
         has_moved.store(true, Ordering::Relaxed);
@@ -83,22 +85,24 @@ async fn copy(
 }
 
 /// Hosts share addresses, so a hello for another name would reach a site that is not exempt.
-async fn check_hello(mut client: ClientIo, host: &Host) -> Result<(), String> {
-    if client.peek().await != Some(HANDSHAKE_RECORD) {
-        return Ok(());
+/// Returns all that it read.
+async fn check_hello(mut client: impl AsyncRead + Unpin, host: &Host) -> Result<Vec<u8>, String> {
+    let mut seen = Vec::with_capacity(BUFFER);
+    // A stream that has failed ends the copying too.
+    let _ = client.read_buf(&mut seen).await;
+    if seen.first() != Some(&HANDSHAKE_RECORD) {
+        return Ok(seen);
     }
-    let (mut reader, mut seen) = (HelloReader::default(), Vec::with_capacity(BUFFER));
+    let (mut reader, mut count) = (HelloReader::default(), seen.len());
     let read_name = async {
-        while let Ok(count @ 1..) = client.read_buf(&mut seen).await
-            && seen.len() <= MAX_HELLO
-        {
+        while count > 0 && seen.len() <= MAX_HELLO {
             // Every TLS version starts with 3. Another protocol may just share the first byte.
             if seen.get(1).is_some_and(|major| *major != 3) {
                 return Some(None);
             }
             match reader.read(&seen[seen.len() - count..]) {
                 Hello::Whole { server_name } => return Some(server_name),
-                Hello::Incomplete => {}
+                Hello::Incomplete => count = client.read_buf(&mut seen).await.ok()?,
                 Hello::Malformed => break,
             }
         }
@@ -109,9 +113,8 @@ async fn check_hello(mut client: ClientIo, host: &Host) -> Result<(), String> {
         .ok()
         .flatten()
         .ok_or("its TLS hello cannot be read")?;
-    if let Some(name) = name.filter(|name| Host::parse(name).as_ref() != Some(host)) {
-        return Err(format!("its TLS hello names {}", shorten(&name, 260)));
+    match name.filter(|name| Host::parse(name).as_ref() != Some(host)) {
+        Some(name) => Err(format!("its TLS hello names {}", shorten(&name, 260))),
+        None => Ok(seen),
     }
-    client.unread(&seen);
-    Ok(())
 }

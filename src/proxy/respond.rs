@@ -1,62 +1,62 @@
 //! Every response that crawlgate writes itself.
 
-use http::header::{CACHE_CONTROL, CONNECTION, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderName, HeaderValue, Response, StatusCode};
-use http_body_util::{Either, Full};
-use hyper::ext::ReasonPhrase;
+use http::StatusCode;
 
-use super::bodies::Answer;
+use crate::message::{Malformed, Response};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::text::printable;
 
 pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-pub fn page(content_type: &'static str, text: String) -> Response<Answer> {
-    let mut response = Response::new(Either::Left(Full::from(text)));
-    let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
+pub struct Page {
+    pub head: Response,
+    pub text: String,
 }
 
-pub fn tunnel_established() -> Response<Answer> {
-    Response::new(Either::Left(Full::default()))
+pub fn page(status: StatusCode, content_type: &str, text: String) -> Page {
+    let mut head = Response::new(status);
+    head.fields.append("Content-Type", content_type);
+    head.fields.append("Cache-Control", "no-store");
+    Page { head, text }
 }
 
-pub fn refusal(refusal: &Refusal, must_close: bool) -> Response<Answer> {
+/// For what could not be read as a request, and so has no decision and no code.
+pub fn malformed(fault: Malformed) -> Page {
+    let status = match fault {
+        Malformed::HeadTooLarge(_) | Malformed::TooManyFields => {
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE
+        }
+        Malformed::FirstLineTooLong(_) => StatusCode::URI_TOO_LONG,
+        _ => StatusCode::BAD_REQUEST,
+    };
+    Page { head: Response::new(status), text: String::new() }
+}
+
+pub fn refusal(refusal: &Refusal) -> Page {
     let Refusal { reason, cause, rule, retry_after } = refusal;
     let (status, phrase, proxy_error) = presentation(*reason);
     let code = reason.code();
-    let mut response =
-        page(PLAIN_TEXT, format!("crawlgate: {code}: {}. {}.\n", printable(cause), reason.cure()));
-    *response.status_mut() = status;
-    response.extensions_mut().insert(ReasonPhrase::from_static(phrase.as_bytes()));
-    let mut set = |name: HeaderName, value: String| {
-        response.headers_mut().extend(HeaderValue::try_from(value).map(|value| (name, value)))
-    };
-    set(HeaderName::from_static("crawlgate-reason"), code.into());
-    set(
-        HeaderName::from_static("proxy-status"),
-        format!("crawlgate; error={proxy_error}; details=\"{code}\""),
+    let mut page = page(
+        status,
+        PLAIN_TEXT,
+        format!("crawlgate: {code}: {}. {}.\n", printable(cause), reason.cure()),
     );
-    set(http::header::X_CONTENT_TYPE_OPTIONS, "nosniff".into());
+    page.head.phrase = phrase.into();
+    let fields = &mut page.head.fields;
+    fields.append("Crawlgate-Reason", code);
+    fields.append("Proxy-Status", format!("crawlgate; error={proxy_error}; details=\"{code}\""));
+    fields.append("X-Content-Type-Options", "nosniff");
     if *reason == Reason::AuthRequired {
-        set(
-            http::header::PROXY_AUTHENTICATE,
-            "Basic realm=\"crawlgate\", charset=\"UTF-8\"".into(),
-        );
+        fields.append("Proxy-Authenticate", "Basic realm=\"crawlgate\", charset=\"UTF-8\"");
     }
     if let Some(citation) = rule {
-        set(HeaderName::from_static("crawlgate-rule"), citation.rule.clone());
-        set(HeaderName::from_static("crawlgate-rule-line"), citation.line.to_string());
+        fields.append("Crawlgate-Rule", &citation.rule);
+        fields.append("Crawlgate-Rule-Line", citation.line.to_string());
     }
     if let Some(wait) = retry_after {
-        set(RETRY_AFTER, wait.as_millis().div_ceil(1000).max(1).to_string());
+        fields.append("Retry-After", wait.as_millis().div_ceil(1000).max(1).to_string());
     }
-    if must_close || matches!(status, StatusCode::BAD_REQUEST | StatusCode::SERVICE_UNAVAILABLE) {
-        set(CONNECTION, "close".into());
-    }
-    response
+    page
 }
 
 /// The status, a phrase that says why (many clients show nothing else), and RFC 9209's error type.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::bodies::Upload;
 use crate::config::Config;
 use crate::upstream::{Pool, Upstream};
 
@@ -13,7 +12,7 @@ pub struct Settings {
     /// Holds the roots and the lookups.
     pub upstream: Arc<Upstream>,
     /// Holds only connections that this config let be dialled.
-    pub pool: Pool<Upload>,
+    pub pool: Pool,
     replaced: CancellationToken,
 }
 

@@ -3,21 +3,17 @@
 use std::io;
 use std::pin::pin;
 
-use bytes::Bytes;
 use futures_util::future::Either;
-use http::request::Parts;
-use http::{Response, StatusCode};
+use http::StatusCode;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::bodies::Answer;
-use super::client_io::ClientIo;
-use super::http1::HEAD_TIMEOUT;
+use super::client::{Client, HEAD_TIMEOUT};
 use super::journal::Journal;
-use super::pipeline::Stop;
-use super::session::Session;
+use super::relay;
+use super::session::{Session, Stop};
 use super::settings::Settings;
-use super::{relay, respond};
+use crate::message::Request;
 use crate::rules::clients::Credentials;
 use crate::rules::decision::Unfinished;
 use crate::rules::host::Host;
@@ -27,7 +23,7 @@ use crate::rules::refusal::Reason;
 use crate::rules::target::{Origin, Scheme};
 use crate::socket::Socket;
 use crate::tls::{HANDSHAKE_RECORD, TRIAL_HOST};
-use crate::upstream::Stream;
+use crate::upstream::Connection;
 
 pub struct Tunnel {
     pub origin: Origin,
@@ -39,20 +35,19 @@ pub struct Tunnel {
 pub enum Kind {
     Intercepted,
     Unread(Socket),
-    /// The site, and what it has said already.
-    WebSocket(Box<dyn Stream>, Bytes),
+    WebSocket(Box<Connection>),
 }
 
 /// Most clients hide a refused CONNECT's answer, so whatever can wait is refused inside.
 pub async fn open(
     session: &Session,
-    head: &Parts,
+    client: &mut Client,
+    request: &Request,
     origin: Origin,
-    has_body: bool,
     journal: &mut Journal,
-) -> Result<Response<Answer>, Stop> {
-    let (settings, credentials) = (session.proxy.settings(), session.credentials(head));
-    if has_body || session.tunnel.is_some() {
+) -> Result<Tunnel, Stop> {
+    let (settings, credentials) = (session.proxy.settings(), session.credentials(request));
+    if !client.body().is_empty() || session.tunnel.is_some() {
         return Err(Reason::BadRequest
             .because("a CONNECT cannot have a body, or be inside a tunnel")
             .into());
@@ -62,7 +57,7 @@ pub async fn open(
     let kind = if entry.action == Action::Tunnel {
         journal.sent_as(&Agent::default(), entry);
         let dial = settings.upstream.dial(&settings.config, &origin.host, origin.port);
-        let site = session.while_wanted(Box::pin(dial)).await?;
+        let site = session.while_wanted(client, Box::pin(dial)).await?;
         journal.sent(std::time::Instant::now());
         journal.forwarded(StatusCode::OK);
         Kind::Unread(site)
@@ -70,26 +65,27 @@ pub async fn open(
         journal.void();
         Kind::Intercepted
     };
-    session.sequel().tunnel = Some(Tunnel { origin, credentials, kind });
-    Ok(respond::tunnel_established())
+    Ok(Tunnel { origin, credentials, kind })
 }
 
 impl Tunnel {
     /// The stream on which requests for this origin will come. `None` once all is over.
-    pub async fn enter(self, session: &Session) -> Option<(ClientIo, Origin)> {
+    pub async fn enter(self, session: &Session, client: Client) -> Option<(Client, Origin)> {
         let Self { origin, credentials, kind } = self;
         let (relay, needs_tunnel_entry) = match kind {
             Kind::Intercepted => {
                 return session
                     .stopping
-                    .run_until_cancelled(timeout(HEAD_TIMEOUT, intercept(session, origin)))
+                    .run_until_cancelled(timeout(HEAD_TIMEOUT, intercept(session, client, origin)))
                     .await?
                     .ok()?;
             }
-            Kind::WebSocket(site, first_bytes) => {
-                (Either::Left(relay::websocket(session, site, first_bytes)), false)
+            Kind::WebSocket(site) => {
+                (Either::Left(relay::websocket(session, client.wire, site.wire)), false)
             }
-            Kind::Unread(site) => (Either::Right(relay::unread(session, &origin.host, site)), true),
+            Kind::Unread(site) => {
+                (Either::Right(relay::unread(session, client.wire, &origin.host, site)), true)
+            }
         };
         let is_allowed = async |settings: &Settings| {
             let action = settings.config.entry(&origin.host).action;
@@ -116,17 +112,21 @@ impl Tunnel {
 }
 
 /// What is not TLS is read as plain HTTP, so that nothing is ever relayed unchecked.
-async fn intercept(session: &Session, origin: Origin) -> Option<(ClientIo, Origin)> {
-    if session.io.peek().await? != HANDSHAKE_RECORD {
-        return Some((session.io.clone(), Origin { scheme: Scheme::Http, ..origin }));
+async fn intercept(
+    session: &Session,
+    mut client: Client,
+    origin: Origin,
+) -> Option<(Client, Origin)> {
+    if client.peek().await? != HANDSHAKE_RECORD {
+        return Some((client, Origin { scheme: Scheme::Http, ..origin }));
     }
-    let (client, host, authority) = (&*session.client, &origin.host, &session.proxy.authority);
-    let server = authority.server_config(host).inspect_err(|error| {
-        tracing::error!(client, "cannot make a certificate for {host}: {error}")
+    let host = &origin.host;
+    let server = session.proxy.authority.server_config(host).inspect_err(|error| {
+        tracing::error!(client = &*session.client, "cannot make a certificate for {host}: {error}")
     });
-    match TlsAcceptor::from(server.ok()?).accept(session.io.clone()).await {
+    match TlsAcceptor::from(server.ok()?).accept(client.wire).await {
         Ok(stream) => {
-            return Some((ClientIo::new(stream), Origin { scheme: Scheme::Https, ..origin }));
+            return Some((Client::new(stream), Origin { scheme: Scheme::Https, ..origin }));
         }
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             warn_of_distrust(session, host, &format!("failed ({error})"))

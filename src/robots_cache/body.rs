@@ -3,14 +3,10 @@
 use std::future::poll_fn;
 
 use bytes::Bytes;
-use http::header::CONTENT_ENCODING;
-use http::{HeaderMap, Response};
-use http_body_util::Empty;
-use hyper::body::Incoming;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::message::{Decoder, Fields, Framing, Piece, Response};
 use crate::rules::robots::{MAX_BODY, Robots, may_exceed, unpack};
-use crate::rules::text::error_chain;
 use crate::upstream::Connection;
 
 /// Nearly all files are smaller than this. Larger ones take turns, which bounds their memory.
@@ -34,17 +30,16 @@ impl Text {
 }
 
 pub async fn read(
-    mut connection: Connection<Empty<Bytes>>,
-    response: Response<Incoming>,
+    mut connection: Box<Connection>,
+    head: Response,
+    framing: Framing,
 ) -> Result<(Robots, Text), String> {
-    let (head, mut incoming) = response.into_parts();
-    let (mut body, mut turn) = (Vec::new(), None);
+    let (mut decoder, mut body, mut turn) = (Decoder::new(framing), Vec::new(), None);
+    let cut_short = |broken| format!("its body was cut short: {broken}");
     while body.len() < MAX_BODY
-        && let Some(frame) = poll_fn(|cx| connection.poll_body(&mut incoming, cx)).await
+        && let Piece::Data(data) =
+            poll_fn(|cx| connection.wire.poll_piece(cx, &mut decoder)).await.map_err(cut_short)?
     {
-        let frame =
-            frame.map_err(|error| format!("its body was cut short: {}", error_chain(&error)))?;
-        let data = frame.data_ref().map_or(&[][..], |data| data);
         let data = &data[..data.len().min(MAX_BODY - body.len())];
         if body.len() + data.len() > LARGE_FILE && turn.is_none() {
             turn = LARGE_FILES.acquire().await.ok();
@@ -53,11 +48,11 @@ pub async fn read(
         }
         body.extend_from_slice(data);
     }
-    drop((connection, incoming));
+    drop(connection);
     if turn.is_none() && may_exceed(&body, LARGE_FILE) {
         turn = INFLATING_FILES.acquire().await.ok();
     }
-    let decoded = parse(turn.is_some(), move || decode(&head.headers, body)).await;
+    let decoded = parse(turn.is_some(), move || decode(&head.fields, body)).await;
     let (robots, text) = decoded
         .unwrap_or(Err("it was cut off".into()))
         .map_err(|cause| format!("its body cannot be decoded: {cause}"))?;
@@ -76,18 +71,12 @@ pub async fn parse<T: Send + 'static>(
     tokio::task::spawn_blocking(move || (work(), turn).0).await.ok()
 }
 
-fn decode(headers: &HeaderMap, body: Vec<u8>) -> Result<(Robots, Bytes), String> {
+fn decode(fields: &Fields, body: Vec<u8>) -> Result<(Robots, Bytes), String> {
     let text = unpack(body).map_err(|error| error.to_string())?;
     // Read as text, a coding that nobody asked for would look like a file with no rules.
-    let label = headers
-        .get(CONTENT_ENCODING)
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default()
-        .to_ascii_lowercase();
-    let foreign = label
-        .split(',')
-        .map(str::trim)
-        .find(|coding| ["br", "compress", "deflate", "zstd"].contains(coding));
+    let foreign = ["br", "compress", "deflate", "zstd"]
+        .into_iter()
+        .find(|coding| fields.lists("Content-Encoding", coding));
     match foreign {
         Some(coding) if str::from_utf8(&text).is_err() => {
             Err(format!("it is compressed with {coding}, though only gzip was accepted"))

@@ -4,16 +4,13 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONNECTION, HOST, LOCATION, USER_AGENT};
-use http::{Request, Response};
-use http_body_util::Empty;
-use hyper::body::Incoming;
+use http::Method;
 use tokio::time::{Instant, sleep, timeout_at};
 use url::{Position, Url};
 
 use super::body::{self, Text};
 use crate::config::Config;
+use crate::message::{Fields, Framing, Request, Response};
 use crate::rules::decision::FetchResult;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
@@ -126,8 +123,6 @@ impl From<Refusal> for Miss {
     }
 }
 
-type PlainConnection = Connection<Empty<Bytes>>;
-
 async fn follow_redirects(
     upstream: &Upstream,
     config: &Arc<Config>,
@@ -142,25 +137,25 @@ async fn follow_redirects(
                 target.origin.host
             )));
         }
-        let (connection, response) = get(upstream, config, &target, agent).await?;
+        let (connection, response, framing) = get(upstream, config, &target, agent).await?;
         let _ = TRAIL.try_with(|trail| {
-            let (origin, path, status) =
-                (&target.origin, target.path_and_query(), response.status());
+            let (origin, path, status) = (&target.origin, target.path_and_query(), response.status);
             trail.borrow_mut().push(format!("{origin}{path} answered {status}"));
         });
-        match (response.status().as_u16(), response.headers().get(LOCATION)) {
+        match (response.status.as_u16(), response.fields.get("Location")) {
             (200..300, _) => {
-                let (robots, text) = body::read(connection, response).await.map_err(Miss::new)?;
+                let (robots, text) =
+                    body::read(connection, response, framing).await.map_err(Miss::new)?;
                 return Ok(Fetched::Rules(robots.into(), text));
             }
             (300..400, Some(location)) => {
-                target = redirected(&target, location.as_bytes())
+                target = redirected(&target, location)
                     .ok_or(Miss::new("it redirects to what is no http(s) URL"))?;
             }
             (status @ (401 | 403), _) => return Ok(Fetched::AuthError(status)),
             (status @ 300..500, _) if status != 429 => break,
             (status, _) => {
-                let retry_after = retry_after(response.headers(), SystemTime::now());
+                let retry_after = retry_after(&response.fields, SystemTime::now());
                 let may_pass = status >= 500 && retry_after.is_none();
                 return Err(Miss {
                     cause: format!("the site answered {status}"),
@@ -179,29 +174,30 @@ async fn get(
     config: &Arc<Config>,
     target: &Target,
     agent: &Agent,
-) -> Result<(PlainConnection, Response<Incoming>), Miss> {
-    let request = Request::get(target.path_and_query())
-        .header(HOST, target.origin.authority())
-        .header(
-            USER_AGENT,
-            agent.user_agent.clone().filter(|value| !value.is_empty()).unwrap_or(OWN_USER_AGENT),
-        )
-        .header(ACCEPT, "*/*")
-        .header(ACCEPT_ENCODING, "gzip")
-        .header(CONNECTION, "close")
-        .body(Empty::new())
-        .map_err(|error| {
-            Miss::new(format!("it redirects to a URL that cannot be asked for: {error}"))
-        })?;
+) -> Result<(Box<Connection>, Response, Framing), Miss> {
+    let mut fields = Fields::default();
+    fields.append("Host", target.origin.authority());
+    fields.append(
+        "User-Agent",
+        agent.user_agent.clone().filter(|value| !value.is_empty()).unwrap_or(OWN_USER_AGENT),
+    );
+    fields.append("Accept", "*/*");
+    fields.append("Accept-Encoding", "gzip");
+    fields.append("Connection", "close");
+    let request = Request {
+        method: Method::GET,
+        target: target.path_and_query().into(),
+        is_http_10: false,
+        fields,
+    };
     let mut connection = upstream.connect(config, &target.origin).await?;
-    match connection.send(request).await {
-        Ok(response) => Ok((connection, response)),
-        Err(error) => {
-            Err(Miss { may_pass: !error.was_answered, ..error.refusal(&target.origin).into() })
-        }
+    match connection.ask(request).await {
+        Ok((response, framing)) => Ok((connection, response, framing)),
+        Err(refusal) => Err(Miss { may_pass: !connection.was_answered(), ..refusal.into() }),
     }
 }
 
+/// The URL library encodes whatever a request line cannot hold.
 fn redirected(from: &Target, location: &[u8]) -> Option<Target> {
     let base = Url::parse(&format!("{}{}", from.origin, from.path_and_query())).ok()?;
     let url = base.join(&String::from_utf8_lossy(location)).ok()?;

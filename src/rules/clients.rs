@@ -8,7 +8,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::HeaderValue;
+
 use ipnet::IpNet;
 
 use super::identity::Agent;
@@ -65,9 +65,9 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn read(header: &HeaderValue) -> Self {
+    pub fn read(header: &[u8]) -> Self {
         let read = || {
-            let (scheme, value) = header.to_str().ok()?.trim().split_once(' ')?;
+            let (scheme, value) = str::from_utf8(header).ok()?.trim().split_once(' ')?;
             if scheme.eq_ignore_ascii_case("bearer") {
                 return Some(Self {
                     name: String::new(),
@@ -170,12 +170,12 @@ mod tests {
             ("10.1.9.3", Some("lab:"), None),
             ("10.1.9.3", Some("no colon"), None),
         ] {
-            let header = offered
-                .map(|pair| format!("basic {}", BASE64_STANDARD.encode(pair)).try_into().unwrap());
+            let header =
+                offered.map(|pair| format!("basic {}", BASE64_STANDARD.encode(pair)).into_bytes());
             let found = identify(
                 &clients,
                 address.parse().unwrap(),
-                header.as_ref().map(Credentials::read).as_ref(),
+                header.as_deref().map(Credentials::read).as_ref(),
             );
             assert_eq!(
                 found.ok().flatten().map(|client| &*client.name),

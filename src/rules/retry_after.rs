@@ -2,15 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::HeaderMap;
-use http::header::{DATE, RETRY_AFTER};
-
 use super::pace::{LONGEST_ASKED, seconds_asked};
+use crate::message::Fields;
 
 /// How long the site asks to be left alone. Of several values the longest counts.
-pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let sites_now =
-        headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+pub fn retry_after(fields: &Fields, now: SystemTime) -> Option<Duration> {
+    let sites_now = fields
+        .get("Date")
+        .and_then(|date| httpdate::parse_http_date(str::from_utf8(date).ok()?).ok());
     // If the site's clock is behind ours, its date is further off than it looks.
     let now = sites_now.map_or(now, |sites_now| sites_now.min(now));
     let read = |text: &str| {
@@ -19,18 +18,18 @@ pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
             Some(date.duration_since(now).unwrap_or_default().min(LONGEST_ASKED))
         })
     };
-    headers.get_all(RETRY_AFTER).iter().filter_map(|value| read(value.to_str().ok()?.trim())).max()
+    fields.all("Retry-After").filter_map(|value| read(str::from_utf8(value).ok()?.trim())).max()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(fields: &[(&'static str, &str)]) -> Option<f64> {
-        let headers =
-            fields.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    fn read(lines: &[(&str, &str)]) -> Option<f64> {
+        let mut fields = Fields::default();
+        lines.iter().for_each(|(name, value)| fields.append(name, value));
         let now = httpdate::parse_http_date("Sun, 06 Nov 1994 08:00:00 GMT").unwrap();
-        retry_after(&headers.collect(), now).map(|wait| wait.as_secs_f64())
+        retry_after(&fields, now).map(|wait| wait.as_secs_f64())
     }
 
     #[test]

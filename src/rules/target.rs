@@ -99,9 +99,7 @@ impl Target {
             return Err(BadUrl::Control);
         }
         let url = url.split_once('#').map_or(url, |(url, _fragment)| url);
-        let (scheme, rest) = url.split_once("://").ok_or(BadUrl::Scheme)?;
-        let (authority, path_and_query) =
-            rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (scheme, authority, path_and_query) = split_url(url).ok_or(BadUrl::Scheme)?;
         Ok(Self::new(Origin::parse(scheme, authority)?, path_and_query))
     }
 
@@ -109,6 +107,15 @@ impl Target {
     pub fn path_and_query(&self) -> &str {
         &self.path_and_query
     }
+}
+
+/// The scheme, the authority, and the path with its query.
+pub fn split_url(url: &str) -> Option<(&str, &str, &str)> {
+    let (scheme, rest) = url.split_once(':')?;
+    let rest = rest.strip_prefix("//")?;
+    let (authority, path_and_query) =
+        rest.split_at(memchr::memchr2(b'/', b'?', rest.as_bytes()).unwrap_or(rest.len()));
+    Some((scheme, authority, path_and_query))
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -5,7 +5,6 @@ mod dial;
 mod parent;
 mod pool;
 mod resolve;
-mod site_io;
 
 use std::sync::Arc;
 
@@ -13,13 +12,13 @@ use rustls::ClientConfig;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 
-pub use self::connection::{Connection, RequestBody};
+pub use self::connection::Connection;
 pub use self::dial::{keep_alive, within};
 pub use self::parent::open_tunnel;
 pub use self::pool::Pool;
 use self::resolve::Resolver;
 pub use self::resolve::judge_without_dns;
-pub use self::site_io::Stream;
+
 use crate::config::Config;
 use crate::rules::address::Denial;
 use crate::rules::host::Host;
@@ -91,11 +90,11 @@ impl Upstream {
             .map_err(|error| failed(error.to_string()))
     }
 
-    pub async fn connect<B: RequestBody>(
+    pub async fn connect(
         &self,
         config: &Arc<Config>,
         origin: &Origin,
-    ) -> Result<Connection<B>, Refusal> {
+    ) -> Result<Box<Connection>, Refusal> {
         let http_parent = config
             .network
             .upstream_proxy
@@ -103,11 +102,11 @@ impl Upstream {
             .filter(|parent| parent.protocol == Protocol::Http);
         if let Some(parent) = http_parent.filter(|_| origin.scheme == Scheme::Http) {
             let stream = self.dial_parent(config, parent, &origin.host, origin.port).await?;
-            return Ok(Connection::over(stream, origin).await?.through(parent, origin));
+            return Ok(Connection::over(stream, origin, Some(parent)));
         }
         let tcp = self.dial(config, &origin.host, origin.port).await?;
         if origin.scheme == Scheme::Http {
-            return Connection::over(tcp, origin).await;
+            return Ok(Connection::over(tcp, origin, None));
         }
         let failed = |cause: String| {
             Reason::UpstreamTls.because(format!("TLS with {origin} failed: {cause}"))
@@ -116,7 +115,7 @@ impl Upstream {
         let name = tls::server_name(&origin.host).map_err(|error| failed(error.to_string()))?;
         let limit = config.network.connect_timeout;
         match tokio::time::timeout(limit, connector.connect(name, tcp)).await {
-            Ok(Ok(stream)) => Connection::over(stream, origin).await,
+            Ok(Ok(stream)) => Ok(Connection::over(stream, origin, None)),
             Ok(Err(error)) => Err(failed(error.to_string())),
             Err(_) => Err(Reason::UpstreamTimeout.because(format!(
                 "{origin} did not finish the TLS handshake within {}",

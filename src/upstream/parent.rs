@@ -2,17 +2,16 @@
 
 use std::io;
 
-use http::header::PROXY_AUTHORIZATION;
-use http::{Request, Response, Uri};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_socks::TargetAddr;
 use tokio_socks::tcp::Socks5Stream;
 
-use super::Stream;
+use crate::message::{Request, Response};
 use crate::rules::host::Host;
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::target::Origin;
 use crate::rules::text::shorten;
+use crate::wire::Stream;
 
 const MAX_HEAD: usize = 16 * 1024;
 
@@ -70,25 +69,19 @@ async fn http_connect(
 const WRONG_CREDENTIALS: &str = "it answered 407, so check the name and secret in its URL";
 
 /// Plain HTTP goes to an HTTP parent as an ordinary proxy request: most refuse a CONNECT to port 80.
-pub fn address_to_parent<B>(request: &mut Request<B>, parent: &ProxyUrl, origin: &Origin) {
-    let mut parts = request.uri().clone().into_parts();
-    (parts.scheme, parts.authority) =
-        (Some(http::uri::Scheme::HTTP), origin.authority().try_into().ok());
-    if let Ok(absolute) = Uri::from_parts(parts) {
-        *request.uri_mut() = absolute;
-    }
+pub fn address_to_parent(request: &mut Request, parent: &ProxyUrl, origin: &Origin) {
+    // For a proxy, no path stands for `*` (RFC 9112 §3.2.4).
+    request.target = format!("{origin}{}", request.target.trim_start_matches('*'));
     if let Some(authorization) = parent.authorization() {
-        request.headers_mut().insert(PROXY_AUTHORIZATION, authorization);
+        request.fields.append("Proxy-Authorization", authorization);
     }
 }
 
 /// What went wrong, if this is the parent's own answer. One that does not mark them passes for the site.
-pub fn own_error<B>(response: &Response<B>) -> Option<String> {
-    let (status, headers) = (response.status().as_u16(), response.headers());
-    let mut statuses =
-        headers.get_all("proxy-status").iter().filter_map(|value| value.to_str().ok());
-    let is_marked =
-        headers.contains_key("x-squid-error") || statuses.any(|value| value.contains("error="));
+pub fn own_error(response: &Response) -> Option<String> {
+    let (status, fields) = (response.status.as_u16(), &response.fields);
+    let is_marked = fields.get("X-Squid-Error").is_some()
+        || fields.all("Proxy-Status").any(|value| memchr::memmem::find(value, b"error=").is_some());
     match status {
         407 => Some(WRONG_CREDENTIALS.into()),
         400.. if is_marked => Some(format!("it answered {status}")),

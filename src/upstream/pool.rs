@@ -6,56 +6,42 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::connection::Bare;
-use super::{Connection, RequestBody};
+use super::Connection;
 use crate::rules::target::Origin;
 
 const MAX_IDLE: usize = 10_000;
 const MAX_IDLE_PER_ORIGIN: usize = 64;
-/// Beyond so many, a connection is kept without its buffers.
-const MAX_READY: usize = 64;
+
 const KEEP_FOR: Duration = Duration::from_secs(30);
 
-pub struct Pool<B: RequestBody>(Mutex<Idle<B>>);
+#[derive(Default)]
+pub struct Pool(Mutex<Idle>);
 
-struct Idle<B: RequestBody> {
+#[derive(Default)]
+struct Idle {
     /// No list is empty.
-    by_origin: HashMap<Origin, Vec<(Instant, Kept<B>)>>,
+    by_origin: HashMap<Origin, Vec<(Instant, Box<Connection>)>>,
     count: usize,
 }
 
-enum Kept<B: RequestBody> {
-    Ready(Connection<B>),
-    Bare(Bare),
-}
-
-impl<B: RequestBody> Default for Pool<B> {
-    fn default() -> Self {
-        Self(Mutex::new(Idle { by_origin: HashMap::default(), count: 0 }))
-    }
-}
-
-impl<B: RequestBody> Pool<B> {
+impl Pool {
     /// The connection that was used last, since a site is least likely to have closed it.
-    pub async fn take(&self, origin: &Origin) -> Option<Connection<B>> {
-        let mut candidates = std::iter::from_fn(|| self.lock().pop(origin));
-        match candidates.find_map(|mut kept| kept.is_idle().then_some(kept))? {
-            Kept::Ready(connection) => Some(connection),
-            Kept::Bare(bare) => Box::pin(bare.speak_http()).await.ok(),
-        }
+    pub fn take(&self, origin: &Origin) -> Option<Box<Connection>> {
+        std::iter::from_fn(|| self.lock().pop(origin))
+            .find_map(|mut kept| kept.is_idle().then_some(kept))
     }
 
-    pub fn put(&self, origin: Origin, connection: Connection<B>) {
+    pub fn put(&self, connection: Box<Connection>) {
         let idle = &mut *self.lock();
-        let kept = match idle.count {
-            ..MAX_READY => Some(Kept::Ready(connection)),
-            MAX_IDLE.. => None,
-            _ => connection.into_bare().map(Kept::Bare),
-        };
-        let Some(kept) = kept else { return };
-        let connections = idle.by_origin.entry(origin).or_insert_with(|| Vec::with_capacity(1));
+        if idle.count >= MAX_IDLE {
+            return;
+        }
+        let connections = idle
+            .by_origin
+            .entry(connection.origin.clone())
+            .or_insert_with(|| Vec::with_capacity(1));
         if connections.len() < MAX_IDLE_PER_ORIGIN {
-            connections.push((Instant::now(), kept));
+            connections.push((Instant::now(), connection));
             idle.count += 1;
         }
     }
@@ -87,13 +73,13 @@ impl<B: RequestBody> Pool<B> {
         drop(idle);
     }
 
-    fn lock(&self) -> MutexGuard<'_, Idle<B>> {
+    fn lock(&self) -> MutexGuard<'_, Idle> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl<B: RequestBody> Idle<B> {
-    fn pop(&mut self, origin: &Origin) -> Option<Kept<B>> {
+impl Idle {
+    fn pop(&mut self, origin: &Origin) -> Option<Box<Connection>> {
         let connections = self.by_origin.get_mut(origin)?;
         let (_, kept) = connections.pop()?;
         if connections.is_empty() {
@@ -101,14 +87,5 @@ impl<B: RequestBody> Idle<B> {
         }
         self.count -= 1;
         Some(kept)
-    }
-}
-
-impl<B: RequestBody> Kept<B> {
-    fn is_idle(&mut self) -> bool {
-        match self {
-            Self::Ready(connection) => connection.is_idle(),
-            Self::Bare(bare) => bare.is_idle(),
-        }
     }
 }

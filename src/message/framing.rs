@@ -1,0 +1,92 @@
+//! Where a message's body ends (RFC 9112 §6.3).
+
+use http::Method;
+
+use super::{Fields, Malformed, Request, Response, is_any};
+
+const LENGTH: &str = "Content-Length";
+const CODING: &str = "Transfer-Encoding";
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Framing {
+    /// There is no body, and a length in the head is that of another message.
+    Absent,
+    Length(u64),
+    Chunked,
+    UntilClose,
+}
+
+impl Framing {
+    pub fn of_request(head: &Request) -> Result<Self, Malformed> {
+        match Self::stated_in(&head.fields, head.is_http_10)? {
+            Some(Self::UntilClose) => Err(Malformed::Coding),
+            stated => Ok(stated.unwrap_or(Self::Absent)),
+        }
+    }
+
+    pub fn of_response(head: &Response, method: &Method) -> Result<Self, Malformed> {
+        if method == Method::HEAD || matches!(head.status.as_u16(), ..200 | 204 | 304) {
+            return Ok(Self::Absent);
+        }
+        Ok(Self::stated_in(&head.fields, head.is_http_10)?.unwrap_or(Self::UntilClose))
+    }
+
+    pub fn is_empty(self) -> bool {
+        matches!(self, Self::Absent | Self::Length(0))
+    }
+
+    /// Makes the headers state this framing, once, and no other.
+    pub fn state_in(self, fields: &mut Fields) {
+        match self {
+            Self::Absent => fields.remove(CODING),
+            Self::Length(length) => {
+                if fields.only(LENGTH).and_then(|digits| number(digits, 10)) != Some(length) {
+                    fields.set(LENGTH, length.to_string());
+                }
+            }
+            Self::Chunked => {
+                // A coding beneath the chunks is still the reader's to undo.
+                let beneath = fields
+                    .items(CODING)
+                    .filter(|coding| !is_any(coding, &["", "chunked", "identity"]));
+                let codings = beneath.chain([&b"chunked"[..]]).collect::<Vec<_>>().join(&b", "[..]);
+                fields.set(CODING, codings);
+                fields.remove(LENGTH);
+            }
+            Self::UntilClose => {
+                fields.remove_where(|name| is_any(name, &[CODING, LENGTH, "Trailer"]))
+            }
+        }
+    }
+
+    /// Whether the head states two framings, so that its sender may have meant the other.
+    pub fn is_in_doubt(self, fields: &Fields) -> bool {
+        self == Self::Chunked && fields.get(LENGTH).is_some()
+    }
+
+    fn stated_in(fields: &Fields, is_http_10: bool) -> Result<Option<Self>, Malformed> {
+        if let Some(outermost) = fields.items(CODING).last() {
+            return match is_any(outermost, &["chunked"]) {
+                _ if is_http_10 => Err(Malformed::Coding),
+                true => Ok(Some(Self::Chunked)),
+                false => Ok(Some(Self::UntilClose)),
+            };
+        }
+        let mut lengths = fields.items(LENGTH).map(|digits| number(digits, 10));
+        match lengths.next() {
+            None => Ok(None),
+            Some(Some(first)) if lengths.all(|other| other == Some(first)) => {
+                Ok(Some(Self::Length(first)))
+            }
+            Some(_) => Err(Malformed::Length),
+        }
+    }
+}
+
+/// Digits alone, with no sign.
+pub(super) fn number(digits: &[u8], radix: u32) -> Option<u64> {
+    let add = |sum: u64, &digit: &u8| {
+        sum.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())
+    };
+    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
+}

@@ -1,0 +1,85 @@
+//! For the tests and the fuzzer: reads a stream of messages, and writes each anew as the proxy does.
+
+use bytes::BytesMut;
+use http::Method;
+
+use crate::message::{Decoder, Framing, HeadReader, Malformed, Piece};
+
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Message {
+    /// The target, or the status.
+    pub subject: String,
+    pub body: Vec<u8>,
+    /// With its body as one piece.
+    pub written: Vec<u8>,
+}
+
+/// The whole messages, and the fault behind them. The input arrives `step` bytes at a time.
+pub fn requests(input: &[u8], step: usize) -> (Vec<Message>, Option<Malformed>) {
+    messages(input, step, |reader, inbox, out| {
+        let Some(mut head) = reader.request(inbox)? else { return Ok(None) };
+        let framing = Framing::of_request(&head)?;
+        framing.state_in(&mut head.fields);
+        head.write_to(out);
+        Ok(Some((head.target, framing)))
+    })
+}
+
+pub fn responses(input: &[u8], step: usize) -> (Vec<Message>, Option<Malformed>) {
+    messages(input, step, |reader, inbox, out| {
+        let Some(mut head) = reader.response(inbox)? else { return Ok(None) };
+        let framing = Framing::of_response(&head, &Method::GET)?;
+        framing.state_in(&mut head.fields);
+        head.write_to(out);
+        Ok(Some((head.status.as_str().into(), framing)))
+    })
+}
+
+type ReadHead = fn(
+    &mut HeadReader,
+    &mut BytesMut,
+    &mut BytesMut,
+) -> Result<Option<(String, Framing)>, Malformed>;
+
+fn messages(input: &[u8], step: usize, read_head: ReadHead) -> (Vec<Message>, Option<Malformed>) {
+    let (mut arriving, mut inbox, mut whole) = (input.chunks(step), BytesMut::new(), Vec::new());
+    loop {
+        let mut read = || {
+            let (mut reader, mut out, mut body) =
+                (HeadReader::default(), BytesMut::new(), Vec::new());
+            let (subject, framing) = until_whole(&mut arriving, &mut inbox, |inbox| {
+                read_head(&mut reader, inbox, &mut out)
+            })?;
+            let mut decoder = Decoder::new(framing);
+            let end = loop {
+                match until_whole(&mut arriving, &mut inbox, |inbox| decoder.next(inbox))? {
+                    Piece::Data(data) => body.extend(data),
+                    end => break end,
+                }
+            };
+            if !body.is_empty() {
+                Piece::Data(body[..].into()).write_to(&mut out, framing);
+            }
+            end.write_to(&mut out, framing);
+            Ok(Message { subject, body, written: out.into() })
+        };
+        match read() {
+            Ok(message) => whole.push(message),
+            Err(fault) => return (whole, fault),
+        }
+    }
+}
+
+/// The error is `None` at the end of the input.
+fn until_whole<'a, T>(
+    arriving: &mut impl Iterator<Item = &'a [u8]>,
+    inbox: &mut BytesMut,
+    mut parse: impl FnMut(&mut BytesMut) -> Result<Option<T>, Malformed>,
+) -> Result<T, Option<Malformed>> {
+    loop {
+        match parse(inbox)? {
+            Some(parsed) => return Ok(parsed),
+            None => inbox.extend_from_slice(arriving.next().ok_or(None)?),
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! One end of an HTTP/1 connection: a stream, with what has come from it and what is to go to it.
+//!
+//! It holds no buffer while it is idle. Everything is polled, so that one task can drive both
+//! directions of two wires.
+
+mod pump;
+
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use bytes::{Buf, BufMut, BytesMut};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::io::poll_read_buf;
+
+pub use self::pump::{Jam, Pump};
+use crate::message::{Decoder, Malformed, Piece};
+
+const SMALL_READ: usize = 16 * 1024;
+/// Bounds what is buffered of a body.
+const LARGE_READ: usize = 256 * 1024;
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+
+pub struct Wire<S> {
+    pub stream: S,
+    pub inbox: BytesMut,
+    pub outbox: BytesMut,
+    /// Set whenever bytes arrive.
+    pub has_received: bool,
+    /// Set whenever the stream takes some of the outbox.
+    pub has_sent: bool,
+    has_ended: bool,
+    needs_flush: bool,
+    read_size: usize,
+}
+
+/// Why a message could not be read.
+#[derive(Debug)]
+pub enum Broken {
+    Malformed(Malformed),
+    Closed,
+    Failed(io::Error),
+}
+
+impl<S: Stream> Wire<S> {
+    pub fn new(stream: S) -> Self {
+        Self {
+            stream,
+            inbox: BytesMut::new(),
+            outbox: BytesMut::new(),
+            has_received: false,
+            has_sent: false,
+            has_ended: false,
+            needs_flush: false,
+            read_size: SMALL_READ,
+        }
+    }
+
+    /// Reads until `parse` has taken something out of the inbox.
+    pub fn poll_parse<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut parse: impl FnMut(&mut BytesMut) -> Result<Option<T>, Malformed>,
+    ) -> Poll<Result<T, Broken>> {
+        loop {
+            if let Some(parsed) = parse(&mut self.inbox).map_err(Broken::Malformed)? {
+                return Poll::Ready(Ok(parsed));
+            }
+            ready!(self.poll_fill(cx))?;
+        }
+    }
+
+    pub fn poll_piece(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: &mut Decoder,
+    ) -> Poll<Result<Piece, Broken>> {
+        match ready!(self.poll_parse(cx, |inbox| body.next(inbox))) {
+            Err(Broken::Closed) if body.ends_at_close() => {
+                Poll::Ready(Ok(Piece::End(Default::default())))
+            }
+            piece => Poll::Ready(piece),
+        }
+    }
+
+    /// Adds at least one byte to the inbox.
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+        if self.has_ended {
+            return Poll::Ready(Err(Broken::Closed));
+        }
+        let Poll::Ready(read) = self.poll_read_more(cx) else {
+            if self.inbox.is_empty() {
+                self.inbox = BytesMut::new();
+            }
+            return Poll::Pending;
+        };
+        self.has_ended = !matches!(read, Ok(1..));
+        Poll::Ready(match read {
+            Ok(count @ 1..) => {
+                self.has_received = true;
+                self.read_size = (count * 2).clamp(SMALL_READ, LARGE_READ);
+                Ok(())
+            }
+            // Many peers close without TLS's close_notify. HTTP's framing still shows a cut.
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                Err(Broken::Failed(error))
+            }
+            _ => Err(Broken::Closed),
+        })
+    }
+
+    /// Writes out the whole outbox.
+    pub fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.outbox.is_empty() {
+            let count = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.outbox))?;
+            match count {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                _ if count == self.outbox.len() => self.outbox = BytesMut::new(),
+                _ => self.outbox.advance(count),
+            }
+            (self.has_sent, self.needs_flush) = (true, true);
+        }
+        if self.needs_flush {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            (self.has_sent, self.needs_flush) = (true, false);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.outbox.is_empty() && !self.needs_flush
+    }
+
+    /// Most reads bring little or nothing, and then take no more memory than that.
+    fn poll_read_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let stream = Pin::new(&mut self.stream);
+        if self.read_size > SMALL_READ {
+            self.inbox.reserve(self.read_size);
+            return poll_read_buf(stream, cx, &mut (&mut self.inbox).limit(self.read_size));
+        }
+        let mut room = [MaybeUninit::uninit(); SMALL_READ];
+        let mut room = ReadBuf::uninit(&mut room);
+        ready!(stream.poll_read(cx, &mut room))?;
+        self.inbox.extend_from_slice(room.filled());
+        Poll::Ready(Ok(room.filled().len()))
+    }
+}
+
+/// For what follows HTTP on it, whose first bytes may be in the inbox already.
+impl<S: Stream> AsyncRead for Wire<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.inbox.is_empty() && !self.has_ended {
+            self.inbox = BytesMut::new();
+            return Pin::new(&mut self.stream).poll_read(cx, buf);
+        }
+        let count = self.inbox.len().min(buf.remaining());
+        buf.put_slice(&self.inbox[..count]);
+        self.inbox.advance(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Only once the outbox is drained.
+impl<S: Stream> AsyncWrite for Wire<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+impl fmt::Display for Broken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Malformed(fault) => fault.fmt(f),
+            Self::Closed => f.write_str("the connection was closed too early"),
+            Self::Failed(error) => error.fmt(f),
+        }
+    }
+}

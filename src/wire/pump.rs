@@ -1,0 +1,73 @@
+//! Streams one body from a wire to another, no faster than the other takes it.
+
+use std::task::{Context, Poll, ready};
+
+use super::{Broken, Stream, Wire};
+use crate::message::{Decoder, Fields, Framing, Piece};
+
+pub struct Pump {
+    decoder: Decoder,
+    onward: Framing,
+    vet_trailers: fn(&mut Fields),
+    /// How the reading ended. What came before is still written out.
+    read: Option<Result<(), Broken>>,
+}
+
+pub enum Jam {
+    Reading(Broken),
+    Writing,
+}
+
+impl Pump {
+    pub fn new(arriving: Framing, onward: Framing, vet_trailers: fn(&mut Fields)) -> Self {
+        Self { decoder: Decoder::new(arriving), onward, vet_trailers, read: None }
+    }
+
+    /// Ready once the body, and whatever was in the outbox before it, has been written.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut Wire<impl Stream>,
+        to: &mut Wire<impl Stream>,
+    ) -> Poll<Result<(), Jam>> {
+        loop {
+            // All that has come goes out in one write, with the head if that is still there.
+            while self.read.is_none()
+                && let Some(piece) = self.decoder.next(&mut from.inbox).transpose()
+            {
+                self.pass(piece.map_err(Broken::Malformed), to);
+            }
+            ready!(to.poll_drain(cx)).map_err(|_| Jam::Writing)?;
+            match &mut self.read {
+                Some(Ok(())) => return Poll::Ready(Ok(())),
+                Some(Err(broken)) => {
+                    return Poll::Ready(Err(Jam::Reading(std::mem::replace(
+                        broken,
+                        Broken::Closed,
+                    ))));
+                }
+                None => {}
+            }
+            let piece = ready!(from.poll_piece(cx, &mut self.decoder));
+            self.pass(piece, to);
+        }
+    }
+
+    /// Whether the whole body has arrived, written or not.
+    pub fn has_read_all(&self) -> bool {
+        matches!(self.read, Some(Ok(())))
+    }
+
+    fn pass(&mut self, piece: Result<Piece, Broken>, to: &mut Wire<impl Stream>) {
+        match piece {
+            Ok(mut piece) => {
+                if let Piece::End(trailers) = &mut piece {
+                    (self.vet_trailers)(trailers);
+                    self.read = Some(Ok(()));
+                }
+                piece.write_to(&mut to.outbox, self.onward);
+            }
+            Err(broken) => self.read = Some(Err(broken)),
+        }
+    }
+}
