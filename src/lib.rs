@@ -28,7 +28,9 @@ mod record;
 mod tls;
 
 mod config;
+
 mod database;
+mod saved;
 mod socket;
 mod wire;
 

@@ -1,13 +1,13 @@
 //! Reads the arguments that several commands take.
 
 use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 pub use crate::config::parse_agent;
 use crate::failure::Failure;
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::robots::{MAX_BODY, unpack};
+use crate::saved::read_at_most;
 
 /// Not a value parser, because clap would repeat the URL and its secret in the error.
 pub fn parse_proxy(text: &str) -> Result<ProxyUrl, Failure> {
@@ -29,10 +29,4 @@ pub fn read_robots_file(path: &Path) -> Result<Vec<u8>, Failure> {
         ))
     };
     text.map_err(unreadable)
-}
-
-pub fn read_at_most(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(limit).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

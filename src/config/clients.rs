@@ -1,7 +1,6 @@
 //! `[[clients]]`.
 
 use super::reader::{Result, Table, Value};
-use super::sections::fixed_agent;
 use super::values;
 use crate::rules::clients::Client;
 use crate::rules::purpose::PURPOSES;
@@ -52,7 +51,7 @@ fn entry(item: &Value) -> Result<Client> {
         secret: table.get("token_sha256", values::secret_hash)?,
         from: table.list("from", values::range)?,
         mode: table.get("mode", values::mode)?,
-        agent: fixed_agent(&table)?,
+        agent: values::fixed_agent(&table)?,
         purposes: table.get("purposes", |_| table.list("purposes", values::choice(PURPOSES)))?,
     })
 }

@@ -3,6 +3,7 @@
 mod clients;
 mod hosts;
 mod locate;
+mod overrides;
 mod reader;
 mod sections;
 mod store;
@@ -21,10 +22,10 @@ use tracing::level_filters::LevelFilter;
 
 pub use self::clients::parse_client_name;
 pub use self::hosts::{ResolveTable, check_exemptible, parse_pattern};
-pub use self::locate::{Overrides, load, read_bounded};
+pub use self::overrides::Overrides;
+use self::reader::Source;
 pub use self::store::{OnStoreDown, StoreChoice, StoreUrl};
-pub use self::values::parse_agent;
-pub use self::values::parse_duration;
+pub use self::values::{parse_agent, parse_duration};
 use crate::rules::address::AddressPolicy;
 use crate::rules::clients::{Client, Mode, SecretHash};
 use crate::rules::host::{Host, HostMap, HostPattern};
@@ -33,6 +34,24 @@ use crate::rules::hours::Hours;
 use crate::rules::identity::{Agent, Identity};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::Purpose;
+use crate::saved::read_text;
+
+pub fn load(flags: &Overrides) -> Result<Config, ConfigError> {
+    let overrides = flags.clone().with_variables();
+    let source = match overrides.config.clone().or_else(locate::users_config) {
+        Some(path) => {
+            let text = read_text(&path).map_err(|error| {
+                ConfigError(format!(
+                    "cannot read the config {}: {error}; check its path and permissions",
+                    path.display()
+                ))
+            })?;
+            Source::new(Some(path), &text)
+        }
+        None => Source::new(None, ""),
+    };
+    sections::read(&source, &overrides)
+}
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -251,10 +270,7 @@ impl Config {
 
     #[cfg(test)]
     pub fn from_text(text: &str) -> Result<Self, ConfigError> {
-        sections::read(
-            &reader::Source::new(Some("/etc/config.toml".into()), text.as_bytes()),
-            &Overrides::default(),
-        )
+        sections::read(&Source::new(Some("/etc/config.toml".into()), text), &Overrides::default())
     }
 }
 

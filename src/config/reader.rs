@@ -17,9 +17,9 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(file: Option<PathBuf>, bytes: &[u8]) -> Self {
+    pub fn new(file: Option<PathBuf>, text: &str) -> Self {
         // Text copied from a web page is often indented with no-break spaces.
-        Self { file, text: text::decode_saved(bytes).replace('\u{a0}', " ") }
+        Self { file, text: text.replace('\u{a0}', " ") }
     }
 
     pub fn parse(&self) -> Result<Spanned<DeValue<'_>>> {

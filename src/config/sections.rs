@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
-use super::locate::{Override, Overrides, default_state_dir};
+use super::overrides::{Override, Overrides};
 use super::reader::{Result, Source, Table, Value};
 use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
     AdminConfig, Config, ConfigError, Kept, LogConfig, LogFormat, NetworkConfig, OnStoreDown,
-    PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, clients, hosts,
+    PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, clients, hosts, locate,
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::hours::Hours;
-use crate::rules::identity::{Agent, Identity, leading_name};
+use crate::rules::identity::Identity;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::PURPOSES;
 use crate::rules::robots::MAX_AGE;
@@ -44,7 +44,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         .state_dir
         .clone()
         .or(root.get("state_dir", values::path)?)
-        .or_else(default_state_dir);
+        .or_else(locate::default_state_dir);
     let mut warnings = Vec::new();
     let log_table = root.section("log", &["level", "format", "record", "keep", "max_size"])?;
     let mut config = Config {
@@ -86,7 +86,7 @@ fn overridable<T>(
 fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
     let table =
         root.section("identity", &["user_agent", "robots_name", "require_contact", "purposes"])?;
-    let fixed = fixed_agent(&table)?;
+    let fixed = values::fixed_agent(&table)?;
     let require_contact = table.get("require_contact", switch)?.unwrap_or(false);
     if require_contact && fixed.as_ref().is_some_and(|agent| !agent.has_contact) {
         warnings.extend(table.remark(
@@ -95,25 +95,6 @@ fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
         ));
     }
     Ok(Identity { fixed, require_contact, purposes: table.list("purposes", choice(PURPOSES))? })
-}
-
-/// The site must see the name whose rules are obeyed, so `robots_name` cannot borrow another's.
-pub fn fixed_agent(table: &Table) -> Result<Option<Agent>> {
-    let agent = table.get("user_agent", values::agent)?;
-    let Some(value) = table.value("robots_name") else { return Ok(agent) };
-    let name = value.text()?;
-    if name.is_empty() || leading_name(name.as_bytes()).len() != name.len() {
-        return Err(
-            value.error("a name has only letters, digits, _ and -; write it like \"AcmeBot\"")
-        );
-    }
-    let user_agent = table.get("user_agent", Value::text)?.unwrap_or_default();
-    if !user_agent.to_ascii_lowercase().contains(&name.to_ascii_lowercase()) {
-        return Err(value.error(format!(
-            "sites must see this name; set a user_agent beside it that holds {name:?}"
-        )));
-    }
-    Ok(agent.map(|agent| Agent { name: Some(name.to_owned()), ..agent }))
 }
 
 fn robots(root: &Table) -> Result<RobotsConfig> {

@@ -99,8 +99,9 @@ fn a_file_saved_on_windows_or_pasted_from_a_page_reads_like_a_clean_one() {
     let text = "\u{feff}# café\r\n[pace]\r\n\u{a0}\u{a0}delay = \"7s\"\r\n";
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [text.as_bytes(), &utf16, b"# caf\xe9\r[pace]\rdelay = 7"] {
-        let config =
-            sections::read(&reader::Source::new(None, bytes), &Overrides::default()).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        let config = Config::from_text(&read_text(&file).unwrap()).unwrap();
         assert_eq!(config.pace.delay, Duration::from_secs(7));
     }
 }

@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use toml::de::DeValue;
 
-use super::locate::read_bounded;
-use super::reader::{Result, Value};
+use super::reader::{Result, Table, Value};
+use crate::rules::address;
 use crate::rules::clients::{Mode, SecretHash};
 use crate::rules::host_policy::OnAuthError;
-use crate::rules::identity::Agent;
-use crate::rules::{address, text};
+use crate::rules::identity::{Agent, leading_name};
+use crate::saved::{certificates, read_text};
 
 /// Ten years. Adding more to a clock could overflow it.
 const MAX_SECONDS: f64 = 3650.0 * 86_400.0;
@@ -174,18 +173,34 @@ pub fn path(value: &Value) -> Result<PathBuf> {
     Ok(std::path::absolute(&path).unwrap_or(path))
 }
 
+/// The site must see the name whose rules are obeyed, so `robots_name` cannot borrow another's.
+pub fn fixed_agent(table: &Table) -> Result<Option<Agent>> {
+    let agent = table.get("user_agent", agent)?;
+    let Some(value) = table.value("robots_name") else { return Ok(agent) };
+    let name = value.text()?;
+    if name.is_empty() || leading_name(name.as_bytes()).len() != name.len() {
+        return Err(
+            value.error("a name has only letters, digits, _ and -; write it like \"AcmeBot\"")
+        );
+    }
+    let user_agent = table.get("user_agent", Value::text)?.unwrap_or_default();
+    if !user_agent.to_ascii_lowercase().contains(&name.to_ascii_lowercase()) {
+        return Err(value.error(format!(
+            "sites must see this name; set a user_agent beside it that holds {name:?}"
+        )));
+    }
+    Ok(agent.map(|agent| Agent { name: Some(name.to_owned()), ..agent }))
+}
+
 pub fn root_certificates(value: &Value) -> Result<Vec<CertificateDer<'static>>> {
     let path = path(value)?;
     let fault = |fault: String| {
         value.error(format!("{}: {fault}; name a file of PEM certificates", path.display()))
     };
-    let pem = text::decode_saved(&read_bounded(&path).map_err(|error| fault(error.to_string()))?);
-    let roots =
-        CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<std::result::Result<Vec<_>, _>>();
+    let pem = read_text(&path).map_err(|error| fault(error.to_string()))?;
     let is_usable =
         |root: &CertificateDer| rustls::RootCertStore::empty().add(root.clone()).is_ok();
-    roots
-        .ok()
-        .filter(|roots| !roots.is_empty() && roots.iter().all(is_usable))
+    certificates(&pem)
+        .filter(|roots| roots.iter().all(is_usable))
         .ok_or_else(|| fault("it holds no certificate, or a damaged one".into()))
 }

@@ -9,11 +9,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::config::read_bounded;
 use crate::failure::Failure;
 use crate::rules::host::Host;
 use crate::rules::proxy_url::ProxyUrl;
-use crate::rules::text::{decode_saved, shorten};
+use crate::rules::text::shorten;
+use crate::saved::{certificates, read_text};
 use crate::tls::{self, TRIAL_HOST};
 use crate::upstream::{open_tunnel, within};
 
@@ -21,10 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_PAGE: u64 = 256 * 1024;
 
 pub fn read_ca(path: &Path, proxy: &ProxyUrl) -> Result<Vec<CertificateDer<'static>>, Failure> {
-    let pem =
-        read_bounded(path).map(|bytes| decode_saved(&bytes)).map_err(|error| error.to_string());
-    let ca =
-        pem.and_then(|pem| tls::certificates(&pem).ok_or("it holds no PEM certificate".into()));
+    let pem = read_text(path).map_err(|error| error.to_string());
+    let ca = pem.and_then(|pem| certificates(&pem).ok_or("it holds no PEM certificate".into()));
     ca.map_err(|fault| wrong_ca(path, &fault, proxy))
 }
 
@@ -59,7 +57,7 @@ pub async fn check_team_proxy(
 /// Only from this machine: across a network, anyone on the way could swap the certificate.
 pub async fn fetch_ca(proxy: &ProxyUrl) -> Option<Vec<CertificateDer<'static>>> {
     if proxy.host.is_loopback() {
-        tls::certificates(&own_page(proxy, "/ca.pem").await.ok()?)
+        certificates(&own_page(proxy, "/ca.pem").await.ok()?)
     } else {
         None
     }

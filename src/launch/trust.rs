@@ -12,7 +12,8 @@ use rustls::pki_types::CertificateDer;
 use super::keystore;
 use crate::config::Config;
 use crate::failure::Failure;
-use crate::rules::text::{decode_saved, hex};
+use crate::rules::text::hex;
+use crate::saved::{certificates, read_text};
 use crate::tls;
 
 /// Settings in the user's own wgetrc that would lead around the proxy or distrust its CA.
@@ -39,8 +40,7 @@ impl Trust {
             let all = without_repeats([tls::system_roots(), ours.clone()].concat());
             let bundle = keep(&folder, "bundle", "pem", tls::to_pem(&all).as_bytes())?;
             let inherited = env::var_os("NODE_EXTRA_CA_CERTS")
-                .and_then(read_text)
-                .and_then(|pem| tls::certificates(&pem));
+                .and_then(|path| certificates(&read_text(path).ok()?));
             let for_node = without_repeats([inherited.unwrap_or_default(), ours.clone()].concat());
             io::Result::Ok(Self {
                 node_extra: keep(&folder, "bundle", "pem", tls::to_pem(&for_node).as_bytes())?,
@@ -89,7 +89,7 @@ fn key_hash(ca: &CertificateDer) -> Option<String> {
 fn users_wgetrc() -> String {
     let path =
         env::var_os("WGETRC").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".wgetrc")));
-    path.and_then(read_text).unwrap_or_default()
+    path.and_then(|path| read_text(path).ok()).unwrap_or_default()
 }
 
 fn wgetrc(users: &str, bundle: &str) -> String {
@@ -99,10 +99,6 @@ fn wgetrc(users: &str, bundle: &str) -> String {
     };
     let kept: String = users.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect();
     format!("{kept}use_proxy = on\nca_certificate = {bundle}\n")
-}
-
-fn read_text(path: impl AsRef<Path>) -> Option<String> {
-    crate::config::read_bounded(path.as_ref()).ok().map(|bytes| decode_saved(&bytes))
 }
 
 #[cfg(test)]

@@ -14,8 +14,9 @@ use rustls::server::NoServerSessionStorage;
 
 use super::ca_files::{self, CaError, Pair};
 use super::leaf::Signer;
-use super::{HTTP_1_1, PROVIDER, certificates, to_pem};
+use super::{HTTP_1_1, PROVIDER, to_pem};
 use crate::rules::host::Host;
+use crate::saved::certificates;
 
 const MAX_LEAVES: usize = 4096;
 /// Far less than a leaf's 30 days, so that none expires in the cache.

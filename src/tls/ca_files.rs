@@ -9,8 +9,8 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsage
 use time::{Duration, OffsetDateTime};
 
 use super::{CA_ORGANISATION, leaf};
-use crate::config::read_bounded;
 use crate::rules::text;
+use crate::saved::read_text;
 
 pub const CERTIFICATE_FILE: &str = "ca.pem";
 const KEY_FILE: &str = "ca.key";
@@ -76,12 +76,11 @@ pub fn read_or_create(folder: &Path) -> Result<Pair, CaError> {
             return Err(CaError::Unwritable { folder: folder.into(), error });
         }
     }
-    let read = |name| match read_bounded(&folder.join(name)) {
-        Ok(bytes) => Ok(text::decode_saved(&bytes)),
-        Err(error) => Err(CaError::Unusable {
+    let read = |name| {
+        read_text(folder.join(name)).map_err(|error| CaError::Unusable {
             folder: folder.into(),
             fault: format!("cannot read {name}: {error}"),
-        }),
+        })
     };
     let pair = Pair { certificate: read(CERTIFICATE_FILE)?, key: read(KEY_FILE)? };
     let format = pair

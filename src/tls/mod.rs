@@ -10,7 +10,6 @@ use std::sync::{Arc, LazyLock};
 
 use rustls::CipherSuite;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 
 pub use self::authority::Authority;
@@ -39,13 +38,6 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
 
 pub fn server_name(host: &Host) -> Result<ServerName<'static>, rustls::Error> {
     ServerName::try_from(host.bare()).map_err(|_| rustls::Error::UnsupportedNameType)
-}
-
-/// The certificates in a PEM text. `None` if there are none, or one is damaged.
-pub fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> =
-        CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
-    (!found.is_empty()).then_some(found)
 }
 
 pub fn to_pem(certificates: &[CertificateDer]) -> String {

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::{Authority, CA_ORGANISATION, HTTP_1_1, PROVIDER};
 use crate::config::Config;
+use crate::saved::{certificates, read_text};
 
 pub fn site_config(config: &Config) -> Result<Arc<ClientConfig>, rustls::Error> {
     let own = config.ca_dir().ok().and_then(|folder| {
-        CertificateDer::from_pem_file(Authority::certificate_path(&folder)).ok()
+        certificates(&read_text(Authority::certificate_path(&folder)).ok()?)?.into_iter().next()
     });
     let system = system_roots().into_iter().filter(|root| Some(root) != own.as_ref());
     client_config(system.chain(config.tls.extra_roots.iter().cloned()))
