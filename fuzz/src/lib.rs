@@ -7,8 +7,12 @@
 pub mod dns;
 #[path = "../../src/cli/check/list.rs"]
 pub mod list;
+#[path = "../../src/message/mod.rs"]
+pub mod message;
 #[path = "../../src/rules/robots/naive.rs"]
 pub mod naive;
+#[path = "../../src/message/rewrite.rs"]
+pub mod rewrite;
 #[path = "../../src/cli/check/rows.rs"]
 mod rows;
 

@@ -14,8 +14,11 @@ pub struct Message {
     pub written: Vec<u8>,
 }
 
-/// The whole messages, and the fault behind them. The input arrives `step` bytes at a time.
-pub fn requests(input: &[u8], step: usize) -> (Vec<Message>, Option<Malformed>) {
+/// The whole messages, and the fault behind them.
+pub type Rewritten = (Vec<Message>, Option<Malformed>);
+
+/// The input arrives `step` bytes at a time.
+pub fn requests(input: &[u8], step: usize) -> Rewritten {
     messages(input, step, |reader, inbox, out| {
         let Some(mut head) = reader.request(inbox)? else { return Ok(None) };
         let framing = Framing::of_request(&head)?;
@@ -25,7 +28,7 @@ pub fn requests(input: &[u8], step: usize) -> (Vec<Message>, Option<Malformed>) 
     })
 }
 
-pub fn responses(input: &[u8], step: usize) -> (Vec<Message>, Option<Malformed>) {
+pub fn responses(input: &[u8], step: usize) -> Rewritten {
     messages(input, step, |reader, inbox, out| {
         let Some(mut head) = reader.response(inbox)? else { return Ok(None) };
         let framing = Framing::of_response(&head, &Method::GET)?;
@@ -41,7 +44,7 @@ type ReadHead = fn(
     &mut BytesMut,
 ) -> Result<Option<(String, Framing)>, Malformed>;
 
-fn messages(input: &[u8], step: usize, read_head: ReadHead) -> (Vec<Message>, Option<Malformed>) {
+fn messages(input: &[u8], step: usize, read_head: ReadHead) -> Rewritten {
     let (mut arriving, mut inbox, mut whole) = (input.chunks(step), BytesMut::new(), Vec::new());
     loop {
         let mut read = || {

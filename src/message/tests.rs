@@ -8,17 +8,14 @@ use http_body_util::{BodyExt, Empty};
 use proptest::prelude::*;
 use tokio::io::AsyncWriteExt;
 
-use super::rewrite::{Message, requests, responses};
+use super::rewrite::{Rewritten, requests, responses};
 use super::*;
 
 const POST: &str = "POST / HTTP/1.1\r\n";
 const CHUNKED: &str = "Transfer-Encoding: chunked\r\n\r\n";
 
 /// What is written on, the same however the input is cut up.
-fn rewritten(
-    read: fn(&[u8], usize) -> (Vec<Message>, Option<Malformed>),
-    input: &str,
-) -> Result<String, Malformed> {
+fn rewritten(read: fn(&[u8], usize) -> Rewritten, input: &str) -> Result<String, Malformed> {
     let (messages, fault) = read(input.as_bytes(), usize::MAX);
     assert_eq!(read(input.as_bytes(), 1), (messages.clone(), fault), "{input:?}");
     let written = messages.iter().flat_map(|message| message.written.clone()).collect();

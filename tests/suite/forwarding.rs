@@ -218,7 +218,7 @@ fn malformed_requests_end_their_own_connection_and_reach_no_site() {
     let mut ssh = proxy.tunnel(&site);
     ssh.write("SSH-2.0-OpenSSH_9.2\r\n").unwrap();
     assert!(ssh.rest().unwrap().starts_with("HTTP/1.1 400 "));
-    assert_eq!(proxy.connect().get(&site.url("/?q=\"raw\"")).outcome(), "400");
+    assert_eq!(proxy.connect().get(&site.url("/raw space")).outcome(), "400");
     proxy.wait_for_log("percent-encode");
     assert_eq!((site.connections(), proxy.get(&site, "/").outcome()), (0, "200"));
 }

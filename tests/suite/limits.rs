@@ -16,6 +16,7 @@ fn a_head_is_at_most_64_kib() {
             status
         );
     }
+    assert_eq!(proxy.get(&site, &"/x".repeat(35_000)).outcome(), "414");
     assert_eq!(site.pages().len(), 1);
 }
 
@@ -38,7 +39,7 @@ fn a_connection_that_was_idle_goes_on_where_it_was_and_is_closed_after_30_second
     let large = "x".repeat(20_000_000);
     site.on("/large", [ok(&large)]);
     let mut wire = proxy.tunnel(&site);
-    // Half of the second head is in hyper's buffer, and the first answer is left unread.
+    // Half of the second head has come, and the first answer is left unread.
     wire.write("GET /large HTTP/1.1\r\n\r\nGET /pri").unwrap();
     settle();
     assert!(wire.response().text() == large);

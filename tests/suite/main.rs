@@ -10,6 +10,7 @@ mod endurance;
 mod env;
 mod faults;
 mod forwarding;
+mod framing;
 mod harness;
 mod hosts;
 mod limits;
