@@ -65,8 +65,9 @@ impl Framing {
     }
 
     fn stated_in(fields: &Fields, is_http_10: bool) -> Result<Option<Self>, Malformed> {
-        if let Some(outermost) = fields.items(CODING).last() {
-            return match is_any(outermost, &["chunked"]) {
+        if fields.get(CODING).is_some() {
+            let outermost = fields.items(CODING).filter(|coding| !coding.is_empty()).last();
+            return match outermost.is_some_and(|coding| is_any(coding, &["chunked"])) {
                 _ if is_http_10 => Err(Malformed::Coding),
                 true => Ok(Some(Self::Chunked)),
                 false => Ok(Some(Self::UntilClose)),

@@ -108,11 +108,13 @@ type Parsed<T> = Result<Option<(T, usize)>, Malformed>;
 pub struct HeadReader {
     /// So many bytes are known to hold no blank line.
     searched: usize,
+    /// Line breaks and interim responses that were passed over. They count as part of the head.
+    spent: usize,
 }
 
 impl HeadReader {
     pub fn request(&mut self, input: &mut BytesMut) -> Result<Option<Request>, Malformed> {
-        self.read(input, MAX_REQUEST_HEAD, Request::parse)
+        Ok(self.read(input, MAX_REQUEST_HEAD, Request::parse)?.inspect(|_| self.spent = 0))
     }
 
     /// Passes over interim responses, other than 101.
@@ -120,7 +122,7 @@ impl HeadReader {
         loop {
             match self.read(input, MAX_RESPONSE_HEAD, Response::parse)? {
                 Some(head) if matches!(head.status.as_u16(), 100 | 102..200) => {}
-                other => return Ok(other),
+                other => return Ok(other.inspect(|_| self.spent = 0)),
             }
         }
     }
@@ -132,8 +134,11 @@ impl HeadReader {
         parse: impl Fn(&[u8]) -> Parsed<T>,
     ) -> Result<Option<T>, Malformed> {
         // Some peers end a body with a line break too many (RFC 9112 §2.2).
-        input.advance(input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
-        let head = &input[..input.len().min(limit)];
+        let breaks = input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        input.advance(breaks);
+        self.spent += breaks;
+        let room = limit.saturating_sub(self.spent);
+        let head = &input[..input.len().min(room)];
         // The first bytes show what is not HTTP. After that, a head that trickles in is parsed once.
         let searched = std::mem::replace(&mut self.searched, head.len());
         let may_be_whole = searched == 0 || has_blank_line(&head[searched.saturating_sub(2)..]);
@@ -142,12 +147,12 @@ impl HeadReader {
             && let Some((parsed, size)) = parse(head)?
         {
             input.advance(size);
-            self.searched = 0;
+            (self.searched, self.spent) = (0, self.spent + size);
             return Ok(Some(parsed));
         }
-        match head.len() < limit {
+        match head.len() < room {
             true => Ok(None),
-            false if head.contains(&b'\n') => Err(Malformed::HeadTooLarge(limit)),
+            false if self.spent > 0 || head.contains(&b'\n') => Err(Malformed::HeadTooLarge(limit)),
             false => Err(Malformed::FirstLineTooLong(limit)),
         }
     }

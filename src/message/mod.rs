@@ -1,7 +1,7 @@
 //! HTTP/1 messages (RFC 9112) as values, read from bytes and written to bytes, with no I/O.
 //!
 //! Nothing is passed on as it came. A message is parsed and then written anew, with one framing, so
-//! that the next reader cannot find a request in it that crawlgate did not see.
+//! that the next reader finds its end where crawlgate did.
 
 mod body;
 mod fields;

@@ -92,12 +92,17 @@ fn nothing_that_frames_a_message_can_be_endless() {
         (format!("GET /{long}"), Malformed::FirstLineTooLong(limit)),
         (format!("{POST}A: {long}\r\n\r\n"), Malformed::HeadTooLarge(limit)),
         (format!("{POST}{}\r\n", "A: b\r\n".repeat(MAX_FIELDS + 1)), Malformed::TooManyFields),
+        ("\r\n".repeat(40_000), Malformed::HeadTooLarge(limit)),
         (format!("{POST}{CHUNKED}1;{long}"), Malformed::Chunk),
         (format!("{POST}{CHUNKED}0\r\nA: {long}"), Malformed::Chunk),
     ] {
         for step in [1000, usize::MAX] {
             assert_eq!(requests(sent.as_bytes(), step).1, Some(fault));
         }
+    }
+    for filler in ["\r\n", "HTTP/1.1 100 Go\r\n\r\n"] {
+        let fault = responses(filler.repeat(140_000).as_bytes(), 1000).1;
+        assert_eq!(fault, Some(Malformed::HeadTooLarge(256 * 1024)));
     }
     let fits = format!("{POST}A: {}\r\n\r\n", &long[..limit - POST.len() - 7]);
     assert_eq!(rewritten(requests, &fits), Ok(fits));
@@ -128,6 +133,7 @@ fn a_response_ends_by_its_request_its_status_and_then_its_headers() {
             "200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: gzip",
             Ok(Framing::UntilClose),
         ),
+        (Method::GET, "200 OK\r\nTransfer-Encoding: chunked,", Ok(Framing::Chunked)),
         (Method::GET, "200", Ok(Framing::UntilClose)),
         (Method::GET, "200 OK\r\nContent-Length: 5, 6", Err(Malformed::Length)),
     ] {

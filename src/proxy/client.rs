@@ -67,7 +67,7 @@ impl Client {
 
     /// An idle connection has [`HEAD_TIMEOUT`] to start a head, and as long again to end it.
     pub async fn next_request(&mut self) -> Result<Request, Broken> {
-        self.ahead.settle(&mut self.wire.inbox);
+        self.settle_read_ahead();
         self.asked = Asked { may_be_sending: false, ..Asked::UNKNOWN };
         let (mut reader, mut idle_since, mut begun_at) = (HeadReader::default(), None, None);
         let head = poll_fn(|cx| {
@@ -117,6 +117,11 @@ impl Client {
         self.ahead.poll_gone(cx, &mut self.wire)
     }
 
+    /// Call it once what was read ahead has been passed on.
+    pub fn settle_read_ahead(&mut self) {
+        self.ahead.settle(&mut self.wire.inbox);
+    }
+
     pub async fn is_gone(&mut self) -> bool {
         poll_fn(|cx| Poll::Ready(self.poll_gone(cx).is_ready())).await
     }
@@ -139,7 +144,9 @@ impl Client {
             head.fields.remove("Content-Length");
         }
         if onward == Framing::UntilClose {
-            self.close_after_answer();
+            // However the body is cut short, even by the process's end, that must not pass for its end.
+            self.wire.stream.reset_on_close(true);
+            self.ending = Some(Ending::Reset);
         }
         match self.ending {
             Some(_) => head.fields.append("Connection", "close"),
@@ -181,9 +188,12 @@ impl Client {
         self.ending.get_or_insert(Ending::Close);
     }
 
-    /// For an answer that was cut short, where an orderly close would pass for its end.
-    pub fn reset_after_answer(&mut self) {
-        self.ending = Some(Ending::Reset);
+    /// The whole body of a site's answer has been written.
+    pub fn end_answer(&mut self) {
+        if self.ending == Some(Ending::Reset) {
+            self.wire.stream.reset_on_close(false);
+            self.ending = Some(Ending::Close);
+        }
     }
 
     pub fn is_reusable(&self) -> bool {
@@ -192,7 +202,7 @@ impl Client {
 
     pub async fn close(mut self) {
         if self.ending == Some(Ending::Reset) {
-            return self.wire.stream.reset_on_close();
+            return;
         }
         let may_be_sending = self.asked.may_be_sending || !self.wire.inbox.is_empty();
         let close = async {

@@ -52,7 +52,10 @@ impl<'a> Download<'a> {
 
     pub async fn run(&mut self, client: &mut Client) {
         match poll_fn(|cx| self.poll_body(cx, client)).await {
-            Ok(()) => return self.finish_upload(client).await,
+            Ok(()) => {
+                client.end_answer();
+                return self.finish_upload(client).await;
+            }
             Err(Cut::ByClient) => {}
             Err(Cut::BySite(cause)) => {
                 if let Some(Exchange { site, .. }) = self.exchange.take() {
@@ -61,7 +64,7 @@ impl<'a> Download<'a> {
                 }
             }
         }
-        if self.ends_at_close { client.reset_after_answer() } else { client.close_after_answer() }
+        client.close_after_answer();
     }
 
     fn poll_body(&mut self, cx: &mut Context<'_>, client: &mut Client) -> Poll<Result<(), Cut>> {
@@ -70,10 +73,13 @@ impl<'a> Download<'a> {
         };
         exchange.drive_upload(cx, client);
         let pumped = self.pump.poll(cx, &mut exchange.site.wire, &mut client.wire);
-        if self.pump.has_read_all() && !exchange.is_uploading() {
-            // The site need not wait for a slow client to take the last of it.
-            self.exchange.take().into_iter().for_each(Exchange::finish);
-            return pumped.map_err(|_| Cut::ByClient);
+        if self.pump.has_read_all() {
+            // The site need not wait for a slow client to take the last of it, or to send its own.
+            if !exchange.is_uploading() {
+                self.exchange.take().into_iter().for_each(Exchange::finish);
+                return pumped.map_err(|_| Cut::ByClient);
+            }
+            exchange.slot = None;
         }
         if std::mem::take(&mut client.wire.has_sent) {
             exchange.progress.touch();
@@ -88,7 +94,10 @@ impl<'a> Download<'a> {
                 Poll::Ready(Err(Cut::ByClient))
             }
             // Only while the site is the one being waited for.
-            Poll::Pending if self.is_event_stream || !client.wire.is_drained() => Poll::Pending,
+            Poll::Pending if !client.wire.is_drained() => Poll::Pending,
+            Poll::Pending if self.is_event_stream && exchange.site.wire.is_drained() => {
+                Poll::Pending
+            }
             Poll::Pending => {
                 let limit = ready!(exchange.poll_silence(cx, client));
                 Poll::Ready(Err(Cut::BySite(format!("nothing came for {}", duration(limit)))))
@@ -104,7 +113,10 @@ impl<'a> Download<'a> {
         poll_fn(|cx| {
             exchange.drive_upload(cx, client);
             if exchange.is_uploading() {
-                ready!(exchange.poll_silence(cx, client));
+                // Its end, or anything more from it, shows that it does not.
+                if exchange.site.wire.poll_fill(cx).is_pending() {
+                    ready!(exchange.poll_silence(cx, client));
+                }
                 client.close_after_answer();
             }
             Poll::Ready(())

@@ -53,7 +53,8 @@ impl Exchange {
         settings: Arc<Settings>,
         progress: Arc<Progress>,
     ) -> Self {
-        let may_pool = !headers::authenticates_the_connection(&request.fields);
+        let may_pool = !request.fields.lists("Connection", "close")
+            && !headers::authenticates_the_connection(&request.fields);
         site.start(request);
         let upload = Upload::Running(Pump::new(body, body, headers::prepare_trailers));
         Self { site, slot, settings, progress, may_pool, upload }
@@ -64,6 +65,10 @@ impl Exchange {
         client.invite_body();
         let (head, body) = poll_fn(|cx| self.poll_head(cx, client)).await?;
         self.may_pool &= head.keeps_alive() && !body.is_in_doubt(&head.fields);
+        if self.is_uploading() && !head.keeps_alive() {
+            // The site is not going to take the rest.
+            client.close_after_answer();
+        }
         Ok((head, body))
     }
 
@@ -99,6 +104,9 @@ impl Exchange {
         let Upload::Running(pump) = &mut self.upload else { return };
         let pumped = pump.poll(cx, &mut client.wire, &mut self.site.wire);
         let has_moved = std::mem::take(&mut self.site.wire.has_sent);
+        if self.site.wire.is_drained() {
+            client.settle_read_ahead();
+        }
         self.upload = match pumped {
             Poll::Pending => {
                 if has_moved {

@@ -1,7 +1,7 @@
 //! The few changes that a head undergoes on its way through.
 
 use foldhash::HashSet;
-use http::HeaderValue;
+use http::{HeaderValue, Method};
 
 use crate::config::Config;
 use crate::message::{Fields, Framing, Request, is_any, starts_with};
@@ -19,6 +19,9 @@ pub fn prepare_request(head: &mut Request, body: Framing, target: &Target) {
     let fields = &mut head.fields;
     remove_hop_by_hop(fields, is_for_a_proxy);
     body.state_in(fields);
+    if !body.is_empty() && may_go_unread(&head.method, fields) {
+        fields.append("Connection", "close");
+    }
     let host = fields.only("Host").and_then(|host| str::from_utf8(host).ok());
     if !host.is_some_and(|host| target.origin.is_written_as(host)) {
         fields.set("Host", target.origin.authority());
@@ -80,6 +83,13 @@ pub fn authenticates_the_connection(fields: &Fields) -> bool {
 
 pub fn is_event_stream(fields: &Fields) -> bool {
     fields.get("Content-Type").is_some_and(|value| starts_with(value, "text/event-stream"))
+}
+
+/// Many servers skip such a body, and would then read it as a request that nobody checked.
+fn may_go_unread(method: &Method, fields: &Fields) -> bool {
+    method.is_safe()
+        || method == Method::DELETE
+        || fields.items("Transfer-Encoding").any(|coding| !is_any(coding, &["chunked"]))
 }
 
 fn add_via(fields: &mut Fields, config: &Config) {

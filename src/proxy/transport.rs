@@ -20,12 +20,12 @@ pub type ClientWire = Wire<Box<dyn Transport>>;
 
 pub trait Transport: Stream {
     /// Makes closing look like a failure, and not like the end of a body.
-    fn reset_on_close(&self);
+    fn reset_on_close(&self, resets: bool);
 }
 
 impl Transport for TlsStream<ClientWire> {
-    fn reset_on_close(&self) {
-        self.get_ref().0.stream.reset_on_close();
+    fn reset_on_close(&self, resets: bool) {
+        self.get_ref().0.stream.reset_on_close(resets);
     }
 }
 
@@ -56,8 +56,9 @@ impl ClientSocket {
 }
 
 impl Transport for ClientSocket {
-    fn reset_on_close(&self) {
-        let _ = socket2::SockRef::from(&self.socket.stream).set_linger(Some(Duration::ZERO));
+    fn reset_on_close(&self, resets: bool) {
+        let _ = socket2::SockRef::from(&self.socket.stream)
+            .set_linger(resets.then_some(Duration::ZERO));
     }
 }
 

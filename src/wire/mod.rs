@@ -12,6 +12,7 @@ use std::{fmt, io};
 
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::coop::poll_proceed;
 use tokio_util::io::poll_read_buf;
 
 pub use self::pump::{Jam, Pump};
@@ -33,6 +34,8 @@ pub struct Wire<S> {
     /// Set whenever the stream takes some of the outbox.
     pub has_sent: bool,
     has_ended: bool,
+    /// A socket tells only the next call, be it a write, and from then on reads as if closed in order.
+    was_reset: bool,
     needs_flush: bool,
     read_size: usize,
 }
@@ -54,6 +57,7 @@ impl<S: Stream> Wire<S> {
             has_received: false,
             has_sent: false,
             has_ended: false,
+            was_reset: false,
             needs_flush: false,
             read_size: SMALL_READ,
         }
@@ -73,12 +77,16 @@ impl<S: Stream> Wire<S> {
         }
     }
 
+    /// One read may bring thousands of tiny chunks, so each piece counts against the task's budget.
     pub fn poll_piece(
         &mut self,
         cx: &mut Context<'_>,
         body: &mut Decoder,
     ) -> Poll<Result<Piece, Broken>> {
-        match ready!(self.poll_parse(cx, |inbox| body.next(inbox))) {
+        let turn = ready!(poll_proceed(cx));
+        let piece = ready!(self.poll_parse(cx, |inbox| body.next(inbox)));
+        turn.made_progress();
+        match piece {
             Err(Broken::Closed) if body.ends_at_close() => {
                 Poll::Ready(Ok(Piece::End(Default::default())))
             }
@@ -89,7 +97,7 @@ impl<S: Stream> Wire<S> {
     /// Adds at least one byte to the inbox.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
         if self.has_ended {
-            return Poll::Ready(Err(Broken::Closed));
+            return Poll::Ready(Err(self.ending()));
         }
         let Poll::Ready(read) = self.poll_read_more(cx) else {
             if self.inbox.is_empty() {
@@ -106,14 +114,34 @@ impl<S: Stream> Wire<S> {
             }
             // Many peers close without TLS's close_notify. HTTP's framing still shows a cut.
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                self.was_reset = true;
                 Err(Broken::Failed(error))
             }
-            _ => Err(Broken::Closed),
+            _ => Err(self.ending()),
         })
     }
 
     /// Writes out the whole outbox.
     pub fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let written = ready!(self.poll_write_all(cx));
+        self.was_reset |=
+            written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset);
+        Poll::Ready(written)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.outbox.is_empty() && !self.needs_flush
+    }
+
+    fn ending(&self) -> Broken {
+        if self.was_reset {
+            Broken::Failed(io::ErrorKind::ConnectionReset.into())
+        } else {
+            Broken::Closed
+        }
+    }
+
+    fn poll_write_all(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.outbox.is_empty() {
             let count = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.outbox))?;
             match count {
@@ -128,10 +156,6 @@ impl<S: Stream> Wire<S> {
             (self.has_sent, self.needs_flush) = (true, false);
         }
         Poll::Ready(Ok(()))
-    }
-
-    pub fn is_drained(&self) -> bool {
-        self.outbox.is_empty() && !self.needs_flush
     }
 
     /// Most reads bring little or nothing, and then take no more memory than that.

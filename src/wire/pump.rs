@@ -2,6 +2,8 @@
 
 use std::task::{Context, Poll, ready};
 
+use tokio::task::coop::poll_proceed;
+
 use super::{Broken, Stream, Wire};
 use crate::message::{Decoder, Fields, Framing, Piece};
 
@@ -36,6 +38,10 @@ impl Pump {
                 && let Some(piece) = self.decoder.next(&mut from.inbox).transpose()
             {
                 self.pass(piece.map_err(Broken::Malformed), to);
+                if self.read.is_none() && !from.inbox.is_empty() {
+                    // Tiny chunks must not keep other connections waiting.
+                    ready!(poll_proceed(cx)).made_progress();
+                }
             }
             ready!(to.poll_drain(cx)).map_err(|_| Jam::Writing)?;
             match &mut self.read {
@@ -69,5 +75,27 @@ impl Pump {
             }
             Err(broken) => self.read = Some(Err(broken)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_flood_of_tiny_chunks_lets_other_tasks_run_and_arrives_whole() {
+        let (near, mut far) = tokio::io::duplex(1 << 20);
+        let (mut from, mut to) = (Wire::new(tokio::io::empty()), Wire::new(near));
+        from.inbox.extend_from_slice(("1\r\nx\r\n".repeat(10_000) + "0\r\n\r\n").as_bytes());
+        let (mut pump, mut polls) = (Pump::new(Framing::Chunked, Framing::UntilClose, |_| {}), 0);
+        let pumped = poll_fn(|cx| {
+            polls += 1;
+            pump.poll(cx, &mut from, &mut to)
+        });
+        assert!(pumped.await.is_ok() && polls >= 10);
+        drop(to);
+        assert_eq!(tokio::io::copy(&mut far, &mut tokio::io::sink()).await.unwrap(), 10_000);
     }
 }

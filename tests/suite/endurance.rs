@@ -229,3 +229,24 @@ fn a_clock_that_jumps_shortens_no_gap_and_freezes_no_host() {
         decisions.iter().map(|it| &it["time"].as_str().unwrap()[..4]).collect();
     assert!(years.len() >= 3, "the clock did not jump");
 }
+
+#[test]
+fn uploads_that_were_read_ahead_and_sent_leave_room_to_notice_a_disconnect() {
+    let (proxy, streams) = (Proxy::start(""), Site::http("a.test", ""));
+    let head = raw("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n");
+    streams
+        .on("/robots.txt", [Step::Sleep(ms(3000)), ok("")])
+        .on("/", [head, Gate::default().step()]);
+    // Together they pass the budget for reading ahead.
+    let mut open: Vec<_> =
+        (0..260).map(|_| proxy.send("PUT", &streams, "/", &["Content-Length: 1048576"])).collect();
+    open.iter_mut().for_each(|wire| wire.write(vec![b'x'; 1 << 20]).unwrap());
+    open.iter_mut().for_each(|wire| assert_eq!(wire.head().unwrap().outcome(), "200"));
+
+    let site = Site::http("b.test", "");
+    let _busy = proxy.occupy(&site);
+    let mut leaving = proxy.send("PUT", &site, "/", &["Content-Length: 2"]);
+    leaving.write("hi").unwrap();
+    drop(leaving);
+    proxy.wait_for_log("abandoned");
+}

@@ -104,14 +104,77 @@ fn bytes_after_a_sites_answer_never_become_the_next_answer() {
 #[test]
 fn a_target_is_judged_and_passed_on_as_it_was_typed() {
     let proxy = Proxy::start("");
-    let site = Site::http("a.test", "User-agent: *\nDisallow: /caf%C3%A9\nDisallow: /*\"no\"");
+    let site = Site::http(
+        "a.test",
+        "User-agent: *\nDisallow: /caf%C3%A9\nDisallow: /*\"no\"\nDisallow: /%3Cb%3E",
+    );
     let typed = r#"/é<`>?q={"a":1}"#;
     assert_eq!(
-        proxy.outcomes(&site, [typed, "/café", r#"/?q="no""#]),
-        ["200", "robots-disallow", "robots-disallow"]
+        proxy.outcomes(&site, [typed, "/café", r#"/?q="no""#, "/x/../<b>"]),
+        ["200", "robots-disallow", "robots-disallow", "robots-disallow"]
     );
     let outcomes = ["OPTIONS *", "GET *"]
         .map(|request| proxy.tunnel(&site).send(request, &[]).response().outcome().to_owned());
     assert_eq!(outcomes, ["200", "bad-request"]);
     assert_eq!(site.paths(), [typed, "*"]);
+}
+
+#[test]
+fn a_body_that_a_server_may_skip_is_the_last_thing_on_its_connection() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+    for (method, coding, connection) in [
+        ("GET", CHUNKED, Some("close")),
+        ("POST", "Transfer-Encoding: gzip, chunked", Some("close")),
+        ("POST", CHUNKED, None),
+    ] {
+        let mut wire = proxy.send(method, &site, "/", &[coding]);
+        wire.write("2\r\nhi\r\n0\r\n\r\n").unwrap();
+        assert_eq!(wire.response().outcome(), "200");
+        assert_eq!(site.pages().last().unwrap().header("connection"), connection, "{method}");
+    }
+}
+
+#[test]
+fn a_reset_that_the_upload_meets_first_still_cuts_the_response() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+    let start = raw("HTTP/1.1 200 OK\r\n\r\npart");
+    site.on("/", [start, Step::Sleep(ms(400)), Step::Reset, Step::ReadBody]);
+    let mut wire = proxy.send("PUT", &site, "/", &["Content-Length: 2000000000"]);
+    wire.flood();
+    assert!(wire.try_response().is_err());
+    proxy.wait_for_log("cut short");
+}
+
+#[test]
+fn an_upload_that_outlasts_its_answer_holds_no_slot_and_ends_when_the_site_does() {
+    let proxy = Proxy::start("pace.max_wait = '5s'");
+    let (site, gate) = (Site::http("a.test", ""), Gate::default());
+    site.on("/early", [ok(""), gate.step(), Step::Close, Step::ReadBody]);
+    let mut wire = proxy.send("PUT", &site, "/early", &["Content-Length: 9"]);
+    assert_eq!([wire.response().outcome(), proxy.get(&site, "/").outcome()], ["200"; 2]);
+    gate.open();
+    assert_eq!(wire.rest().unwrap(), "");
+}
+
+#[test]
+fn an_event_stream_is_cut_when_its_upload_stands_still() {
+    let (proxy, site) = (Proxy::start("network.response_timeout = '1s'"), Site::http("a.test", ""));
+    let head = raw("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n");
+    site.on("/", [head, Gate::default().step(), Step::ReadBody]);
+    let mut wire = proxy.send("PUT", &site, "/", &["Content-Length: 2000000000"]);
+    wire.flood();
+    assert!(wire.try_response().is_err());
+    proxy.wait_for_log("nothing came for 1");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_body_that_ends_at_the_close_does_not_look_whole_when_the_proxy_dies() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+    site.on("/", [raw("HTTP/1.1 200 OK\r\n\r\npart"), Gate::default().step()]);
+    let mut wire = proxy.connect();
+    wire.write(format!("GET {} HTTP/1.0\r\n\r\n", site.url("/"))).unwrap();
+    assert_eq!((wire.head().unwrap().outcome(), wire.take(4).unwrap()), ("200", b"part".into()));
+    proxy.process.signal("KILL");
+    assert_eq!(wire.rest().unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
 }

@@ -43,9 +43,15 @@ pub fn check(groups: &[Group], agent: &str, path: &str) -> (String, Outcome) {
         let best = matching.map(|rule| rule.rank).max();
         best.map_or((true, None), |(_, allows, line)| (allows, Some(line.0)))
     };
-    let path = normal(path.as_bytes()).0;
-    let as_sent = judge(&path);
-    (lines.join("\n"), if as_sent.0 { judge(&tidied(&path)) } else { as_sent })
+    let judge_tidied_too = |path: &str| {
+        let path = normal(path.as_bytes()).0;
+        let untidied = judge(&path);
+        if untidied.0 { judge(&tidied(&path)) } else { untidied }
+    };
+    let encoded =
+        path.replace('"', "%22").replace('<', "%3C").replace('>', "%3E").replace('`', "%60");
+    let (as_sent, encoded) = (judge_tidied_too(path), judge_tidied_too(&encoded));
+    (lines.join("\n"), if as_sent.0 && !encoded.0 { encoded } else { as_sent })
 }
 
 fn rule(pattern: &str, allows: bool, line: usize) -> Rule {

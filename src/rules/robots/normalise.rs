@@ -79,6 +79,19 @@ fn escape(byte: u8) -> [u8; 3] {
     [b'%', digit(byte >> 4), digit(byte & 15)]
 }
 
+/// A normal path as a careful client would have sent it, if that differs.
+pub fn encoded(normal: &[u8]) -> Option<Vec<u8>> {
+    let needs_escape = |byte: &u8| matches!(byte, b'"' | b'<' | b'>' | b'`');
+    if !normal.iter().fold(false, |found, byte| found | needs_escape(byte)) {
+        return None;
+    }
+    let mut encoded = Vec::with_capacity(2 * normal.len());
+    for byte in normal {
+        if needs_escape(byte) { encoded.extend(escape(*byte)) } else { encoded.push(*byte) }
+    }
+    Some(encoded)
+}
+
 /// A normal path as servers tidy it, if that differs: slashes merged, then dots resolved.
 pub fn tidied(normal: &[u8]) -> Option<Vec<u8>> {
     let (path, query) = normal.split_at(memchr::memchr(b'?', normal).unwrap_or(normal.len()));

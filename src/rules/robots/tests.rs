@@ -62,6 +62,9 @@ fn rfc9309_2_2_2_both_sides_are_normalised() {
         ("Disallow: /x y", "/x%20y", false),
         ("Disallow: /a%2Fb", "/a%2fb", false),
         ("Disallow: /a%2Fb", "/a/b", true),
+        ("Disallow: /*?q=%22a", "/x?q=\"a\"", false),
+        ("Disallow: /%3C%60%3E", "//<`>", false),
+        ("Disallow: /<\nAllow: /%3C", "/<", false),
         ("Disallow: /100%", "/100%", false),
     ]);
 }
@@ -221,7 +224,7 @@ fn groups() -> impl Strategy<Value = Vec<Group>> {
     let names = prop::collection::vec(prop::sample::select(&["*", "a", "ab"][..]), 1..3);
     // The long stems make prefixes tie beyond the first eight bytes.
     let pattern =
-        prop::string::string_regex("(/|\\*|/abababa|/ababababababab)([ab/*$]|%2[aAf4]|é){0,5}")
+        prop::string::string_regex("(/|\\*|/abababa|/ababababababab)([ab/*$\"]|%2[aAf24]|é){0,5}")
             .unwrap();
     let rules = prop::collection::vec((any::<bool>(), pattern), 1..25);
     prop::collection::vec((names, rules), 1..4)
@@ -234,7 +237,7 @@ proptest! {
     fn the_matcher_agrees_with_a_naive_one(
         groups in groups(),
         agent in "a|ab|b",
-        path in "/(abababa|ababababababab)?(([ab*$]|\\.\\.?|%2[aAf4]|é)/?){0,6}",
+        path in "/(abababa|ababababababab)?(([ab*$\"]|\\.\\.?|%2[aAf24]|é)/?){0,6}",
     ) {
         let (file, expected) = naive::check(&groups, &agent, &path);
         let robots = Robots::parse(file.as_bytes());

@@ -21,6 +21,7 @@ pub enum Step {
     /// Without this step the body is read before the script starts.
     ReadBody,
     Close,
+    Reset,
 }
 
 /// Holds a script until the test opens it.
@@ -167,6 +168,10 @@ impl Site {
                         self.book.lock().unwrap().requests[number] = request.clone();
                     }
                     Step::Close => return Ok(()),
+                    Step::Reset => {
+                        wire.reset_on_close();
+                        return Ok(());
+                    }
                 }
             }
             if request.header("connection") == Some("close") {

@@ -134,6 +134,12 @@ impl Wire {
         self.stream.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
     }
 
+    /// Sends until the peer takes no more, beneath any TLS, while this end goes on reading.
+    pub fn flood(&self) {
+        let mut socket = self.socket.try_clone().unwrap();
+        std::thread::spawn(move || io::copy(&mut io::repeat(b'x').take(1 << 30), &mut socket));
+    }
+
     pub fn half_close(&self) {
         self.socket.shutdown(Shutdown::Write).unwrap();
     }
