@@ -98,8 +98,7 @@ impl Robots {
 
     /// Judges a path with its query for the agent of this name, in bounded time.
     ///
-    /// A path with dot segments or doubled slashes must also be allowed as servers tidy it, and one
-    /// with a raw `"`, `<`, `>` or backtick also with those percent-encoded.
+    /// A path with dot segments or doubled slashes must also be allowed as servers tidy it.
     pub fn check(&self, agent: Option<&str>, path_and_query: &str) -> Verdict<'_> {
         let members = self.members_for(agent);
         let mut budget = Budget::new();
@@ -107,19 +106,12 @@ impl Robots {
             robots: self,
             deciding: self.deciding_rule(members, path, &mut budget),
         };
-        let mut judge_tidied_too = |path: &[u8]| {
-            let untidied = judge(path);
-            match normalise::tidied(path) {
-                Some(tidied) if untidied.is_allowed() => judge(&tidied),
-                _ => untidied,
-            }
-        };
         let path = normalise::path(path_and_query.as_bytes());
-        let as_sent = judge_tidied_too(&path);
-        let encoded = normalise::encoded(&path).filter(|_| as_sent.is_allowed());
-        let refusal =
-            encoded.map(|path| judge_tidied_too(&path)).filter(|found| !found.is_allowed());
-        refusal.unwrap_or(as_sent)
+        let as_sent = judge(&path);
+        match normalise::tidied(&path) {
+            Some(tidied) if as_sent.is_allowed() => judge(&tidied),
+            _ => as_sent,
+        }
     }
 
     /// The Crawl-delay that binds the agent of this name.

@@ -43,15 +43,9 @@ pub fn check(groups: &[Group], agent: &str, path: &str) -> (String, Outcome) {
         let best = matching.map(|rule| rule.rank).max();
         best.map_or((true, None), |(_, allows, line)| (allows, Some(line.0)))
     };
-    let judge_tidied_too = |path: &str| {
-        let path = normal(path.as_bytes()).0;
-        let untidied = judge(&path);
-        if untidied.0 { judge(&tidied(&path)) } else { untidied }
-    };
-    let encoded =
-        path.replace('"', "%22").replace('<', "%3C").replace('>', "%3E").replace('`', "%60");
-    let (as_sent, encoded) = (judge_tidied_too(path), judge_tidied_too(&encoded));
-    (lines.join("\n"), if as_sent.0 && !encoded.0 { encoded } else { as_sent })
+    let path = normal(path.as_bytes()).0;
+    let as_sent = judge(&path);
+    (lines.join("\n"), if as_sent.0 { judge(&tidied(&path)) } else { as_sent })
 }
 
 fn rule(pattern: &str, allows: bool, line: usize) -> Rule {
@@ -76,7 +70,7 @@ fn normal(mut raw: &[u8]) -> (Vec<u8>, usize) {
             raw.get(1..3).filter(|hex| first == b'%' && hex.iter().all(u8::is_ascii_hexdigit));
         let escaped = digits.and_then(|hex| u8::from_str_radix(str::from_utf8(hex).ok()?, 16).ok());
         match escaped {
-            None if first.is_ascii_graphic() => bytes.push(first),
+            None if first.is_ascii_graphic() && !b"\"<>`".contains(&first) => bytes.push(first),
             Some(byte) if byte.is_ascii_alphanumeric() || b"-._~*$".contains(&byte) => {
                 bytes.push(byte);
                 extra_length += if b"*$".contains(&byte) { 2 } else { 0 };

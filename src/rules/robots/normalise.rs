@@ -33,9 +33,13 @@ pub fn push_pattern(out: &mut Vec<u8>, raw: &[u8]) -> usize {
 
 fn is_normal(raw: &[u8]) -> bool {
     // No early exit, so that the loop is vectorised.
-    raw.iter().fold(true, |normal, &byte| {
-        normal & byte.is_ascii_graphic() & (byte != b'%') & (byte != b'$')
-    })
+    raw.iter()
+        .fold(true, |normal, &byte| normal & stays_raw(byte) & (byte != b'%') & (byte != b'$'))
+}
+
+/// Browsers encode the other bytes, and curl does not, so both spellings must read the same.
+fn stays_raw(byte: u8) -> bool {
+    byte.is_ascii_graphic() & !matches!(byte, b'"' | b'<' | b'>' | b'`')
 }
 
 /// Returns how many `%2A` and `%24` there were.
@@ -55,7 +59,7 @@ fn push_normal(out: &mut Vec<u8>, mut raw: &[u8], raw_star: u8) -> usize {
             match byte {
                 b'*' => out.push(raw_star),
                 b'$' => out.push(LITERAL_DOLLAR),
-                _ if byte.is_ascii_graphic() => out.push(byte),
+                _ if stays_raw(byte) => out.push(byte),
                 _ => out.extend(escape(byte)),
             }
             raw = rest;
@@ -77,19 +81,6 @@ fn is_unreserved(byte: u8) -> bool {
 fn escape(byte: u8) -> [u8; 3] {
     let digit = |value: u8| b"0123456789ABCDEF"[usize::from(value)];
     [b'%', digit(byte >> 4), digit(byte & 15)]
-}
-
-/// A normal path as a careful client would have sent it, if that differs.
-pub fn encoded(normal: &[u8]) -> Option<Vec<u8>> {
-    let needs_escape = |byte: &u8| matches!(byte, b'"' | b'<' | b'>' | b'`');
-    if !normal.iter().fold(false, |found, byte| found | needs_escape(byte)) {
-        return None;
-    }
-    let mut encoded = Vec::with_capacity(2 * normal.len());
-    for byte in normal {
-        if needs_escape(byte) { encoded.extend(escape(*byte)) } else { encoded.push(*byte) }
-    }
-    Some(encoded)
 }
 
 /// A normal path as servers tidy it, if that differs: slashes merged, then dots resolved.

@@ -64,7 +64,9 @@ fn rfc9309_2_2_2_both_sides_are_normalised() {
         ("Disallow: /a%2Fb", "/a/b", true),
         ("Disallow: /*?q=%22a", "/x?q=\"a\"", false),
         ("Disallow: /%3C%60%3E", "//<`>", false),
-        ("Disallow: /<\nAllow: /%3C", "/<", false),
+        ("Disallow: /*\"no\"", "/?q=%22no%22", false),
+        ("Disallow: /\nAllow: /s?q=\"a\"", "/s?q=\"a\"", true),
+        ("Disallow: /\nAllow: /s?q=\"a\"", "/s?q=%22a%22", true),
         ("Disallow: /100%", "/100%", false),
     ]);
 }
