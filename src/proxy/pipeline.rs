@@ -1,6 +1,5 @@
 //! The life of a request: its client, its form, the gate, the pace, and then the site.
 
-use std::future::poll_fn;
 use std::pin::pin;
 
 use http::{Method, StatusCode};
@@ -52,12 +51,23 @@ pub async fn answer(
     if session.stopping.is_cancelled() {
         client.close_after_answer();
     }
+    let answer = answer.or_else(|stop| match stop {
+        Stop::Refused(refusal) => {
+            let mut page = respond::refusal(&refusal);
+            headers::mark_would_refuse(&mut page.head.fields, journal.so_far());
+            journal.refused(page.head.status, refusal);
+            Ok(Answer::Page(page))
+        }
+        left => Err(left),
+    });
+    // Whoever has its answer must find it in the metrics.
+    drop(journal);
     let mut tunnel = None;
     match answer {
         Ok(Answer::Site(Answered { head, body, exchange })) => {
-            let mut download =
-                Download::start(head, body, exchange, client, &*session.proxy.observer);
-            reporting(journal, pin!(download.run(client))).await;
+            Download::start(head, body, exchange, client, &*session.proxy.observer)
+                .run(client)
+                .await;
             return None;
         }
         Ok(Answer::Page(page)) => client.start_page(page),
@@ -65,25 +75,10 @@ pub async fn answer(
             client.start_tunnel(head);
             tunnel = Some(opened);
         }
-        Err(Stop::Refused(refusal)) => {
-            let mut page = respond::refusal(&refusal);
-            headers::mark_would_refuse(&mut page.head.fields, journal.so_far());
-            journal.refused(page.head.status, refusal);
-            client.start_page(page);
-        }
-        Err(Stop::ClientLeft) => client.close_after_answer(),
+        Err(_) => client.close_after_answer(),
     }
-    reporting(journal, pin!(client.drain())).await;
+    client.drain().await;
     tunnel.filter(|_| client.is_reusable())
-}
-
-/// Reports the decision once the answer's head is on its way, so that the client does not wait for that.
-fn reporting(
-    journal: Journal,
-    mut writing: impl Future<Output = ()> + Unpin,
-) -> impl Future<Output = ()> {
-    let mut journal = Some(journal);
-    poll_fn(move |cx| (pin!(&mut writing).poll(cx), journal.take()).0)
 }
 
 /// Finds whose a request is and what it asks for.
