@@ -7,7 +7,7 @@ use super::{Progress, Queue, now};
 use crate::rules::pace::{Feedback, Terms};
 use crate::store::Lease;
 
-/// The response's body owns it, so every way in which a request can end frees it.
+/// The exchange with the site owns it, so every way in which a request can end frees it.
 pub struct Slot {
     queue: Arc<Queue>,
     progress: Arc<Progress>,

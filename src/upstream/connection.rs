@@ -14,7 +14,7 @@ use super::parent::{address_to_parent, own_error};
 use crate::message::{Framing, HeadReader, Request, Response};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::Origin;
+use crate::rules::target::{Origin, Scheme};
 use crate::wire::{Broken, Stream, Wire};
 
 pub struct Connection {
@@ -33,8 +33,10 @@ impl Connection {
         origin: &Origin,
         parent: Option<&ProxyUrl>,
     ) -> Box<Self> {
+        let mut wire = Wire::<Box<dyn Stream>>::new(Box::new(stream));
+        wire.is_tls = origin.scheme == Scheme::Https;
         Box::new(Self {
-            wire: Wire::new(Box::new(stream)),
+            wire,
             origin: origin.clone(),
             parent: parent.cloned().map(Box::new),
             reader: HeadReader::default(),

@@ -33,6 +33,8 @@ pub struct Wire<S> {
     pub has_received: bool,
     /// Set whenever the stream takes some of the outbox.
     pub has_sent: bool,
+    /// Under TLS a read of nothing is the peer's close_notify, which no later fault undoes.
+    pub is_tls: bool,
     has_ended: bool,
     /// A socket tells only the next call, be it a write, and from then on reads as if closed in order.
     was_reset: bool,
@@ -56,6 +58,7 @@ impl<S: Stream> Wire<S> {
             outbox: BytesMut::new(),
             has_received: false,
             has_sent: false,
+            is_tls: false,
             has_ended: false,
             was_reset: false,
             needs_flush: false,
@@ -112,6 +115,10 @@ impl<S: Stream> Wire<S> {
                 self.read_size = (count * 2).clamp(SMALL_READ, LARGE_READ);
                 Ok(())
             }
+            Ok(0) if self.is_tls => {
+                self.was_reset = false;
+                Err(Broken::Closed)
+            }
             // Many peers close without TLS's close_notify. HTTP's framing still shows a cut.
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
                 self.was_reset = true;
@@ -124,8 +131,9 @@ impl<S: Stream> Wire<S> {
     /// Writes out the whole outbox.
     pub fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let written = ready!(self.poll_write_all(cx));
+        // A broken pipe follows a close that was in order.
         self.was_reset |=
-            written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset);
+            written.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
         Poll::Ready(written)
     }
 
@@ -228,6 +236,51 @@ impl fmt::Display for Broken {
             Self::Malformed(fault) => fault.fmt(f),
             Self::Closed => f.write_str("the connection was closed too early"),
             Self::Failed(error) => error.fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::io::ErrorKind::{self, BrokenPipe, ConnectionReset, TimedOut};
+
+    use super::*;
+
+    struct Failing(ErrorKind);
+
+    impl AsyncWrite for Failing {
+        fn poll_write(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            _: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            Poll::Ready(Err(self.0.into()))
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    #[tokio::test]
+    async fn after_a_failed_write_an_end_counts_only_if_the_peer_meant_it() {
+        for (fault, is_tls, is_in_order) in [
+            (ConnectionReset, false, false),
+            (TimedOut, false, false),
+            (BrokenPipe, false, true),
+            (ConnectionReset, true, true),
+        ] {
+            let mut wire = Wire::new(tokio::io::join(tokio::io::empty(), Failing(fault)));
+            wire.is_tls = is_tls;
+            wire.outbox.extend_from_slice(b"upload");
+            assert!(poll_fn(|cx| wire.poll_drain(cx)).await.is_err());
+            let end = poll_fn(|cx| wire.poll_fill(cx)).await;
+            assert_eq!(matches!(end, Err(Broken::Closed)), is_in_order, "{fault}");
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::task::{Context, Poll, ready};
 
-use tokio::task::coop::poll_proceed;
-
 use super::{Broken, Stream, Wire};
 use crate::message::{Decoder, Fields, Framing, Piece};
+
+/// Tiny chunks must hold up neither other connections nor the head, whose gap has begun.
+const PIECES_PER_WRITE: usize = 32;
 
 pub struct Pump {
     decoder: Decoder,
@@ -33,15 +34,13 @@ impl Pump {
         to: &mut Wire<impl Stream>,
     ) -> Poll<Result<(), Jam>> {
         loop {
-            // All that has come goes out in one write, with the head if that is still there.
-            while self.read.is_none()
-                && let Some(piece) = self.decoder.next(&mut from.inbox).transpose()
-            {
-                self.pass(piece.map_err(Broken::Malformed), to);
-                if self.read.is_none() && !from.inbox.is_empty() {
-                    // Tiny chunks must not keep other connections waiting.
-                    ready!(poll_proceed(cx)).made_progress();
+            // What has come goes out in one write, with the head if that is still there.
+            for _ in 0..PIECES_PER_WRITE {
+                if self.read.is_some() {
+                    break;
                 }
+                let Some(piece) = self.decoder.next(&mut from.inbox).transpose() else { break };
+                self.pass(piece.map_err(Broken::Malformed), to);
             }
             ready!(to.poll_drain(cx)).map_err(|_| Jam::Writing)?;
             match &mut self.read {
@@ -85,17 +84,20 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_flood_of_tiny_chunks_lets_other_tasks_run_and_arrives_whole() {
+    async fn a_flood_of_tiny_chunks_holds_up_neither_other_tasks_nor_the_head() {
         let (near, mut far) = tokio::io::duplex(1 << 20);
         let (mut from, mut to) = (Wire::new(tokio::io::empty()), Wire::new(near));
-        from.inbox.extend_from_slice(("1\r\nx\r\n".repeat(10_000) + "0\r\n\r\n").as_bytes());
+        from.inbox.extend_from_slice(("1\r\nx\r\n".repeat(100_000) + "0\r\n\r\n").as_bytes());
+        to.outbox.extend_from_slice(b"head");
         let (mut pump, mut polls) = (Pump::new(Framing::Chunked, Framing::UntilClose, |_| {}), 0);
         let pumped = poll_fn(|cx| {
             polls += 1;
-            pump.poll(cx, &mut from, &mut to)
+            let pumped = pump.poll(cx, &mut from, &mut to);
+            assert!(to.has_sent);
+            pumped
         });
         assert!(pumped.await.is_ok() && polls >= 10);
         drop(to);
-        assert_eq!(tokio::io::copy(&mut far, &mut tokio::io::sink()).await.unwrap(), 10_000);
+        assert_eq!(tokio::io::copy(&mut far, &mut tokio::io::sink()).await.unwrap(), 100_004);
     }
 }
