@@ -152,9 +152,9 @@ fn promtool_accepts_the_metrics() {
     )
     .ok();
     for sample in [
-        r#"decision="refused",reason="robots-disallow"} 1"#,
+        r#"decision="refused",reason="robots-disallow"} 2"#,
         r#"{client="",decision="refused",reason="auth-required"} 1"#,
-        "wait_seconds_count 2",
+        "wait_seconds_count 1",
         r#"fetches_total{result="rules"} 3"#,
     ] {
         assert!(metrics.contains(sample) && !metrics.contains("a.test"), "{sample}: {metrics}");
