@@ -19,6 +19,7 @@ use crate::socket::Descriptor;
 
 /// How long requests in flight have to end at shutdown.
 const GRACE: Duration = Duration::from_secs(10);
+const NOTICE_HANG_UPS_WITHIN: Duration = Duration::from_millis(500);
 /// How many connections past the limit may be told so at once. Further ones are just closed.
 const MAX_TURNED_AWAY: usize = 256;
 const TURN_AWAY_WITHIN: Duration = Duration::from_secs(5);
@@ -42,6 +43,12 @@ impl Proxy {
                 GRACE.as_secs()
             );
         }
+    }
+
+    /// For when every client is gone. How one hung up may still be unread, and worth a warning.
+    pub async fn notice_hang_ups(&self) {
+        self.connections.close();
+        let _ = timeout(NOTICE_HANG_UPS_WITHIN, self.connections.wait()).await;
     }
 
     async fn accept_for_ever(self: &Arc<Self>, listener: TcpListener) {

@@ -189,8 +189,9 @@ impl Run {
             vec![tally.clone(), printer, recorder.clone()],
             Some(job),
         );
-        workers.handle().spawn(proxy.serve(listener));
+        workers.handle().spawn(proxy.clone().serve(listener));
         let exit_code = launch.run(&workers, supervisor);
+        workers.handle().block_on(async move { proxy.notice_hang_ups().await });
 
         // Whatever is still waiting has lost its client, and is counted as it is dropped.
         drop(workers);
