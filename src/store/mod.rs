@@ -7,6 +7,7 @@ mod clock;
 mod lease;
 mod ledger;
 mod local;
+mod pace_file;
 mod shelf;
 mod sweep;
 mod valkey;
@@ -21,6 +22,7 @@ use tokio::sync::oneshot;
 
 pub use self::lease::Lease;
 use self::ledger::{Answer, Step};
+use self::pace_file::PaceFile;
 pub use self::shelf::Shelf;
 use self::worker::{Message, Operation, StallTest};
 use crate::config::{Config, OnStoreDown, StoreChoice};
@@ -91,7 +93,7 @@ impl Store {
             StoreChoice::Local => {
                 let path = state_dir()?.join("pace.db");
                 let shelf = Arc::new(Shelf::new(path.clone()));
-                (path.display().to_string(), Box::new(local::Local::new(path)), Some(shelf))
+                (path.display().to_string(), Box::new(PaceFile::new(path)), Some(shelf))
             }
             StoreChoice::Valkey(url) => {
                 let valkey = valkey::Valkey::new(url, &config.tls.extra_roots, state_dir()?)?;

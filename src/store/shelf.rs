@@ -9,8 +9,8 @@ use bytes::Bytes;
 use rusqlite::{OptionalExtension, Transaction, params};
 use tokio::sync::Mutex;
 
-use super::local::{Local, from_nanos, to_nanos};
-use super::{Moment, PATIENCE, StoreError};
+use super::pace_file::{PaceFile, from_nanos, to_nanos};
+use super::{Moment, PATIENCE, StoreError, sweep};
 use crate::rules::robots::MAX_AGE;
 
 const UNSHARED_FOR: Duration = Duration::from_secs(35 * 24 * 60 * 60);
@@ -18,7 +18,7 @@ const UNSHARED_FOR: Duration = Duration::from_secs(35 * 24 * 60 * 60);
 const SWEEP_AFTER_BYTES: usize = 64 * 1024 * 1024;
 
 pub struct Shelf {
-    local: Arc<Mutex<Local>>,
+    file: Arc<Mutex<PaceFile>>,
     saved_bytes: AtomicUsize,
 }
 
@@ -32,7 +32,7 @@ pub struct Shelved {
 
 impl Shelf {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { local: Arc::new(Mutex::new(Local::new(path))), saved_bytes: AtomicUsize::new(0) }
+        Self { file: Arc::new(Mutex::new(PaceFile::new(path))), saved_bytes: AtomicUsize::new(0) }
     }
 
     pub async fn load(&self, origin: String) -> Shelved {
@@ -54,14 +54,14 @@ impl Shelf {
                 .query_row(params![origin, to_nanos(now)], read)
                 .optional()
         };
-        self.with(move |local| local.read(find)).await.flatten().unwrap_or_default()
+        self.with(move |file| file.read(find)).await.flatten().unwrap_or_default()
     }
 
     pub async fn save_rules(&self, origin: String, text: Bytes) {
         if self.saved_bytes.fetch_add(text.len(), Ordering::Relaxed) > SWEEP_AFTER_BYTES {
             self.saved_bytes.store(0, Ordering::Relaxed);
-            self.with(|local| {
-                local.sweep();
+            self.with(|file| {
+                sweep::start(file.path());
                 Ok(())
             })
             .await;
@@ -103,16 +103,16 @@ impl Shelf {
         &self,
         work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T> + Send + 'static,
     ) -> Option<T> {
-        self.with(move |local| local.write(work)).await
+        self.with(move |file| file.write(work)).await
     }
 
     async fn with<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Local) -> Result<T, StoreError> + Send + 'static,
+        work: impl FnOnce(&mut PaceFile) -> Result<T, StoreError> + Send + 'static,
     ) -> Option<T> {
         let attempt = async {
-            let mut local = self.local.clone().lock_owned().await;
-            tokio::task::spawn_blocking(move || work(&mut local).ok()).await.ok()?
+            let mut file = self.file.clone().lock_owned().await;
+            tokio::task::spawn_blocking(move || work(&mut file).ok()).await.ok()?
         };
         tokio::time::timeout(PATIENCE, attempt).await.ok()?
     }
