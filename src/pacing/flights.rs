@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::rules::pace::{Feedback, HostPace, Terms};
+use crate::rules::pace::{Feedback, HostPace, NextTurn, Terms};
 
 /// An upload or a response that makes no progress for this long gives up its slot.
 const STALL: Duration = Duration::from_secs(10);
@@ -99,14 +99,8 @@ impl Flights {
             self.release_stalled(now);
         }
         let pending = self.flights.iter().filter(|flight| flight.gap_is_pending());
-        let pending_gap = pending.map(|flight| flight.terms.gap.max(terms.gap)).max();
-        let earliest = self
-            .pace
-            .next_turn(terms.gap)
-            .unwrap_or(now)
-            .max(now + pending_gap.unwrap_or_default());
-        let awaits_a_gap =
-            pending_gap.is_some_and(|gap| !self.pace.gap_with_backoff(gap).is_zero());
+        let NextTurn { earliest, awaits_a_gap } =
+            self.pace.next_turn(now, terms.gap, pending.map(|flight| flight.terms.gap));
         if awaits_a_gap || self.flights.len() >= terms.concurrency {
             let next_stall = self.flights.iter().filter_map(Flight::stalls_at).min();
             return Outlook { earliest, look_again: next_stall, is_free: false };

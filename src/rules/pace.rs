@@ -48,6 +48,14 @@ pub enum Feedback {
     SlowDown(Option<Duration>),
 }
 
+/// A host's next turn, for one request.
+pub struct NextTurn<T> {
+    /// It cannot come sooner, and this is never in the past.
+    pub earliest: T,
+    /// A gap has yet to start, so the turn does not come by time alone.
+    pub awaits_a_gap: bool,
+}
+
 /// `T` is a moment on this process's clock or on the store's. The fields are part of the stored format.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct HostPace<T = Instant> {
@@ -76,12 +84,28 @@ impl<T> Default for HostPace<T> {
 }
 
 impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
-    /// The earliest time for a request with this gap. `None` if the host is untouched.
-    pub fn next_turn(&self, gap: Duration) -> Option<T> {
+    /// `pending` are the gaps of requests in flight that have not begun to count.
+    pub fn next_turn(
+        &self,
+        now: T,
+        gap: Duration,
+        pending: impl Iterator<Item = Duration>,
+    ) -> NextTurn<T> {
+        let pending = pending.max().map(|pending| pending.max(gap));
+        // A back-off is left out of this bound, since the pending answer may shorten it.
+        let after_pending = now + pending.unwrap_or_default();
+        NextTurn {
+            earliest: self.clear_at(gap).map_or(after_pending, |clear| clear.max(after_pending)),
+            awaits_a_gap: pending.is_some_and(|gap| !self.gap_with_backoff(gap).is_zero()),
+        }
+    }
+
+    /// When the gaps that have started let a request with this gap go. `None` if there are none.
+    fn clear_at(&self, gap: Duration) -> Option<T> {
         self.not_before.max(self.last.map(|last| last + self.gap_with_backoff(gap)))
     }
 
-    pub fn gap_with_backoff(&self, gap: Duration) -> Duration {
+    fn gap_with_backoff(&self, gap: Duration) -> Duration {
         gap.max(self.backoff)
     }
 
@@ -114,7 +138,7 @@ impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
 
     /// From when forgetting this host could not let any request go early.
     pub fn idle_from(&self) -> Option<T> {
-        self.idle_at.max(self.next_turn(Duration::ZERO))
+        self.idle_at.max(self.clear_at(Duration::ZERO))
     }
 }
 
@@ -154,7 +178,7 @@ mod tests {
         let wait_after = |&feedback: &Feedback| {
             pace.start_gap(now, terms(gap));
             pace.hear(now, seconds(gap), feedback);
-            let wait = pace.next_turn(seconds(gap)).unwrap() - now;
+            let wait = pace.clear_at(seconds(gap)).unwrap() - now;
             now += wait;
             wait.as_secs_f64()
         };
@@ -164,10 +188,27 @@ mod tests {
     #[test]
     fn between_two_requests_the_larger_gap_holds() {
         let (mut pace, start) = (HostPace::default(), Instant::now());
-        assert_eq!(pace.next_turn(seconds(9)), None);
+        assert_eq!(pace.clear_at(seconds(9)), None);
         pace.start_gap(start, terms(5));
-        assert_eq!(pace.next_turn(seconds(1)), Some(start + seconds(5)));
-        assert_eq!(pace.next_turn(seconds(9)), Some(start + seconds(9)));
+        assert_eq!(pace.clear_at(seconds(1)), Some(start + seconds(5)));
+        assert_eq!(pace.clear_at(seconds(9)), Some(start + seconds(9)));
+    }
+
+    #[test]
+    fn a_gap_that_has_yet_to_start_holds_the_next_turn() {
+        let (mut pace, now) = (HostPace::default(), Instant::now());
+        let turn = |pace: &HostPace, gap, pending: &[u64]| {
+            let turn = pace.next_turn(
+                now + seconds(9),
+                seconds(gap),
+                pending.iter().copied().map(seconds),
+            );
+            ((turn.earliest - now).as_secs() - 9, turn.awaits_a_gap)
+        };
+        assert_eq!([turn(&pace, 3, &[]), turn(&pace, 0, &[0])], [(0, false); 2]);
+        assert_eq!([turn(&pace, 3, &[1]), turn(&pace, 1, &[3, 2])], [(3, true); 2]);
+        pace.hear(now, Duration::ZERO, Feedback::SlowDown(None));
+        assert_eq!([turn(&pace, 0, &[]), turn(&pace, 0, &[0])], [(0, false), (0, true)]);
     }
 
     #[test]

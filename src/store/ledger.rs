@@ -150,15 +150,14 @@ impl Ledger {
             return Answer::Yes;
         }
         let pending = self.leases.iter().filter(|held| held.gap_is_pending);
-        let pending_gap =
-            pending.map(|held| self.pace.gap_with_backoff(held.terms.gap.max(terms.gap))).max();
+        let turn = self.pace.next_turn(now, terms.gap, pending.map(|held| held.terms.gap));
         // Leases from before a loss may still be used while they are fresh.
         let after_loss = moment.lost_at.map(|lost| lost + FRESH_FOR + terms.gap);
-        let known = self.pace.next_turn(terms.gap).max(after_loss).unwrap_or(now);
-        let earliest = known.saturating_sub(now).max(pending_gap.unwrap_or_default());
+        let earliest = turn.earliest.max(after_loss.unwrap_or(now)) - now;
 
         let is_first = self.tickets.first().is_none_or(|first| first.process == process);
-        if earliest.is_zero() && is_first && self.leases.len() < terms.concurrency {
+        let has_room = self.leases.len() < terms.concurrency && !turn.awaits_a_gap;
+        if earliest.is_zero() && is_first && has_room {
             self.tickets.retain(|ticket| ticket.process != process);
             self.leases.push(Held {
                 id: lease,
@@ -256,6 +255,19 @@ mod tests {
         assert!(takes(ledger, 0, 10));
         at(ledger, 1, Step::Release { lease: 10 });
         assert!(takes(ledger, 1, 20));
+    }
+
+    #[test]
+    fn a_backoff_holds_behind_a_request_that_has_no_gap_of_its_own() {
+        let terms = Terms { gap: Duration::ZERO, longest_gap: SECOND, concurrency: 2 };
+        let (ledger, take) =
+            (&mut Ledger::default(), |lease| Step::Take { lease, process: 1, terms });
+        at(ledger, 0, Step::Hear { gap: terms.gap, feedback: Feedback::SlowDown(None) });
+        assert_eq!(at(ledger, 1000, take(10)), Answer::Yes);
+        assert_ne!(at(ledger, 3000, take(11)), Answer::Yes);
+        at(ledger, 3000, Step::StartGap { lease: 10, terms });
+        assert_ne!(at(ledger, 3999, take(11)), Answer::Yes);
+        assert_eq!(at(ledger, 4000, take(11)), Answer::Yes);
     }
 
     #[test]
