@@ -5,9 +5,17 @@ use std::path::Path;
 
 pub use crate::config::parse_agent;
 use crate::failure::Failure;
+use crate::launch::DEFAULT_NO_PROXY;
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::robots::{MAX_BODY, unpack};
 use crate::saved::read_at_most;
+
+#[derive(clap::Args)]
+pub struct Bypass {
+    /// The hosts that go around the proxy, whatever was inherited
+    #[arg(long, value_name = "LIST", default_value = DEFAULT_NO_PROXY)]
+    pub no_proxy: String,
+}
 
 /// Not a value parser, because clap would repeat the URL and its secret in the error.
 pub fn parse_proxy(text: &str) -> Result<ProxyUrl, Failure> {

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::arguments::parse_proxy;
+use super::arguments::{Bypass, parse_proxy};
 use super::{Common, print, say};
 use crate::failure::Failure;
-use crate::launch::{self, DEFAULT_NO_PROXY, Environment, Format, Trust};
+use crate::launch::{self, Environment, Format, Trust};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::tls::Authority;
 use crate::{app, config};
@@ -30,9 +30,8 @@ pub struct Env {
     #[arg(long, value_name = "FILE", requires = "proxy")]
     ca: Option<PathBuf>,
 
-    /// The hosts that go around the proxy, whatever was inherited
-    #[arg(long, value_name = "LIST", default_value = DEFAULT_NO_PROXY)]
-    no_proxy: String,
+    #[command(flatten)]
+    bypass: Bypass,
 
     #[command(flatten)]
     common: Common,
@@ -60,11 +59,13 @@ impl Env {
                 own.chain().to_vec()
             }
         };
-        launch::dropped_from_no_proxy(&self.no_proxy).iter().for_each(|warning| say(warning));
+        launch::dropped_from_no_proxy(&self.bypass.no_proxy)
+            .iter()
+            .for_each(|warning| say(warning));
         let proxy = other.unwrap_or(ProxyUrl::local(config.listen));
         print(&self.format.write(&Environment::new(
             &proxy,
-            &self.no_proxy,
+            &self.bypass.no_proxy,
             Trust::prepare(&config, &ca)?,
         )))
     }

@@ -35,7 +35,7 @@ impl<'a> Launch<'a> {
         }
         Ok(Self {
             words: &run.command,
-            environment: Environment::new(proxy, &run.no_proxy, Trust::prepare(config, ca)?),
+            environment: Environment::new(proxy, &run.bypass.no_proxy, Trust::prepare(config, ca)?),
             #[cfg(target_os = "linux")]
             capture: run.capture.then(|| Capture::new(proxy, &run.forward)).transpose()?,
         })

@@ -12,12 +12,12 @@ use tracing::level_filters::LevelFilter;
 
 use self::command::{Launch, lost_track};
 use self::commentary::Commentary;
-use super::arguments::parse_proxy;
+use super::arguments::{Bypass, parse_proxy};
 use super::{Common, say};
 use crate::app::{self, Workers};
 use crate::config::{self, Config, LogConfig, LogFormat};
 use crate::failure::Failure;
-use crate::launch::{self, DEFAULT_NO_PROXY, Forward, Summary, Supervisor, Tally};
+use crate::launch::{self, Forward, Summary, Supervisor, Tally};
 use crate::log;
 use crate::proxy::{Job, Proxy};
 use crate::rules::decision::Observer;
@@ -80,9 +80,8 @@ pub struct Run {
     #[arg(long, value_name = "FILE", requires = "proxy")]
     ca: Option<PathBuf>,
 
-    /// The hosts that go around the proxy, whatever was inherited
-    #[arg(long, value_name = "LIST", default_value = DEFAULT_NO_PROXY)]
-    no_proxy: String,
+    #[command(flatten)]
+    bypass: Bypass,
 
     #[command(flatten)]
     common: Common,
@@ -120,7 +119,7 @@ impl Run {
             .with_listen_flags(Some("127.0.0.1:0".into()), Some("off".into()));
         let mut config = config::load(&overrides)?;
         config.clients.clear();
-        config.warnings.extend(launch::dropped_from_no_proxy(&self.no_proxy));
+        config.warnings.extend(launch::dropped_from_no_proxy(&self.bypass.no_proxy));
         log::init(self.log_config(&config));
         app::warn_about(&config);
         let workers = Workers::start()?;

@@ -1,4 +1,6 @@
 //! A file as a person sees it: its groups, its sitemaps, and what probably does not work as meant.
+//!
+//! It reads the lines again, because a cached file keeps neither its groups nor their line numbers.
 
 use super::lines::{Field, content_of, read_line};
 use super::parse::name_of;
