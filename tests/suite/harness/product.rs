@@ -66,6 +66,8 @@ impl Home {
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "SYSTEMROOT"));
         command.env("HOME", self.0.path()).current_dir(&self.0).stdin(Stdio::null());
+        #[cfg(unix)]
+        restore_signals(&mut command);
         command
     }
 
@@ -148,6 +150,24 @@ impl Running {
 
     pub fn exit_code(&mut self) -> Option<i32> {
         eventually("the process to exit", || self.0.try_wait().unwrap()).code()
+    }
+}
+
+/// `nohup` and a script's `&` leave signals ignored, which every program of a test would inherit.
+#[cfg(unix)]
+fn restore_signals(command: &mut Command) {
+    use std::os::unix::process::CommandExt;
+
+    use nix::sys::signal::{SigHandler, Signal, signal};
+
+    // SAFETY: between fork and exec, this makes only a system call that is async-signal-safe.
+    unsafe {
+        command.pre_exec(|| {
+            for ignored in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+                signal(ignored, SigHandler::SigDfl)?;
+            }
+            Ok(())
+        });
     }
 }
 
