@@ -170,6 +170,9 @@ impl Ledger {
         }
         let ask_again = if earliest.is_zero() {
             (terms.gap / 4).clamp(MIN_POLL, MAX_POLL)
+        } else if turn.awaits_a_gap {
+            // The wait does not shrink until the site answers, however short the gap is.
+            earliest.clamp(MIN_POLL, ASK_AT_LEAST_EVERY)
         } else {
             earliest.min(ASK_AT_LEAST_EVERY)
         };
@@ -268,6 +271,19 @@ mod tests {
         at(ledger, 3000, Step::StartGap { lease: 10, terms });
         assert_ne!(at(ledger, 3999, take(11)), Answer::Yes);
         assert_eq!(at(ledger, 4000, take(11)), Answer::Yes);
+    }
+
+    #[test]
+    fn a_short_gap_behind_a_slow_answer_is_not_asked_about_without_rest() {
+        let gap = Duration::from_millis(1);
+        let terms = Terms { gap, ..TERMS };
+        let (ledger, take) =
+            (&mut Ledger::default(), |lease| Step::Take { lease, process: lease, terms });
+        assert_eq!(at(ledger, 0, take(1)), Answer::Yes);
+        assert_eq!(at(ledger, 3000, take(2)), Answer::No { earliest: gap, ask_again: MIN_POLL });
+        at(ledger, 3000, Step::StartGap { lease: 1, terms });
+        at(ledger, 3000, Step::Release { lease: 1 });
+        assert_eq!(at(ledger, 3000, take(2)), Answer::No { earliest: gap, ask_again: gap });
     }
 
     #[test]
