@@ -21,11 +21,21 @@ fn main() -> std::io::Result<()> {
         format!(
             "http://s{}.test:{port}/{}/{n}\n",
             n % ORIGINS,
-            if (n / ORIGINS).is_multiple_of(4) { "private" } else { "open" }
+            if (n / ORIGINS).is_multiple_of(4) {
+                "private"
+            } else {
+                "open"
+            }
         )
     };
-    fs::write(folder.path().join("urls.txt"), (0..URLS).map(url).collect::<String>())?;
-    fs::write(folder.path().join("config.toml"), "[network.resolve]\n'*.test' = '127.0.0.1'")?;
+    fs::write(
+        folder.path().join("urls.txt"),
+        (0..URLS).map(url).collect::<String>(),
+    )?;
+    fs::write(
+        folder.path().join("config.toml"),
+        "[network.resolve]\n'*.test' = '127.0.0.1'",
+    )?;
 
     let start = Instant::now();
     let mut check = Command::new(env!("CARGO_BIN_EXE_crawlgate"));
@@ -34,7 +44,11 @@ fn main() -> std::io::Result<()> {
         .current_dir(&folder)
         .output()?;
     let elapsed = start.elapsed();
-    assert_eq!(output.stdout.lines().count(), 1 + URLS * 3 / 4, "the header and the allowed URLs");
+    assert_eq!(
+        output.stdout.lines().count(),
+        1 + URLS * 3 / 4,
+        "the header and the allowed URLs"
+    );
     println!(
         "check: {URLS} URLs on {ORIGINS} origins that answer after {LATENCY:?}: {elapsed:.2?}"
     );
@@ -44,7 +58,10 @@ fn main() -> std::io::Result<()> {
 fn serve_robots_txt(listener: &TcpListener) {
     for mut stream in listener.incoming().flatten() {
         thread::spawn(move || {
-            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .find(String::is_empty);
             thread::sleep(LATENCY);
             stream.write_all(b"HTTP/1.1 200 OK\r\n\r\nUser-agent: *\nDisallow: /private/\n")
         });

@@ -55,7 +55,10 @@ fn main() -> Result {
         crawlgate("check --record").stdin(Stdio::null()).output()?;
         fill(&state.join("record.db"))?;
     }
-    println!("the record takes {} MB", state.join("record.db").metadata()?.len() / 1_000_000);
+    println!(
+        "the record takes {} MB",
+        state.join("record.db").metadata()?.len() / 1_000_000
+    );
 
     for line in COMMANDS {
         time(line, || {
@@ -69,11 +72,18 @@ fn main() -> Result {
         .lines()
         .map_while(std::result::Result::ok);
     let admin = log.take(9).find_map(|line| {
-        Some(line.split_once("dashboard is at http://")?.1.trim_end_matches('/').to_owned())
+        Some(
+            line.split_once("dashboard is at http://")?
+                .1
+                .trim_end_matches('/')
+                .to_owned(),
+        )
     });
-    let timed = admin
-        .ok_or("serve did not start".into())
-        .and_then(|admin| PAGES.iter().try_for_each(|path| time(path, || get(&admin, path))));
+    let timed = admin.ok_or("serve did not start".into()).and_then(|admin| {
+        PAGES
+            .iter()
+            .try_for_each(|path| time(path, || get(&admin, path)))
+    });
     serve.kill()?;
     serve.wait()?;
     timed
@@ -94,7 +104,11 @@ fn time(name: &str, run: impl Fn() -> Result<usize>) -> Result {
         runs.push((start.elapsed(), rows));
     }
     runs.sort();
-    println!("{:5} ms {:6} rows  {name}", runs[2].0.as_millis(), runs[2].1);
+    println!(
+        "{:5} ms {:6} rows  {name}",
+        runs[2].0.as_millis(),
+        runs[2].1
+    );
     Ok(())
 }
 
@@ -102,6 +116,9 @@ fn get(address: &str, path: &str) -> Result<usize> {
     let (mut stream, mut page) = (TcpStream::connect(address)?, String::new());
     write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
     stream.read_to_string(&mut page)?;
-    assert!(page.starts_with("HTTP/1.1 200") && !page.contains("role=\"alert\""), "{page}");
+    assert!(
+        page.starts_with("HTTP/1.1 200") && !page.contains("role=\"alert\""),
+        "{page}"
+    );
     Ok(page.matches("<tr").count() + page.matches("\"host\":").count())
 }

@@ -25,11 +25,20 @@ fn main() {
         let used = 0.2 * (pages.len() - 1) as f64 / span.as_secs_f64();
         let shares = ["/0", "/1", "/2", "/3"]
             .map(|path| pages.iter().filter(|page| page.target() == path).count());
-        println!("{name}: {:.1}% of a 200 ms gap's rate, shared as {shares:?}", used * 100.0);
+        println!(
+            "{name}: {:.1}% of a 200 ms gap's rate, shared as {shares:?}",
+            used * 100.0
+        );
 
         let robots = "User-agent: *\nCrawl-delay: 0.001";
-        let sites: Vec<_> = (0..64).map(|n| Site::http(&format!("s{n}.test"), robots)).collect();
-        keep_busy(&replicas, |index| sites.iter().skip(index).step_by(4).collect(), LENGTH / 4);
+        let sites: Vec<_> = (0..64)
+            .map(|n| Site::http(&format!("s{n}.test"), robots))
+            .collect();
+        keep_busy(
+            &replicas,
+            |index| sites.iter().skip(index).step_by(4).collect(),
+            LENGTH / 4,
+        );
         let turns: usize = sites.iter().map(|site| site.pages().len()).sum();
         println!(
             "{name}: {:.0} turns a second on 64 hosts",

@@ -16,10 +16,20 @@ fn main() {
 
 /// Paths with shared folders and in no order, as a large shop's file has them.
 fn path(number: u64) -> String {
-    const FOLDERS: [&str; 6] =
-        ["catalog/products", "catalog/reviews", "en-gb/help", "search", "user", "wiki"];
+    const FOLDERS: [&str; 6] = [
+        "catalog/products",
+        "catalog/reviews",
+        "en-gb/help",
+        "search",
+        "user",
+        "wiki",
+    ];
     let scrambled = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
-    format!("/{}/{}/item-{scrambled:x}", FOLDERS[scrambled as usize % 6], scrambled % 97)
+    format!(
+        "/{}/{}/item-{scrambled:x}",
+        FOLDERS[scrambled as usize % 6],
+        scrambled % 97
+    )
 }
 
 fn plain_file(rules: u64) -> String {
@@ -27,7 +37,11 @@ fn plain_file(rules: u64) -> String {
         let _ = writeln!(
             file,
             "{}: {}",
-            if number % 10 == 0 { "Allow" } else { "Disallow" },
+            if number % 10 == 0 {
+                "Allow"
+            } else {
+                "Disallow"
+            },
             path(number)
         );
         file
@@ -53,19 +67,28 @@ fn typical_file() -> String {
 
 #[divan::bench(args = ["30,000 plain rules", "typical"])]
 fn parse(bencher: Bencher, kind: &str) {
-    let file = if kind == "typical" { typical_file() } else { plain_file(30_000) };
-    bencher.counter(BytesCount::of_str(&file)).bench(|| Robots::parse(black_box(file.as_bytes())));
+    let file = if kind == "typical" {
+        typical_file()
+    } else {
+        plain_file(30_000)
+    };
+    bencher
+        .counter(BytesCount::of_str(&file))
+        .bench(|| Robots::parse(black_box(file.as_bytes())));
 }
 
 /// Each check is of another path, and half of them match a rule.
 #[divan::bench(sample_count = 200, sample_size = 1000)]
 fn check_30000_plain_rules(bencher: Bencher) {
     let robots = Robots::parse(plain_file(30_000).as_bytes());
-    let paths: Vec<_> =
-        (0..60_000).map(|number| path(number * 7919 % 60_000) + "?page=2").collect();
+    let paths: Vec<_> = (0..60_000)
+        .map(|number| path(number * 7919 % 60_000) + "?page=2")
+        .collect();
     let mut paths = paths.iter().cycle();
     bencher.bench_local(|| {
-        robots.check(Some("AcmeBot"), black_box(paths.next().unwrap())).is_allowed()
+        robots
+            .check(Some("AcmeBot"), black_box(paths.next().unwrap()))
+            .is_allowed()
     });
 }
 
@@ -108,6 +131,10 @@ fn check_hostile(bencher: Bencher, kind: &str) {
     let robots =
         Robots::parse(format!("User-agent: *\n{}", line.repeat(MAX_FILE / line.len())).as_bytes());
     // The doubled slash makes the path be matched twice.
-    let path: String = "//".chars().chain(unit.chars().cycle()).take(MAX_PATH).collect();
+    let path: String = "//"
+        .chars()
+        .chain(unit.chars().cycle())
+        .take(MAX_PATH)
+        .collect();
     bencher.bench(|| robots.check(None, black_box(&path)).is_allowed());
 }

@@ -12,8 +12,11 @@ fn main() {
 fn start_to_exit(bencher: Bencher, line: &str) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("config.toml"), "state_dir = 'state'").unwrap();
-    let mut command =
-        Command::new(if line == "true" { "true" } else { env!("CARGO_BIN_EXE_crawlgate") });
+    let mut command = Command::new(if line == "true" {
+        "true"
+    } else {
+        env!("CARGO_BIN_EXE_crawlgate")
+    });
     command
         .args(line.split(' '))
         .env("CRAWLGATE_CONFIG", folder.path().join("config.toml"))

@@ -47,7 +47,10 @@ fn answer(request: &Request<Incoming>, last_page: &mut Option<Instant>) -> Strin
     }
     let line = match last_page.replace(Instant::now()) {
         Some(last) => {
-            format!("{path}: {:.1} s after the last page\n", last.elapsed().as_secs_f64())
+            format!(
+                "{path}: {:.1} s after the last page\n",
+                last.elapsed().as_secs_f64()
+            )
         }
         None => format!("{path}: the first page\n"),
     };

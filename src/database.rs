@@ -67,7 +67,12 @@ impl Format {
         create_private(path).map_err(OpenError::Io)?;
         let mut connection = self.connect(path)?;
         if !self.has_tables(&connection)? {
-            let Self { application_id, version, first_pragmas, .. } = self;
+            let Self {
+                application_id,
+                version,
+                first_pragmas,
+                ..
+            } = self;
             connection.execute_batch(&format!("{first_pragmas} PRAGMA journal_mode = WAL;"))?;
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -94,7 +99,10 @@ impl From<rusqlite::Error> for OpenError {
 }
 
 pub fn is_damage(error: &rusqlite::Error) -> bool {
-    matches!(error.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt))
+    matches!(
+        error.sqlite_error_code(),
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
+    )
 }
 
 /// They name the sites that were visited. SQLite gives its other files the permissions of this one.

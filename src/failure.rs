@@ -16,17 +16,26 @@ pub struct Failure {
 impl Failure {
     /// A wrong call, a bad config or an unreadable input.
     pub fn usage(message: impl Into<String>) -> Self {
-        Self { exit_code: 2, message: Some(message.into()) }
+        Self {
+            exit_code: 2,
+            message: Some(message.into()),
+        }
     }
 
     pub fn other(message: impl Into<String>) -> Self {
-        Self { exit_code: 1, message: Some(message.into()) }
+        Self {
+            exit_code: 1,
+            message: Some(message.into()),
+        }
     }
 
     /// A reader that has seen enough, as `head` does, is no error.
     pub fn of_output(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::BrokenPipe => Self { exit_code: 0, message: None },
+            io::ErrorKind::BrokenPipe => Self {
+                exit_code: 0,
+                message: None,
+            },
             _ => Self::other(format!(
                 "cannot write the output: {error}; check where it is redirected to"
             )),

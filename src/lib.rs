@@ -45,5 +45,10 @@ pub use self::rules::robots::{Robots, Verdict};
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { cases, rng_seed: RngSeed::Fixed(9309), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(9309),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

@@ -64,7 +64,9 @@ impl Metrics {
             });
         }
         let registry = Registry::new();
-        collectors.into_iter().try_for_each(|collector| registry.register(collector))?;
+        collectors
+            .into_iter()
+            .try_for_each(|collector| registry.register(collector))?;
         TextEncoder::new().encode_to_string(&registry.gather())
     }
 

@@ -28,7 +28,8 @@ pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
 
 /// The certificates in a PEM text. `None` if there are none, or one is damaged.
 pub fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> =
-        CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().ok()?;
+    let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes())
+        .collect::<Result<_, _>>()
+        .ok()?;
     (!found.is_empty()).then_some(found)
 }

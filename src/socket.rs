@@ -46,7 +46,11 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
-        Self { stream, _descriptor: Descriptor::count(), bulk: None }
+        Self {
+            stream,
+            _descriptor: Descriptor::count(),
+            bulk: None,
+        }
     }
 }
 
@@ -58,7 +62,9 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let Self { stream, bulk, .. } = self.get_mut();
         let room = buf.remaining();
-        if let Some(held) = bulk.as_mut().filter(|held| !held.is_empty() || room < RECORD_SIZED.end)
+        if let Some(held) = bulk
+            .as_mut()
+            .filter(|held| !held.is_empty() || room < RECORD_SIZED.end)
         {
             if held.is_empty() {
                 held.reserve(BULK);
@@ -101,7 +107,9 @@ impl AsyncWrite for Socket {
         let stream = &self.stream;
         loop {
             ready!(stream.poll_write_ready(cx))?;
-            match stream.try_io(Interest::WRITABLE, || SockRef::from(stream).send_vectored(bufs)) {
+            match stream.try_io(Interest::WRITABLE, || {
+                SockRef::from(stream).send_vectored(bufs)
+            }) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 written => return Poll::Ready(written),
             }
@@ -131,20 +139,27 @@ mod tests {
     #[tokio::test]
     async fn bytes_arrive_in_order_whatever_the_sizes_of_the_reads_and_writes() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut near =
-            Socket::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap());
+        let mut near = Socket::new(
+            TcpStream::connect(listener.local_addr().unwrap())
+                .await
+                .unwrap(),
+        );
         let mut far = Socket::new(listener.accept().await.unwrap().0);
         let mut random = fastrand::Rng::with_seed(9309);
         let sent: Vec<u8> = (0..10_000_000).map(|n: u32| (n % 251) as u8).collect();
         let write = async {
             let (first, second) = sent.split_at(1000);
-            near.write_all_buf(&mut Buf::chain(first, second)).await.unwrap();
+            near.write_all_buf(&mut Buf::chain(first, second))
+                .await
+                .unwrap();
             near.shutdown().await.unwrap();
         };
         let (mut received, mut space) = (Vec::new(), vec![0; 2 * RECORD_SIZED.end]);
         let read = async {
-            while let count @ 1.. =
-                far.read(&mut space[..random.usize(1..2 * RECORD_SIZED.end)]).await.unwrap()
+            while let count @ 1.. = far
+                .read(&mut space[..random.usize(1..2 * RECORD_SIZED.end)])
+                .await
+                .unwrap()
             {
                 received.extend_from_slice(&space[..count]);
             }

@@ -36,18 +36,26 @@ impl Route {
     pub fn new(site: u16, proxy: Option<u16>, root: Option<&str>) -> Self {
         let config = |root| {
             // Offered more, OpenSSL may pick P-384, which would swamp a peer's other costs.
-            let provider =
-                CryptoProvider { kx_groups: vec![kx_group::X25519], ..default_provider() };
+            let provider = CryptoProvider {
+                kx_groups: vec![kx_group::X25519],
+                ..default_provider()
+            };
             let mut config = Arc::unwrap_or_clone(client_with(provider, root));
             config.resumption = Resumption::disabled();
             Arc::new(config)
         };
-        Self { site, proxy, tls: root.map(config) }
+        Self {
+            site,
+            proxy,
+            tls: root.map(config),
+        }
     }
 
     pub async fn connect(&self, host: &str) -> Client {
         let socket = TcpStream::connect(("127.0.0.1", self.proxy.unwrap_or(self.site))).await;
-        let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket)).unwrap();
+        let socket = socket
+            .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
+            .unwrap();
         let authority = format!("{host}:{}", self.site);
         let mut client = Client {
             link: Link::new(Box::new(socket)),
@@ -59,12 +67,21 @@ impl Route {
             return client;
         };
         if self.proxy.is_some() {
-            let head = client.send("CONNECT", &client.authority.clone()).await.unwrap();
+            let head = client
+                .send("CONNECT", &client.authority.clone())
+                .await
+                .unwrap();
             assert_eq!(&head[9..12], "200", "{head}");
         }
         let name = host.to_owned().try_into().unwrap();
-        let stream = TlsConnector::from(tls).connect(name, client.link.into_inner()).await.unwrap();
-        Client { link: BufReader::new(Box::new(stream)), ..client }
+        let stream = TlsConnector::from(tls)
+            .connect(name, client.link.into_inner())
+            .await
+            .unwrap();
+        Client {
+            link: BufReader::new(Box::new(stream)),
+            ..client
+        }
     }
 }
 
@@ -80,12 +97,17 @@ impl Client {
     }
 
     pub async fn expect(&mut self, status: &str, path: &str) -> u64 {
-        let target =
-            if self.is_tls { path.into() } else { format!("http://{}{path}", self.authority) };
+        let target = if self.is_tls {
+            path.into()
+        } else {
+            format!("http://{}{path}", self.authority)
+        };
         let head = self.send("GET", &target).await.unwrap();
         assert_eq!(&head[9..12], status, "{head}");
         let length = header(&head, "content-length").unwrap().parse().unwrap();
-        let read = copy_buf(&mut (&mut self.link).take(length), &mut sink()).await.unwrap();
+        let read = copy_buf(&mut (&mut self.link).take(length), &mut sink())
+            .await
+            .unwrap();
         assert_eq!(read, length, "a body was cut short");
         length
     }

@@ -18,13 +18,23 @@ type Link = BufReader<Box<dyn Stream>>;
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 /// The parts that the command line names, or all of them.
 pub fn chosen<'a>(parts: &[&'a str]) -> Vec<&'a str> {
-    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    assert!(named.iter().all(|name| parts.contains(&&**name)), "choose among {parts:?}");
+    let named: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    assert!(
+        named.iter().all(|name| parts.contains(&&**name)),
+        "choose among {parts:?}"
+    );
     let is_chosen = |part: &&str| named.is_empty() || named.iter().any(|name| name == part);
     parts.iter().copied().filter(is_chosen).collect()
 }
@@ -53,5 +63,7 @@ async fn read_head(link: &mut Link) -> io::Result<String> {
 
 fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
     let mut fields = head.lines().filter_map(|line| line.split_once(':'));
-    fields.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+    fields
+        .find(|(found, _)| found.eq_ignore_ascii_case(name))
+        .map(|(_, value)| value.trim())
 }

@@ -22,7 +22,10 @@ pub fn start_site(tls: Option<Arc<ServerConfig>>, page: Page) -> u16 {
     let listener = socket.listen(4096).unwrap();
     tokio::spawn(async move {
         loop {
-            let (socket, _) = listener.accept().await.expect("raise the hard limit on open files");
+            let (socket, _) = listener
+                .accept()
+                .await
+                .expect("raise the hard limit on open files");
             tokio::spawn(serve(socket, tls.clone(), page.clone()));
         }
     });

@@ -33,5 +33,7 @@ fn host(number: usize) -> String {
 }
 
 fn number_of(host: &str) -> usize {
-    host.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap()
+    host.trim_matches(|character: char| !character.is_ascii_digit())
+        .parse()
+        .unwrap()
 }

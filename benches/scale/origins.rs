@@ -29,7 +29,13 @@ const SIZES: [(usize, usize); 9] = [
     (9, 800),
     (1, 9500),
 ];
-const NAMES: [&str; 5] = ["*", "Googlebot", "AhrefsBot", "MJ12bot", "Mediapartners-Google"];
+const NAMES: [&str; 5] = [
+    "*",
+    "Googlebot",
+    "AhrefsBot",
+    "MJ12bot",
+    "Mediapartners-Google",
+];
 
 pub async fn run() {
     let page: Page = Arc::new(|host, path| match path {
@@ -53,8 +59,9 @@ pub async fn run() {
         let rate = STEP as f64 / start.elapsed().as_secs_f64();
         tokio::time::sleep(ms(2000)).await;
         let metrics = proxy.admin("/metrics", &[]).text();
-        let cached =
-            metrics.lines().find_map(|line| line.strip_prefix("crawlgate_robots_cache_origins "));
+        let cached = metrics
+            .lines()
+            .find_map(|line| line.strip_prefix("crawlgate_robots_cache_origins "));
         let [memory, peak] = ["VmRSS", "VmHWM"].map(|field| proxy.process.bytes(field) / 1_000_000);
         println!(
             "| {} | {} | {memory} MB | {peak} MB | {rate:.0} |",
@@ -65,12 +72,18 @@ pub async fn run() {
 }
 
 fn robots_txt(number: usize) -> String {
-    let mut sizes = SIZES.iter().flat_map(|&(files, rules)| std::iter::repeat_n(rules, files));
+    let mut sizes = SIZES
+        .iter()
+        .flat_map(|&(files, rules)| std::iter::repeat_n(rules, files));
     // A prime stride mixes the sizes.
     let rules = sizes.nth(number * 7919 % 1000).unwrap();
     let mut file = format!("Sitemap: http://{}/sitemap.xml\n", host(number));
     for (group, name) in NAMES.iter().enumerate() {
-        writeln!(file, "\n# The rules for {name}\nUser-agent: {name}\nDisallow:").unwrap();
+        writeln!(
+            file,
+            "\n# The rules for {name}\nUser-agent: {name}\nDisallow:"
+        )
+        .unwrap();
         for rule in (group..rules).step_by(NAMES.len()) {
             let middle = if rule % 4 == 0 { '*' } else { 'x' };
             writeln!(file, "Disallow: /{rule:04}/{middle}/{number:08}/").unwrap();

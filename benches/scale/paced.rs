@@ -34,17 +34,26 @@ async fn measure(hosts: u32, is_tls: bool) {
     let seen = gaps.clone();
     let page: Page = Arc::new(move |host, path| {
         if path == "/robots.txt" {
-            return format!("User-agent: *\nDisallow: /private/\nCrawl-delay: {}\n", gap.as_secs())
-                .into();
+            return format!(
+                "User-agent: *\nDisallow: /private/\nCrawl-delay: {}\n",
+                gap.as_secs()
+            )
+            .into();
         }
         let now = Instant::now();
         let before = last_pages.lock().unwrap()[number_of(host)].replace(now);
-        seen.lock().unwrap().extend(before.map(|before| now - before));
+        seen.lock()
+            .unwrap()
+            .extend(before.map(|before| now - before));
         vec![b'x'; 1024].into()
     });
     let site = load::start_site(is_tls.then(|| SITE_ROOT.server("*.scale.test")), page);
     let proxy = start_proxy();
-    let route = Route::new(site, Some(proxy.port), is_tls.then(|| proxy.ca()).as_deref());
+    let route = Route::new(
+        site,
+        Some(proxy.port),
+        is_tls.then(|| proxy.ca()).as_deref(),
+    );
 
     let mut clients = JoinSet::new();
     for number in 0..hosts {
@@ -60,7 +69,10 @@ async fn measure(hosts: u32, is_tls: bool) {
     sleep(gap * (WARM_UP_GAPS + 1)).await;
     let (warm_up, cpu_before) = (gaps.lock().unwrap().len(), proxy.process.cpu());
     sleep(LENGTH).await;
-    let (mut gaps, cpu) = (gaps.lock().unwrap().clone(), proxy.process.cpu() - cpu_before);
+    let (mut gaps, cpu) = (
+        gaps.lock().unwrap().clone(),
+        proxy.process.cpu() - cpu_before,
+    );
     assert!(clients.try_join_next().is_none(), "a client failed");
 
     let short = gaps.iter().filter(|found| **found < gap).count();

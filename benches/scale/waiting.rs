@@ -21,7 +21,11 @@ pub async fn run() {
         _ => "".into(),
     };
     let proxy = start_proxy();
-    let route = Route::new(load::start_site(None, Arc::new(page)), Some(proxy.port), None);
+    let route = Route::new(
+        load::start_site(None, Arc::new(page)),
+        Some(proxy.port),
+        None,
+    );
     for number in 0..SLOW_HOSTS {
         route.connect(&host(number)).await.get("/first").await;
     }

@@ -21,16 +21,22 @@ use self::scenarios::{Origin, SCENARIOS};
 fn main() {
     let rounds = harness::setting("ROUNDS", 5) as usize;
     let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
-    let cores: Vec<_> =
-        (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect();
-    let [load_core, .., proxy_core] = cores[..] else { panic!("it needs two cores") };
+    let cores: Vec<_> = (0..CpuSet::count())
+        .filter(|&core| allowed.is_set(core) == Ok(true))
+        .collect();
+    let [load_core, .., proxy_core] = cores[..] else {
+        panic!("it needs two cores")
+    };
     pin(0, load_core);
     let kinds = Kind::installed();
     let chosen = load::chosen(&SCENARIOS.map(|scenario| scenario.name));
 
     let names: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
     println!("| | {} |", names.join(" | "));
-    for scenario in SCENARIOS.iter().filter(|scenario| chosen.contains(&scenario.name)) {
+    for scenario in SCENARIOS
+        .iter()
+        .filter(|scenario| chosen.contains(&scenario.name))
+    {
         let mut samples = vec![Vec::new(); kinds.len()];
         for round in 0..rounds {
             // Each proxy goes first in its turn.
@@ -38,7 +44,9 @@ fn main() {
                 if kinds[index].intercepts() || !scenario.is_tls {
                     samples[index].push(load::block_on(async {
                         let origin = Origin::start();
-                        scenario.measure(&origin, &kinds[index].start(proxy_core)).await
+                        scenario
+                            .measure(&origin, &kinds[index].start(proxy_core))
+                            .await
                     }));
                 }
             }
@@ -48,8 +56,10 @@ fn main() {
         let medians: Vec<_> = samples.iter_mut().map(median).collect();
         let own = medians[0].unwrap();
         let beside = |figure: f64| format!("{figure:.1} ({:.1}×)", figure / own);
-        let cells: Vec<_> =
-            medians[1..].iter().map(|figure| figure.map_or(String::new(), beside)).collect();
+        let cells: Vec<_> = medians[1..]
+            .iter()
+            .map(|figure| figure.map_or(String::new(), beside))
+            .collect();
         println!("| {} | {own:.1} | {} |", scenario.figure, cells.join(" | "));
     }
 }

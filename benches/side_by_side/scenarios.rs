@@ -25,12 +25,36 @@ pub struct Scenario {
 }
 
 pub const SCENARIOS: [Scenario; 6] = [
-    Scenario { name: "https", figure: "CPU per request, HTTPS (µs)", is_tls: true },
-    Scenario { name: "http", figure: "CPU per request, plain HTTP (µs)", is_tls: false },
-    Scenario { name: "handshake", figure: "CPU per new TLS connection (µs)", is_tls: true },
-    Scenario { name: "latency", figure: "Added median latency (µs)", is_tls: true },
-    Scenario { name: "download", figure: "CPU per MB downloaded (µs)", is_tls: true },
-    Scenario { name: "idle", figure: "Memory per idle connection (KiB)", is_tls: true },
+    Scenario {
+        name: "https",
+        figure: "CPU per request, HTTPS (µs)",
+        is_tls: true,
+    },
+    Scenario {
+        name: "http",
+        figure: "CPU per request, plain HTTP (µs)",
+        is_tls: false,
+    },
+    Scenario {
+        name: "handshake",
+        figure: "CPU per new TLS connection (µs)",
+        is_tls: true,
+    },
+    Scenario {
+        name: "latency",
+        figure: "Added median latency (µs)",
+        is_tls: true,
+    },
+    Scenario {
+        name: "download",
+        figure: "CPU per MB downloaded (µs)",
+        is_tls: true,
+    },
+    Scenario {
+        name: "idle",
+        figure: "Memory per idle connection (KiB)",
+        is_tls: true,
+    },
 ];
 
 /// The site's ports.
@@ -48,7 +72,10 @@ impl Origin {
             _ => BYTES.slice(..1024),
         });
         let tls = load::start_site(Some(SITE_ROOT.server(HOST)), page.clone());
-        Self { plain: load::start_site(None, page), tls }
+        Self {
+            plain: load::start_site(None, page),
+            tls,
+        }
     }
 }
 
@@ -61,30 +88,49 @@ fn robots_txt() -> String {
             "Allow: /section-{n}/\nDisallow: /section-{n}/private/\nDisallow: /section-{n}/*/print$"
         )
         .unwrap();
-        writeln!(file, "Disallow: /section-{n}/search\nDisallow: /*?filter-{n}=").unwrap();
+        writeln!(
+            file,
+            "Disallow: /section-{n}/search\nDisallow: /*?filter-{n}="
+        )
+        .unwrap();
     }
     file
 }
 
 impl Scenario {
     pub async fn measure(&self, origin: &Origin, proxy: &Started) -> f64 {
-        let (site, root) =
-            if self.is_tls { (origin.tls, Some(&*proxy.root)) } else { (origin.plain, None) };
+        let (site, root) = if self.is_tls {
+            (origin.tls, Some(&*proxy.root))
+        } else {
+            (origin.plain, None)
+        };
         let route = &Route::new(site, Some(proxy.port), root);
-        let status = if proxy.kind == Kind::Crawlgate { "403" } else { "200" };
-        route.connect(HOST).await.expect(status, "/section-7/private/a").await;
+        let status = if proxy.kind == Kind::Crawlgate {
+            "403"
+        } else {
+            "200"
+        };
+        route
+            .connect(HOST)
+            .await
+            .expect(status, "/section-7/private/a")
+            .await;
         let page = async |client: &mut Client| {
             client.get(PAGE).await;
             1.0
         };
         match self.name {
             "handshake" => {
-                cpu_per_unit(proxy, route, 8, async |_| page(&mut route.connect(HOST).await).await)
-                    .await
+                cpu_per_unit(proxy, route, 8, async |_| {
+                    page(&mut route.connect(HOST).await).await
+                })
+                .await
             }
             "download" => {
-                cpu_per_unit(proxy, route, 1, async |client| client.get(LARGE).await as f64 / 1e6)
-                    .await
+                cpu_per_unit(proxy, route, 1, async |client| {
+                    client.get(LARGE).await as f64 / 1e6
+                })
+                .await
             }
             "latency" => {
                 added_latency(&Route::new(site, None, Some(&SITE_ROOT.pem())), route).await
@@ -125,8 +171,10 @@ async fn cpu_per_unit(
 
 /// The two routes take turns, so that noise falls on both.
 async fn added_latency(direct: &Route, proxied: &Route) -> f64 {
-    let mut sides =
-        [(direct.connect(HOST).await, Vec::new()), (proxied.connect(HOST).await, Vec::new())];
+    let mut sides = [
+        (direct.connect(HOST).await, Vec::new()),
+        (proxied.connect(HOST).await, Vec::new()),
+    ];
     let start = Instant::now();
     while start.elapsed() < WARM_UP + LENGTH {
         for (client, times) in &mut sides {

@@ -12,8 +12,16 @@ libfuzzer_sys::fuzz_target!(|query: &[u8]| {
         assert!(name.len() <= 253 && name.is_ascii());
         Ipv4Addr::LOCALHOST
     };
-    let Some(answer) = crawlgate_fuzz::dns::answer(query, address_of) else { return };
+    let Some(answer) = crawlgate_fuzz::dns::answer(query, address_of) else {
+        return;
+    };
     let question = HEADER..answer.len() - RECORD * usize::from(answer[7]);
-    assert_eq!((&answer[..2], &answer[question.clone()]), (&query[..2], &query[question]));
-    assert!(crawlgate_fuzz::dns::answer(&answer, address_of).is_none(), "it answers an answer");
+    assert_eq!(
+        (&answer[..2], &answer[question.clone()]),
+        (&query[..2], &query[question])
+    );
+    assert!(
+        crawlgate_fuzz::dns::answer(&answer, address_of).is_none(),
+        "it answers an answer"
+    );
 });

@@ -14,12 +14,16 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     let mut groups: Vec<Group> = Vec::new();
     for line in rules.split(['\n', '\r', '#']) {
         let mut characters = line.chars();
-        let Some(kind) = characters.next().map(|kind| kind as usize) else { continue };
+        let Some(kind) = characters.next().map(|kind| kind as usize) else {
+            continue;
+        };
         if groups.is_empty() || kind & 2 != 0 {
             groups.push((NAMES[kind / 4 % NAMES.len()].into(), Vec::new()));
         }
         let last = groups.len() - 1;
-        groups[last].1.push((kind & 1 != 0, characters.as_str().trim_ascii().into()));
+        groups[last]
+            .1
+            .push((kind & 1 != 0, characters.as_str().trim_ascii().into()));
     }
     let path = format!("/{path}");
     let (file, expected) = naive::check(&groups, "bot", &path);
@@ -27,5 +31,8 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     let verdict = robots.check(Some("bot"), &path);
     // Past its budget the matcher refuses by no line.
     let found = (verdict.is_allowed(), verdict.line());
-    assert!(found == expected || found == (false, None), "{path}: {found:?} by\n{file}");
+    assert!(
+        found == expected || found == (false, None),
+        "{path}: {found:?} by\n{file}"
+    );
 });

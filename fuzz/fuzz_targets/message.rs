@@ -10,8 +10,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         for step in [1, 7] {
             assert_eq!(read(input, step).0, messages);
         }
-        let written: Vec<u8> =
-            messages.iter().flat_map(|message| message.written.clone()).collect();
+        let written: Vec<u8> = messages
+            .iter()
+            .flat_map(|message| message.written.clone())
+            .collect();
         assert_eq!(read(&written, usize::MAX), (messages, None));
     }
 });

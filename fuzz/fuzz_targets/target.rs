@@ -12,11 +12,19 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Some(pattern) = HostPattern::parse(text) {
         assert_eq!(HostPattern::parse(&pattern.to_string()), Some(pattern));
     }
-    let Ok(target) = Target::parse(text) else { return };
+    let Ok(target) = Target::parse(text) else {
+        return;
+    };
     let (origin, path) = (&target.origin, target.path_and_query());
     assert!(path.starts_with('/') && origin.is_written_as(&origin.authority()));
-    assert_eq!(Target::parse(&format!("{origin}{path}")).as_ref(), Ok(&target));
+    assert_eq!(
+        Target::parse(&format!("{origin}{path}")).as_ref(),
+        Ok(&target)
+    );
     let theirs = url::Url::parse(text).expect("a URL library takes it too");
-    assert_eq!(theirs.host_str().and_then(Host::parse).as_ref(), Some(&origin.host));
+    assert_eq!(
+        theirs.host_str().and_then(Host::parse).as_ref(),
+        Some(&origin.host)
+    );
     assert_eq!(theirs.port_or_known_default(), Some(origin.port));
 });

@@ -6,7 +6,9 @@ use crawlgate_fuzz::rules::identity::Agent;
 use crawlgate_fuzz::rules::robots::Robots;
 
 libfuzzer_sys::fuzz_target!(|header: &[u8]| {
-    let Ok(agent) = http::HeaderValue::from_bytes(header).map(Agent::new) else { return };
+    let Ok(agent) = http::HeaderValue::from_bytes(header).map(Agent::new) else {
+        return;
+    };
     assert!(!agent.has_contact || header.iter().any(|byte| b":@.".contains(byte)));
     if let Some(name) = agent.name.as_deref() {
         assert!(String::from_utf8_lossy(header).contains(name));

@@ -40,9 +40,16 @@ pub fn citations(
     assert!(gap <= robots.longest_delay() && gap <= Some(rules::pace::LONGEST_ASKED));
     if let Some(hours) = robots.visit_time(agent) {
         let wait = rules::hours::until_open(&[&hours], jiff::Timestamp::UNIX_EPOCH);
-        assert!(wait.is_some_and(|wait| wait <= rules::pace::LONGEST_ASKED), "{hours} never opens");
+        assert!(
+            wait.is_some_and(|wait| wait <= rules::pace::LONGEST_ASKED),
+            "{hours} never opens"
+        );
     }
-    let signals =
-        PURPOSES.iter().map(|&(_, purpose)| robots.preference(agent, path, purpose)?.citation);
-    signals.chain([robots.check(agent, path).citation()]).flatten().collect()
+    let signals = PURPOSES
+        .iter()
+        .map(|&(_, purpose)| robots.preference(agent, path, purpose)?.citation);
+    signals
+        .chain([robots.check(agent, path).citation()])
+        .flatten()
+        .collect()
 }

@@ -14,10 +14,16 @@ pub fn check(config: &AdminConfig, headers: &HeaderMap) -> Result<(), Problem> {
             Credentials::read(offered.as_bytes()).secret.as_ref() == Some(secret)
         });
         let cure = "give the admin secret as a Bearer token, or as the password with any name";
-        return if is_right { Ok(()) } else { Err(Problem(StatusCode::UNAUTHORIZED, cure.into())) };
+        return if is_right {
+            Ok(())
+        } else {
+            Err(Problem(StatusCode::UNAUTHORIZED, cure.into()))
+        };
     }
     // A web page could point its own name at 127.0.0.1, and read the record through the browser.
-    let host = headers.get(HOST).and_then(|host| Host::parse_with_port(host.to_str().ok()?));
+    let host = headers
+        .get(HOST)
+        .and_then(|host| Host::parse_with_port(host.to_str().ok()?));
     let cure = "ask for this port as localhost or 127.0.0.1, or set [admin] token_sha256";
     if host.is_some_and(|(host, _)| host.is_loopback()) {
         Ok(())

@@ -23,9 +23,22 @@ pub struct HostView {
 
 impl HostView {
     pub fn new(report: HostReport, status: Option<HostStatus>) -> Self {
-        let HostStatus { waiting, in_flight, pause, .. } = status.unwrap_or_default();
-        let delay_ms = status.and_then(|status| status.gap).map(|gap| gap.as_millis() as i64);
-        Self { report, delay_ms, waiting, in_flight, pause_ms: pause.as_millis() as i64 }
+        let HostStatus {
+            waiting,
+            in_flight,
+            pause,
+            ..
+        } = status.unwrap_or_default();
+        let delay_ms = status
+            .and_then(|status| status.gap)
+            .map(|gap| gap.as_millis() as i64);
+        Self {
+            report,
+            delay_ms,
+            waiting,
+            in_flight,
+            pause_ms: pause.as_millis() as i64,
+        }
     }
 
     fn is_active(&self) -> bool {
@@ -54,7 +67,10 @@ impl Admin {
         let has_record = self.proxy.config().record.kept == Kept::All;
         views.extend(unrecorded.filter(|view| view.is_active() || !has_record));
         views.sort_by_key(|view| {
-            Reverse((view.waiting > 0 || view.pause_ms > 0, view.report.figures.requests))
+            Reverse((
+                view.waiting > 0 || view.pause_ms > 0,
+                view.report.figures.requests,
+            ))
         });
         views
     }

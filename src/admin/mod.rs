@@ -53,7 +53,10 @@ struct Problem(StatusCode, String);
 
 impl From<RecordError> for Problem {
     fn from(error: RecordError) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the record: {error}"))
+        Self(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("cannot read the record: {error}"),
+        )
     }
 }
 
@@ -105,8 +108,11 @@ impl Admin {
         };
         let mut response = Response::new(Full::from(body));
         *response.status_mut() = status;
-        let mut set =
-            |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+        let mut set = |name, value| {
+            response
+                .headers_mut()
+                .insert(name, HeaderValue::from_static(value))
+        };
         set(CONTENT_TYPE, content_type);
         set(CACHE_CONTROL, "no-store");
         set(CONTENT_SECURITY_POLICY, POLICY);
@@ -137,16 +143,20 @@ impl Admin {
             Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
         };
         match head.uri.path() {
-            "/style.css" => {
-                Ok(("text/css; charset=utf-8", include_str!("assets/style.css").into()))
-            }
-            "/refresh.js" => {
-                Ok(("text/javascript; charset=utf-8", include_str!("assets/refresh.js").into()))
-            }
+            "/style.css" => Ok((
+                "text/css; charset=utf-8",
+                include_str!("assets/style.css").into(),
+            )),
+            "/refresh.js" => Ok((
+                "text/javascript; charset=utf-8",
+                include_str!("assets/refresh.js").into(),
+            )),
             "/icon.svg" => Ok(("image/svg+xml", include_str!("assets/icon.svg").into())),
             "/metrics" => Ok((
                 prometheus::TEXT_FORMAT,
-                self.metrics.render(&self.readings()).map_err(|error| failed(&error))?,
+                self.metrics
+                    .render(&self.readings())
+                    .map_err(|error| failed(&error))?,
             )),
             _ => {
                 let (permit, uri) = (self.queries.clone().acquire_owned().await, head.uri.clone());

@@ -64,7 +64,10 @@ impl Query {
 
     /// This query with one parameter changed, as a link.
     pub fn with(&self, name: &str, value: &str) -> String {
-        let others = self.0.iter().filter(|(other, _)| *other != name && *other != "cursor");
+        let others = self
+            .0
+            .iter()
+            .filter(|(other, _)| *other != name && *other != "cursor");
         format!(
             "?{}",
             form_urlencoded::Serializer::new(String::new())

@@ -7,8 +7,11 @@ use crate::metrics::Reading;
 
 impl Admin {
     pub(super) fn readings(&self) -> Vec<Reading> {
-        let (hosts, (origins, cached_bytes), recorder) =
-            (self.proxy.pacer.statuses(), self.proxy.robots.size(), &self.recorder);
+        let (hosts, (origins, cached_bytes), recorder) = (
+            self.proxy.pacer.statuses(),
+            self.proxy.robots.size(),
+            &self.recorder,
+        );
         let waiting = || hosts.iter().map(|(_, status)| status.waiting);
         let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed) as f64;
         vec![
@@ -30,12 +33,18 @@ impl Admin {
             (
                 "crawlgate_requests_in_flight",
                 "Paced requests that hold a slot.",
-                hosts.iter().map(|(_, status)| status.in_flight).sum::<usize>() as f64,
+                hosts
+                    .iter()
+                    .map(|(_, status)| status.in_flight)
+                    .sum::<usize>() as f64,
             ),
             (
                 "crawlgate_hosts_paused",
                 "Hosts that asked for a pause.",
-                hosts.iter().filter(|(_, status)| !status.pause.is_zero()).count() as f64,
+                hosts
+                    .iter()
+                    .filter(|(_, status)| !status.pause.is_zero())
+                    .count() as f64,
             ),
             (
                 "crawlgate_robots_cache_origins",
@@ -51,7 +60,11 @@ impl Admin {
                 "crawlgate_pace_store_up",
                 "1 unless the pace store is down.",
                 f64::from(
-                    self.proxy.pacer.store.as_ref().is_none_or(|store| store.fault().is_none()),
+                    self.proxy
+                        .pacer
+                        .store
+                        .as_ref()
+                        .is_none_or(|store| store.fault().is_none()),
                 ),
             ),
             (
@@ -59,7 +72,11 @@ impl Admin {
                 "1 unless the record cannot be written.",
                 f64::from(recorder.fault().is_none()),
             ),
-            ("crawlgate_record_stored_total", "Decisions stored.", load(&recorder.stored)),
+            (
+                "crawlgate_record_stored_total",
+                "Decisions stored.",
+                load(&recorder.stored),
+            ),
             (
                 "crawlgate_record_dropped_total",
                 "Decisions that could not be stored.",
@@ -70,7 +87,11 @@ impl Admin {
                 "Decisions waiting to be stored.",
                 recorder.pending() as f64,
             ),
-            ("crawlgate_record_bytes", "The record's size.", load(&recorder.bytes)),
+            (
+                "crawlgate_record_bytes",
+                "The record's size.",
+                load(&recorder.bytes),
+            ),
         ]
     }
 }

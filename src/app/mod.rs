@@ -64,11 +64,18 @@ pub fn start_recorder(
     config: &Config,
     run: Option<(String, String)>,
 ) -> Result<Arc<Recorder>, Failure> {
-    Ok(Recorder::start(record::path_in(config.state_dir()?), config.record, run))
+    Ok(Recorder::start(
+        record::path_in(config.state_dir()?),
+        config.record,
+        run,
+    ))
 }
 
 pub fn warn_about(config: &Config) {
-    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    config
+        .warnings
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
     if let Some(whom) = config.who_is_only_reported() {
         tracing::warn!(
             "report mode for {whom}: nothing is paced, and what robots.txt or the identity would refuse is forwarded"
@@ -91,7 +98,11 @@ pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAdd
 }
 
 fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     // On Windows this option would let another program take the port.
     socket.set_reuseaddr(cfg!(unix))?;
     // Accepted connections inherit it.

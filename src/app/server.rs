@@ -44,8 +44,10 @@ impl Server {
         let signals = Signals::new()
             .map_err(|error| Failure::other(format!("cannot catch signals: {error}")))?;
         let (listener, address) = listen(config.listen, "--listen")?;
-        let admin =
-            config.admin.listen.map(|address| listen(address, "--admin-listen, or \"off\""));
+        let admin = config
+            .admin
+            .listen
+            .map(|address| listen(address, "--admin-listen, or \"off\""));
         let (admin_listener, admin_address) = admin.transpose()?.unzip();
         config.network.addresses.own = [address].into_iter().chain(admin_address).collect();
 
@@ -55,7 +57,11 @@ impl Server {
             config,
             authority,
             store,
-            vec![Arc::new(log::DecisionLog), recorder.clone(), metrics.clone()],
+            vec![
+                Arc::new(log::DecisionLog),
+                recorder.clone(),
+                metrics.clone(),
+            ],
             None,
         );
         if let Some(listener) = admin_listener {
@@ -68,13 +74,23 @@ impl Server {
             admin_address,
             listener,
             signals,
-            reloader: Reloader { overrides, as_started, proxy, recorder },
+            reloader: Reloader {
+                overrides,
+                as_started,
+                proxy,
+                recorder,
+            },
         })
     }
 
     /// Serves until SIGINT or SIGTERM. A second one ends the grace period.
     pub async fn run(self) {
-        let Self { listener, mut signals, reloader, .. } = self;
+        let Self {
+            listener,
+            mut signals,
+            reloader,
+            ..
+        } = self;
         let obey = async {
             while let Order::Reload = signals.next().await {
                 if let Err(error) = reloader.reload() {
@@ -96,8 +112,10 @@ impl Server {
 impl Reloader {
     fn reload(&self) -> Result<(), ConfigError> {
         // A file that has gone must be an error, and not a quiet return to the defaults.
-        let overrides =
-            Overrides { config: self.as_started.file.clone(), ..self.overrides.clone() };
+        let overrides = Overrides {
+            config: self.as_started.file.clone(),
+            ..self.overrides.clone()
+        };
         if overrides
             .config
             .as_ref()

@@ -19,7 +19,9 @@ pub struct Bypass {
 
 /// Not a value parser, because clap would repeat the URL and its secret in the error.
 pub fn parse_proxy(text: &str) -> Result<ProxyUrl, Failure> {
-    let proxy = ProxyUrl::parse(text).ok().filter(|proxy| proxy.protocol == Protocol::Http);
+    let proxy = ProxyUrl::parse(text)
+        .ok()
+        .filter(|proxy| proxy.protocol == Protocol::Http);
     proxy.ok_or_else(|| {
         Failure::usage(
             "--proxy is not a crawlgate's URL; write it like http://name:secret@gate.example:9309",
@@ -28,8 +30,9 @@ pub fn parse_proxy(text: &str) -> Result<ProxyUrl, Failure> {
 }
 
 pub fn read_robots_file(path: &Path) -> Result<Vec<u8>, Failure> {
-    let text =
-        File::open(path).and_then(|file| read_at_most(file, MAX_BODY as u64)).and_then(unpack);
+    let text = File::open(path)
+        .and_then(|file| read_at_most(file, MAX_BODY as u64))
+        .and_then(unpack);
     let unreadable = |error| {
         Failure::usage(format!(
             "cannot read {}: {error}; give --robots a saved robots.txt",

@@ -21,7 +21,11 @@ impl Health {
                 "{proxy} is not healthy: {error}; check that crawlgate serve runs with this config"
             ))
         };
-        app::block_on(async { launch::own_page(&proxy, "/healthz").await.map_err(unhealthy) })?;
+        app::block_on(async {
+            launch::own_page(&proxy, "/healthz")
+                .await
+                .map_err(unhealthy)
+        })?;
         print("ok\n")
     }
 }

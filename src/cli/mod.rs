@@ -77,7 +77,11 @@ struct Common {
 
 impl Common {
     fn overrides(self) -> Overrides {
-        Overrides { config: self.config, state_dir: self.state_dir, ..Overrides::default() }
+        Overrides {
+            config: self.config,
+            state_dir: self.state_dir,
+            ..Overrides::default()
+        }
     }
 }
 
@@ -131,10 +135,11 @@ fn write_csv_row(
     csv: &mut csv::Writer<impl Write>,
     cells: impl IntoIterator<Item = impl AsRef<[u8]>>,
 ) -> io::Result<()> {
-    csv.write_record(cells).map_err(|error| match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
-    })
+    csv.write_record(cells)
+        .map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        })
 }
 
 /// The reader, and what turns its errors into a failure that names the file.

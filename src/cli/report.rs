@@ -43,12 +43,19 @@ impl ReportCommand {
     pub fn run(self) -> Result<ExitCode, Failure> {
         let (reader, failed) = open_record(&config::load(&self.common.overrides())?)?;
         let report = reader
-            .report(&Period { since: self.since, client: self.client, ..Period::default() })
+            .report(&Period {
+                since: self.since,
+                client: self.client,
+                ..Period::default()
+            })
             .map_err(failed)?;
         print(&match self.format {
             Format::Text => text(&report),
             Format::Json => {
-                format!("{}\n", printable_json(&serde_json::to_string(&report).unwrap_or_default()))
+                format!(
+                    "{}\n",
+                    printable_json(&serde_json::to_string(&report).unwrap_or_default())
+                )
             }
         })
     }
@@ -76,7 +83,10 @@ fn text(report: &Report) -> String {
         lines.extend([String::new(), "Nothing needs a look.".into()]);
     }
     for finding in findings {
-        lines.extend([String::new(), format!("{}. {}", finding.title, finding.advice)]);
+        lines.extend([
+            String::new(),
+            format!("{}. {}", finding.title, finding.advice),
+        ]);
         let rows = finding
             .items
             .iter()
@@ -86,11 +96,20 @@ fn text(report: &Report) -> String {
         lines.extend(rest(finding.items.len(), MAX_ITEMS));
     }
     if !report.hosts.is_empty() {
-        let header = ["host", "requests", "refused", "lost", "smallest gap", "gap asked"]
-            .map(String::from)
-            .to_vec();
-        let rows: Vec<_> =
-            [header].into_iter().chain(report.hosts.iter().take(MAX_HOSTS).map(host_row)).collect();
+        let header = [
+            "host",
+            "requests",
+            "refused",
+            "lost",
+            "smallest gap",
+            "gap asked",
+        ]
+        .map(String::from)
+        .to_vec();
+        let rows: Vec<_> = [header]
+            .into_iter()
+            .chain(report.hosts.iter().take(MAX_HOSTS).map(host_row))
+            .collect();
         lines.push(String::new());
         lines.extend(columns(&rows, true));
         lines.extend(rest(report.hosts.len(), MAX_HOSTS));
@@ -101,7 +120,11 @@ fn text(report: &Report) -> String {
 fn host_row(host: &HostReport) -> Vec<String> {
     let counts = [host.figures.requests, host.refused, host.lost].map(|count| count.to_string());
     let gaps = [host.figures.min_gap_ms, host.figures.crawl_delay_ms].map(show_gap);
-    [host.host.clone()].into_iter().chain(counts).chain(gaps).collect()
+    [host.host.clone()]
+        .into_iter()
+        .chain(counts)
+        .chain(gaps)
+        .collect()
 }
 
 fn rest(count: usize, shown: usize) -> Option<String> {
@@ -110,12 +133,20 @@ fn rest(count: usize, shown: usize) -> Option<String> {
 
 /// The first column is set left, and with `are_figures` the others right.
 fn columns(rows: &[Vec<String>], are_figures: bool) -> Vec<String> {
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let line = |row: &Vec<String>| {
         let mut line = format!("  {:1$}", row[0], width(0));
         for (column, cell) in row.iter().enumerate().skip(1) {
-            let _ = write!(line, "  {cell:>0$}", if are_figures { width(column) } else { 0 });
+            let _ = write!(
+                line,
+                "  {cell:>0$}",
+                if are_figures { width(column) } else { 0 }
+            );
         }
         line
     };

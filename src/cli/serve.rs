@@ -34,7 +34,10 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let overrides = self.common.overrides().with_listen_flags(self.listen, self.admin_listen);
+        let overrides = self
+            .common
+            .overrides()
+            .with_listen_flags(self.listen, self.admin_listen);
         let config = config::load(&overrides)?;
         let authority = Authority::open(&config.ca_dir()?)?;
         log::init(config.log);
@@ -43,12 +46,21 @@ impl Serve {
         let source = config
             .file
             .as_ref()
-            .map_or("the default settings".into(), |file| file.display().to_string());
-        let (ca, recorder) =
-            (authority.path().display().to_string(), app::start_recorder(&config, None)?);
+            .map_or("the default settings".into(), |file| {
+                file.display().to_string()
+            });
+        let (ca, recorder) = (
+            authority.path().display().to_string(),
+            app::start_recorder(&config, None)?,
+        );
         app::block_on(async {
-            let server =
-                Server::start(overrides, config, authority, store.clone(), recorder.clone())?;
+            let server = Server::start(
+                overrides,
+                config,
+                authority,
+                store.clone(),
+                recorder.clone(),
+            )?;
             announce(&server, &source, &ca);
             server.run().await;
             Ok(())

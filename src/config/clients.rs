@@ -5,8 +5,15 @@ use super::values;
 use crate::rules::clients::Client;
 use crate::rules::purpose::PURPOSES;
 
-const KEYS: &[&str] =
-    &["name", "token_sha256", "from", "mode", "user_agent", "robots_name", "purposes"];
+const KEYS: &[&str] = &[
+    "name",
+    "token_sha256",
+    "from",
+    "mode",
+    "user_agent",
+    "robots_name",
+    "purposes",
+];
 
 pub fn entries(root: &Table) -> Result<Vec<Client>> {
     let mut clients = Vec::<Client>::new();
@@ -22,16 +29,19 @@ pub fn entries(root: &Table) -> Result<Vec<Client>> {
         }
         for earlier in &clients {
             if earlier.name == client.name {
-                return Err(
-                    item.error(format!("the name {:?} is listed twice; keep one", client.name))
-                );
+                return Err(item.error(format!(
+                    "the name {:?} is listed twice; keep one",
+                    client.name
+                )));
             }
             let are_by_address = earlier.secret.is_none() && client.secret.is_none();
             if are_by_address
-                && client
-                    .from
-                    .iter()
-                    .any(|range| earlier.from.iter().any(|other| other.trunc() == range.trunc()))
+                && client.from.iter().any(|range| {
+                    earlier
+                        .from
+                        .iter()
+                        .any(|other| other.trunc() == range.trunc())
+                })
             {
                 return Err(item.error(format!("from repeats a range of {:?}, so the two cannot be told apart; give one a token", earlier.name)));
             }
@@ -52,12 +62,16 @@ fn entry(item: &Value) -> Result<Client> {
         from: table.list("from", values::range)?,
         mode: table.get("mode", values::mode)?,
         agent: values::fixed_agent(&table)?,
-        purposes: table.get("purposes", |_| table.list("purposes", values::choice(PURPOSES)))?,
+        purposes: table.get("purposes", |_| {
+            table.list("purposes", values::choice(PURPOSES))
+        })?,
     })
 }
 
 /// Basic credentials end the name at the first colon.
 pub fn parse_client_name(text: &str) -> std::result::Result<String, String> {
     let is_valid = !text.trim().is_empty() && !text.contains(':');
-    is_valid.then(|| text.trim().into()).ok_or("a client's name is any text without a colon".into())
+    is_valid
+        .then(|| text.trim().into())
+        .ok_or("a client's name is any text without a colon".into())
 }

@@ -10,8 +10,16 @@ use crate::rules::host_policy::{Action, HostEntry};
 use crate::rules::hours::Hours;
 use crate::rules::presets::{PRESETS, Preset};
 
-const ENTRY_KEYS: &[&str] =
-    &["match", "action", "reason", "delay", "asset_delay", "concurrency", "hours", "on_auth_error"];
+const ENTRY_KEYS: &[&str] = &[
+    "match",
+    "action",
+    "reason",
+    "delay",
+    "asset_delay",
+    "concurrency",
+    "hours",
+    "on_auth_error",
+];
 const ACTIONS: &[(&str, Action)] = &[
     ("enforce", Action::Enforce),
     ("exempt", Action::Exempt),
@@ -21,8 +29,10 @@ const ACTIONS: &[(&str, Action)] = &[
 
 pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<HostEntry>>> {
     let mut map = HostMap::default();
-    for (pattern, reason) in
-        root.list("presets", choice(PRESETS))?.into_iter().flat_map(Preset::entries)
+    for (pattern, reason) in root
+        .list("presets", choice(PRESETS))?
+        .into_iter()
+        .flat_map(Preset::entries)
     {
         map.insert(
             pattern,
@@ -40,8 +50,9 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
         }
         let table = item.table(ENTRY_KEYS)?;
         let entry = Arc::new(entry(&table)?);
-        let patterns =
-            table.list("match", |value| Ok((value.parsed(parse_pattern)?, value.clone())))?;
+        let patterns = table.list("match", |value| {
+            Ok((value.parsed(parse_pattern)?, value.clone()))
+        })?;
         if patterns.is_empty() {
             return Err(item.error("this entry names no host; add match = \"shop.example\""));
         }
@@ -65,7 +76,10 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
             if skips_robots {
                 check_exemptible(&pattern).map_err(|fault| value.error(fault))?;
             }
-            if map.insert(pattern, entry.clone()).is_some_and(|earlier| !earlier.is_preset) {
+            if map
+                .insert(pattern, entry.clone())
+                .is_some_and(|earlier| !earlier.is_preset)
+            {
                 return Err(
                     value.error(format!("{} is listed twice; keep one", value.as_written()))
                 );
@@ -124,7 +138,10 @@ impl ResolveTable {
                 .iter()
                 .find_map(|port| mappings.iter().find(|mapping| mapping.for_port == *port))
         })?;
-        Some(SocketAddr::new(mapping.address, mapping.to_port.unwrap_or(port)))
+        Some(SocketAddr::new(
+            mapping.address,
+            mapping.to_port.unwrap_or(port),
+        ))
     }
 }
 
@@ -137,8 +154,9 @@ pub fn resolve_table(table: &Value) -> Result<ResolveTable> {
         let (host, for_port) = split_port(key).unwrap_or((key, None));
         let pattern = parse_pattern(host).map_err(|fault| value.error(fault))?;
         let (address, to_port) = value.parsed(|text| {
-            let with_port =
-                text.parse::<SocketAddr>().map(|address| (address.ip(), Some(address.port())));
+            let with_port = text
+                .parse::<SocketAddr>()
+                .map(|address| (address.ip(), Some(address.port())));
             let parsed = with_port.or_else(|_| text.parse().map(|address| (address, None)));
             parsed.map_err(|_| {
                 format!(
@@ -150,7 +168,11 @@ pub fn resolve_table(table: &Value) -> Result<ResolveTable> {
         if mappings.iter().any(|mapping| mapping.for_port == for_port) {
             return Err(value.error("this host is listed twice; keep one"));
         }
-        mappings.push(Mapping { for_port, address, to_port });
+        mappings.push(Mapping {
+            for_port,
+            address,
+            to_port,
+        });
         map.insert(pattern, mappings);
     }
     Ok(ResolveTable(map))

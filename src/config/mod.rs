@@ -168,7 +168,10 @@ static NO_ENTRY: HostEntry = HostEntry {
 impl Config {
     /// The most specific `[[hosts]]` entry, or one that sets nothing.
     pub fn entry(&self, host: &Host) -> &HostEntry {
-        self.hosts.matching(host).next().map_or(&NO_ENTRY, |entry| entry)
+        self.hosts
+            .matching(host)
+            .next()
+            .map_or(&NO_ENTRY, |entry| entry)
     }
 
     pub fn has_entry(&self, host: &Host) -> bool {
@@ -181,28 +184,41 @@ impl Config {
 
     /// What replaces a request's own User-Agent.
     pub fn agent_of<'a>(&'a self, client: Option<&'a Client>) -> Option<&'a Agent> {
-        client.and_then(|client| client.agent.as_ref()).or(self.identity.fixed.as_ref())
+        client
+            .and_then(|client| client.agent.as_ref())
+            .or(self.identity.fixed.as_ref())
     }
 
     pub fn purposes_of<'a>(&'a self, client: Option<&'a Client>) -> &'a [Purpose] {
-        client.and_then(|client| client.purposes.as_ref()).unwrap_or(&self.identity.purposes)
+        client
+            .and_then(|client| client.purposes.as_ref())
+            .unwrap_or(&self.identity.purposes)
     }
 
     /// Returns false if the pattern had an entry of the user's already.
     pub fn exempt(&mut self, pattern: HostPattern, reason: String) -> bool {
-        let entry =
-            HostEntry { action: Action::Exempt, reason: Some(reason), ..HostEntry::default() };
-        self.hosts.insert(pattern, Arc::new(entry)).is_none_or(|earlier| earlier.is_preset)
+        let entry = HostEntry {
+            action: Action::Exempt,
+            reason: Some(reason),
+            ..HostEntry::default()
+        };
+        self.hosts
+            .insert(pattern, Arc::new(entry))
+            .is_none_or(|earlier| earlier.is_preset)
     }
 
     pub fn on_auth_error(&self, host: &Host) -> OnAuthError {
-        self.entry(host).on_auth_error.unwrap_or(self.robots.on_auth_error)
+        self.entry(host)
+            .on_auth_error
+            .unwrap_or(self.robots.on_auth_error)
     }
 
     /// In words. `None` if every request is enforced.
     pub fn who_is_only_reported(&self) -> Option<String> {
-        let reported =
-            self.clients.iter().filter(|client| self.mode_of(Some(client)) == Mode::Report);
+        let reported = self
+            .clients
+            .iter()
+            .filter(|client| self.mode_of(Some(client)) == Mode::Report);
         let names: Vec<&str> = reported.map(|client| &*client.name).collect();
         match (self.mode, names.len()) {
             (Mode::Report, count) if count == self.clients.len() => Some("every client".into()),
@@ -221,7 +237,10 @@ impl Config {
     }
 
     pub fn ca_dir(&self) -> Result<PathBuf, ConfigError> {
-        self.tls.ca_dir.clone().map_or_else(|| Ok(self.state_dir()?.join("ca")), Ok)
+        self.tls
+            .ca_dir
+            .clone()
+            .map_or_else(|| Ok(self.state_dir()?.join("ca")), Ok)
     }
 
     /// Takes over from a running config what only a restart can change, and names what differed.
@@ -231,7 +250,10 @@ impl Config {
     ) -> Result<Vec<&'static str>, ConfigError> {
         let differences = [
             ("listen", self.listen != as_started.listen),
-            ("[admin] listen", self.admin.listen != as_started.admin.listen),
+            (
+                "[admin] listen",
+                self.admin.listen != as_started.admin.listen,
+            ),
             ("state_dir", self.state_dir != as_started.state_dir),
             ("[tls] ca_dir", self.tls.ca_dir != as_started.tls.ca_dir),
             ("[pace] store", self.pace.store != as_started.pace.store),
@@ -240,10 +262,16 @@ impl Config {
         (self.listen, self.admin.listen) = (as_started.listen, as_started.admin.listen);
         (self.state_dir, self.tls.ca_dir) =
             (as_started.state_dir.clone(), as_started.tls.ca_dir.clone());
-        self.network.addresses.own.clone_from(&as_started.network.addresses.own);
+        self.network
+            .addresses
+            .own
+            .clone_from(&as_started.network.addresses.own);
         self.settle_exposure()
             .map_err(|(_, fault)| ConfigError(format!("until a restart, {fault}")))?;
-        Ok(differences.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect())
+        Ok(differences
+            .into_iter()
+            .filter_map(|(key, differs)| differs.then_some(key))
+            .collect())
     }
 
     /// Applies what follows from the listen addresses. An error names the section and the fault.
@@ -270,7 +298,10 @@ impl Config {
 
     #[cfg(test)]
     pub fn from_text(text: &str) -> Result<Self, ConfigError> {
-        sections::read(&Source::new(Some("/etc/config.toml".into()), text), &Overrides::default())
+        sections::read(
+            &Source::new(Some("/etc/config.toml".into()), text),
+            &Overrides::default(),
+        )
     }
 }
 

@@ -25,7 +25,10 @@ pub struct Override {
 
 impl Override {
     fn from_variable(name: &'static str) -> Option<Self> {
-        variable(name).map(|text| Self { name, text: text.to_string_lossy().into_owned() })
+        variable(name).map(|text| Self {
+            name,
+            text: text.to_string_lossy().into_owned(),
+        })
     }
 
     pub fn read<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, ConfigError> {
@@ -36,8 +39,14 @@ impl Override {
 impl Overrides {
     pub fn with_listen_flags(self, proxy: Option<String>, admin: Option<String>) -> Self {
         Self {
-            listen: proxy.map(|text| Override { name: "--listen", text }),
-            admin_listen: admin.map(|text| Override { name: "--admin-listen", text }),
+            listen: proxy.map(|text| Override {
+                name: "--listen",
+                text,
+            }),
+            admin_listen: admin.map(|text| Override {
+                name: "--admin-listen",
+                text,
+            }),
             ..self
         }
     }
@@ -45,11 +54,15 @@ impl Overrides {
     /// Adds the variables for which no flag was given.
     pub(super) fn with_variables(self) -> Self {
         Self {
-            config: self.config.or_else(|| variable("CRAWLGATE_CONFIG").map(PathBuf::from)),
+            config: self
+                .config
+                .or_else(|| variable("CRAWLGATE_CONFIG").map(PathBuf::from)),
             state_dir: self
                 .state_dir
                 .or_else(|| variable("CRAWLGATE_STATE_DIR").map(PathBuf::from)),
-            listen: self.listen.or_else(|| Override::from_variable("CRAWLGATE_LISTEN")),
+            listen: self
+                .listen
+                .or_else(|| Override::from_variable("CRAWLGATE_LISTEN")),
             admin_listen: self
                 .admin_listen
                 .or_else(|| Override::from_variable("CRAWLGATE_ADMIN_LISTEN")),

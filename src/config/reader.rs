@@ -19,7 +19,10 @@ pub struct Source {
 impl Source {
     pub fn new(file: Option<PathBuf>, text: &str) -> Self {
         // Text copied from a web page is often indented with no-break spaces.
-        Self { file, text: text.replace('\u{a0}', " ") }
+        Self {
+            file,
+            text: text.replace('\u{a0}', " "),
+        }
     }
 
     pub fn parse(&self) -> Result<Spanned<DeValue<'_>>> {
@@ -30,7 +33,11 @@ impl Source {
     /// Shows the line's key but not its value, which may be a secret.
     fn syntax_error(&self, error: &toml::de::Error) -> ConfigError {
         let span = error.span().unwrap_or_default();
-        let line = self.text.lines().nth(self.line_of(&span) - 1).unwrap_or_default();
+        let line = self
+            .text
+            .lines()
+            .nth(self.line_of(&span) - 1)
+            .unwrap_or_default();
         let key = line.split(['=', ':']).next().unwrap_or_default().trim();
         let cure = if line.contains(['“', '”', '‘', '’']) {
             "use straight quotes (\"), not curly ones"
@@ -50,7 +57,12 @@ impl Source {
     }
 
     fn line_of(&self, span: &Range<usize>) -> usize {
-        1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count()
+        1 + self
+            .text
+            .bytes()
+            .take(span.start)
+            .filter(|&byte| byte == b'\n')
+            .count()
     }
 
     fn place(&self, span: &Range<usize>) -> String {
@@ -72,7 +84,11 @@ pub struct Value<'a> {
 
 impl<'a> Value<'a> {
     pub fn root(source: &'a Source, value: &'a Spanned<DeValue<'a>>) -> Self {
-        Self { source, key: String::new(), value }
+        Self {
+            source,
+            key: String::new(),
+            value,
+        }
     }
 
     pub fn raw(&self) -> &'a DeValue<'a> {
@@ -80,11 +96,19 @@ impl<'a> Value<'a> {
     }
 
     pub fn as_written(&self) -> std::borrow::Cow<'a, str> {
-        text::shorten(self.source.text.get(self.value.span()).unwrap_or_default(), 60)
+        text::shorten(
+            self.source.text.get(self.value.span()).unwrap_or_default(),
+            60,
+        )
     }
 
     pub fn remark(&self, remark: impl AsRef<str>) -> String {
-        format!("{}: {}: {}", self.source.place(&self.value.span()), self.key, remark.as_ref())
+        format!(
+            "{}: {}: {}",
+            self.source.place(&self.value.span()),
+            self.key,
+            remark.as_ref()
+        )
     }
 
     pub fn error(&self, fault: impl AsRef<str>) -> ConfigError {
@@ -92,7 +116,10 @@ impl<'a> Value<'a> {
     }
 
     pub fn text(&self) -> Result<&'a str> {
-        self.raw().as_str().map(str::trim).ok_or_else(|| self.error("this must be text in quotes"))
+        self.raw()
+            .as_str()
+            .map(str::trim)
+            .ok_or_else(|| self.error("this must be text in quotes"))
     }
 
     /// Reads text with a function that flags and variables can share.
@@ -103,9 +130,13 @@ impl<'a> Value<'a> {
     /// The items of a list. A lone value is a list of one.
     pub fn items(&self) -> Vec<Self> {
         match self.raw() {
-            DeValue::Array(items) => {
-                items.iter().map(|value| Self { value, ..self.clone() }).collect()
-            }
+            DeValue::Array(items) => items
+                .iter()
+                .map(|value| Self {
+                    value,
+                    ..self.clone()
+                })
+                .collect(),
             _ => vec![self.clone()],
         }
     }
@@ -119,7 +150,14 @@ impl<'a> Value<'a> {
         let dot = if self.key.is_empty() { "" } else { "." };
         let entry = |(name, value): (&'a Spanned<std::borrow::Cow<'a, str>>, _)| {
             let name: &str = name.get_ref();
-            (name, Self { source: self.source, key: format!("{}{dot}{name}", self.key), value })
+            (
+                name,
+                Self {
+                    source: self.source,
+                    key: format!("{}{dot}{name}", self.key),
+                    value,
+                },
+            )
         };
         Ok(table.iter().map(entry).collect())
     }
@@ -130,7 +168,11 @@ impl<'a> Value<'a> {
         if let Some((name, value)) = entries.iter().find(|(name, _)| !keys.contains(name)) {
             let distance = |key: &&&str| strsim::damerau_levenshtein(key, &name.to_lowercase());
             return Err(value.error(
-                match keys.iter().min_by_key(distance).filter(|key| distance(key) <= 2) {
+                match keys
+                    .iter()
+                    .min_by_key(distance)
+                    .filter(|key| distance(key) <= 2)
+                {
                     Some(meant) => format!("unknown key; did you mean {meant}?"),
                     None => format!("unknown key; the keys here are {}", keys.join(", ")),
                 },
@@ -148,7 +190,10 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     pub fn value(&self, key: &str) -> Option<&Value<'a>> {
         debug_assert!(self.keys.contains(&key), "{key} is read but not listed");
-        self.entries.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+        self.entries
+            .iter()
+            .find(|(name, _)| *name == key)
+            .map(|(_, value)| value)
     }
 
     pub fn get<T>(&self, key: &str, read: impl Fn(&Value<'a>) -> Result<T>) -> Result<Option<T>> {
@@ -160,11 +205,19 @@ impl<'a> Table<'a> {
     }
 
     pub fn list<T>(&self, key: &str, read: impl Fn(&Value<'a>) -> Result<T>) -> Result<Vec<T>> {
-        self.value(key).map(Value::items).unwrap_or_default().iter().map(read).collect()
+        self.value(key)
+            .map(Value::items)
+            .unwrap_or_default()
+            .iter()
+            .map(read)
+            .collect()
     }
 
     /// A section that is absent reads as an empty one.
     pub fn section(&self, key: &str, keys: &'static [&'static str]) -> Result<Self> {
-        Ok(self.get(key, |value| value.table(keys))?.unwrap_or(Self { entries: Vec::new(), keys }))
+        Ok(self.get(key, |value| value.table(keys))?.unwrap_or(Self {
+            entries: Vec::new(),
+            keys,
+        }))
     }
 }

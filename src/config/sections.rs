@@ -65,7 +65,8 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         warnings,
     };
     config.settle_exposure().map_err(|(key, fault)| {
-        root.value(key).map_or(ConfigError(fault.clone()), |value| value.error(fault))
+        root.value(key)
+            .map_or(ConfigError(fault.clone()), |value| value.error(fault))
     })?;
     config.network.addresses.own.extend(config.admin.listen);
     Ok(config)
@@ -84,8 +85,10 @@ fn overridable<T>(
 }
 
 fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
-    let table =
-        root.section("identity", &["user_agent", "robots_name", "require_contact", "purposes"])?;
+    let table = root.section(
+        "identity",
+        &["user_agent", "robots_name", "require_contact", "purposes"],
+    )?;
     let fixed = values::fixed_agent(&table)?;
     let require_contact = table.get("require_contact", switch)?.unwrap_or(false);
     if require_contact && fixed.as_ref().is_some_and(|agent| !agent.has_contact) {
@@ -94,26 +97,47 @@ fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
             "require_contact will refuse every request; add a URL or an e-mail address",
         ));
     }
-    Ok(Identity { fixed, require_contact, purposes: table.list("purposes", choice(PURPOSES))? })
+    Ok(Identity {
+        fixed,
+        require_contact,
+        purposes: table.list("purposes", choice(PURPOSES))?,
+    })
 }
 
 fn robots(root: &Table) -> Result<RobotsConfig> {
     let table = root.section(
         "robots",
-        &["ttl", "error_ttl", "timeout", "retries", "on_auth_error", "visit_time"],
+        &[
+            "ttl",
+            "error_ttl",
+            "timeout",
+            "retries",
+            "on_auth_error",
+            "visit_time",
+        ],
     )?;
     let lifetime = |value: &Value| {
         let too_long =
             || value.error("RFC 9309 lets a copy be kept for a day at most; write \"24h\" or less");
-        Some(duration(value)?).filter(|ttl| *ttl <= MAX_AGE).ok_or_else(too_long)
+        Some(duration(value)?)
+            .filter(|ttl| *ttl <= MAX_AGE)
+            .ok_or_else(too_long)
     };
     Ok(RobotsConfig {
-        ttl: table.get("ttl", lifetime)?.unwrap_or(Duration::from_secs(3600)),
-        error_ttl: table.get("error_ttl", duration)?.unwrap_or(Duration::from_secs(60)),
-        timeout: table.get("timeout", timeout)?.unwrap_or(Duration::from_secs(10)),
+        ttl: table
+            .get("ttl", lifetime)?
+            .unwrap_or(Duration::from_secs(3600)),
+        error_ttl: table
+            .get("error_ttl", duration)?
+            .unwrap_or(Duration::from_secs(60)),
+        timeout: table
+            .get("timeout", timeout)?
+            .unwrap_or(Duration::from_secs(10)),
         retries: table.get("retries", count_from(0))?.unwrap_or(2),
         visit_time: table.get("visit_time", switch)?.unwrap_or(false),
-        on_auth_error: table.get("on_auth_error", values::on_auth_error)?.unwrap_or_default(),
+        on_auth_error: table
+            .get("on_auth_error", values::on_auth_error)?
+            .unwrap_or_default(),
     })
 }
 
@@ -132,11 +156,17 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
         ],
     )?;
     let pace = PaceConfig {
-        delay: table.get("delay", duration)?.unwrap_or(Duration::from_secs(1)),
-        asset_delay: table.get("asset_delay", duration)?.unwrap_or(Duration::from_millis(100)),
+        delay: table
+            .get("delay", duration)?
+            .unwrap_or(Duration::from_secs(1)),
+        asset_delay: table
+            .get("asset_delay", duration)?
+            .unwrap_or(Duration::from_millis(100)),
         concurrency: table.get("concurrency", count_from(1))?.unwrap_or(1),
         // n8n, aiohttp and Node's fetch give up at 300 s.
-        max_wait: table.get("max_wait", duration)?.unwrap_or(Duration::from_secs(270)),
+        max_wait: table
+            .get("max_wait", duration)?
+            .unwrap_or(Duration::from_secs(270)),
         max_queue: table.get("max_queue", count_from(0))?.unwrap_or(1000),
         hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         store: overridable(&overrides.store, &table, "store", StoreChoice::parse)?
@@ -144,7 +174,10 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
         on_store_down: table
             .get(
                 "on_store_down",
-                choice(&[("refuse", OnStoreDown::Refuse), ("memory", OnStoreDown::Memory)]),
+                choice(&[
+                    ("refuse", OnStoreDown::Refuse),
+                    ("memory", OnStoreDown::Memory),
+                ]),
             )?
             .unwrap_or(OnStoreDown::Refuse),
     };
@@ -162,7 +195,9 @@ fn tls(root: &Table) -> Result<TlsConfig> {
     let table = root.section("tls", &["ca_dir", "extra_roots"])?;
     Ok(TlsConfig {
         ca_dir: table.get("ca_dir", values::path)?,
-        extra_roots: table.list("extra_roots", values::root_certificates)?.concat(),
+        extra_roots: table
+            .list("extra_roots", values::root_certificates)?
+            .concat(),
     })
 }
 
@@ -179,8 +214,10 @@ fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<Ne
         "resolve",
     ];
     let table = root.section("network", keys)?;
-    let private = table
-        .get("private", choice(&[("auto", None), ("allow", Some(true)), ("deny", Some(false))]))?;
+    let private = table.get(
+        "private",
+        choice(&[("auto", None), ("allow", Some(true)), ("deny", Some(false))]),
+    )?;
     Ok(NetworkConfig {
         addresses: AddressPolicy {
             allow_private: false,
@@ -190,18 +227,24 @@ fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<Ne
         },
         private: private.flatten(),
         via: table.get("via", switch)?.unwrap_or(true),
-        connect_timeout: table.get("connect_timeout", timeout)?.unwrap_or(Duration::from_secs(10)),
+        connect_timeout: table
+            .get("connect_timeout", timeout)?
+            .unwrap_or(Duration::from_secs(10)),
         response_timeout: table
             .get("response_timeout", timeout)?
             .unwrap_or(Duration::from_secs(300)),
-        max_connections: table.get("max_connections", count_from(1))?.unwrap_or(10_000),
+        max_connections: table
+            .get("max_connections", count_from(1))?
+            .unwrap_or(10_000),
         upstream_proxy: overridable(
             &overrides.upstream_proxy,
             &table,
             "upstream_proxy",
             ProxyUrl::parse,
         )?,
-        resolve: table.get("resolve", hosts::resolve_table)?.unwrap_or_default(),
+        resolve: table
+            .get("resolve", hosts::resolve_table)?
+            .unwrap_or_default(),
     })
 }
 
@@ -215,16 +258,26 @@ fn log(table: &Table) -> Result<LogConfig> {
     ];
     let formats = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
     Ok(LogConfig {
-        level: table.get("level", choice(levels))?.unwrap_or(LevelFilter::INFO),
-        format: table.get("format", choice(formats))?.unwrap_or(LogFormat::Text),
+        level: table
+            .get("level", choice(levels))?
+            .unwrap_or(LevelFilter::INFO),
+        format: table
+            .get("format", choice(formats))?
+            .unwrap_or(LogFormat::Text),
     })
 }
 
 fn record(table: &Table) -> Result<RecordConfig> {
-    let kinds = &[("all", Kept::All), ("refused", Kept::Refused), ("off", Kept::Nothing)];
+    let kinds = &[
+        ("all", Kept::All),
+        ("refused", Kept::Refused),
+        ("off", Kept::Nothing),
+    ];
     Ok(RecordConfig {
         kept: table.get("record", choice(kinds))?.unwrap_or(Kept::All),
-        keep: table.get("keep", duration)?.unwrap_or(Duration::from_secs(30 * 86_400)),
+        keep: table
+            .get("keep", duration)?
+            .unwrap_or(Duration::from_secs(30 * 86_400)),
         max_size: table.get("max_size", values::size)?.unwrap_or(1 << 30),
         sets_limits: table.value("keep").or(table.value("max_size")).is_some(),
     })
@@ -232,8 +285,12 @@ fn record(table: &Table) -> Result<RecordConfig> {
 
 fn admin(root: &Table, overrides: &Overrides) -> Result<AdminConfig> {
     let table = root.section("admin", &["listen", "token_sha256"])?;
-    let listen =
-        overridable(&overrides.admin_listen, &table, "listen", values::parse_admin_listen)?;
+    let listen = overridable(
+        &overrides.admin_listen,
+        &table,
+        "listen",
+        values::parse_admin_listen,
+    )?;
     Ok(AdminConfig {
         listen: listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, 9310).into())),
         secret: table.get("token_sha256", values::secret_hash)?,

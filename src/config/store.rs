@@ -54,7 +54,12 @@ impl StoreUrl {
 
 impl fmt::Display for StoreUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.0.scheme(), &self.0[url::Position::BeforeHost..])
+        write!(
+            f,
+            "{}://{}",
+            self.0.scheme(),
+            &self.0[url::Position::BeforeHost..]
+        )
     }
 }
 

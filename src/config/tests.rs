@@ -12,7 +12,10 @@ fn the_example_config_shows_the_defaults() {
     )
     .unwrap();
     assert_eq!(format!("{example:#?}"), format!("{defaults:#?}"));
-    assert_eq!((defaults.pace.delay, defaults.listen.port()), (Duration::from_secs(1), 9309));
+    assert_eq!(
+        (defaults.pace.delay, defaults.listen.port()),
+        (Duration::from_secs(1), 9309)
+    );
 }
 
 #[test]
@@ -27,7 +30,11 @@ fn a_duration_has_a_unit_or_is_seconds() {
         ("0.25", 250),
     ] {
         let config = Config::from_text(&format!("[pace]\ndelay = {written}")).unwrap();
-        assert_eq!(config.pace.delay, Duration::from_millis(millis), "{written}");
+        assert_eq!(
+            config.pace.delay,
+            Duration::from_millis(millis),
+            "{written}"
+        );
     }
 }
 
@@ -40,20 +47,36 @@ fn an_error_names_the_file_the_line_the_key_and_the_cure() {
         ("[pace]\n\ndelay = \"fast\"", "3: pace.delay", "\"500ms\""),
         ("[pace]\ndelay = inf", "2: pace.delay", "not a duration"),
         ("[pace]\ndelay = -1", "2: pace.delay", "not a duration"),
-        ("[pace]\ndelay = \"99999d\"", "2: pace.delay", "not a duration"),
+        (
+            "[pace]\ndelay = \"99999d\"",
+            "2: pace.delay",
+            "not a duration",
+        ),
         ("[pace]\ndelay = 2s", "2: delay", "in quotes"),
         ("[pace]\ndelay = “2s”", "2: delay", "straight quotes"),
         ("[pace]\ndelay = 1\ndelay = 2", "3: delay", "once"),
         ("[pace]\nconcurrency = 0", "2: pace.concurrency", "from 1"),
         ("[robots]\nttl = \"25h\"", "2: robots.ttl", "\"24h\""),
         ("[robots]\ntimeout = 0", "2: robots.timeout", "\"10s\""),
-        ("[robots]\non_auth_error = true", "2: robots.on_auth_error", "\"deny\", \"allow\""),
-        ("state_dir = \"C:\\Users\\ann\"", "1: state_dir", "single quotes"),
+        (
+            "[robots]\non_auth_error = true",
+            "2: robots.on_auth_error",
+            "\"deny\", \"allow\"",
+        ),
+        (
+            "state_dir = \"C:\\Users\\ann\"",
+            "1: state_dir",
+            "single quotes",
+        ),
         ("state_dir = \"C:\\temp\"", "1: state_dir", "single quotes"),
         ("listen = \"0.0.0.0:80\"", "1: listen", "use 127.0.0.1:80"),
         ("[admin]\nlisten = '0.0.0.0:80'", "1: admin", "token_sha256"),
         ("[log]\nmax_size = '1 gig'", "2: log.max_size", "1GiB"),
-        ("[[clients]]\nname = 'a'", "1: clients", "nothing identifies"),
+        (
+            "[[clients]]\nname = 'a'",
+            "1: clients",
+            "nothing identifies",
+        ),
         ("[[clients]]\nname = 'a:b'", "2: clients.name", "colon"),
         (
             "[[clients]]\nname = 'a'\ntoken_sha256 = 'hush'",
@@ -66,15 +89,43 @@ fn an_error_names_the_file_the_line_the_key_and_the_cure() {
             "told apart",
         ),
         ("listen = \"9309\"", "1: listen", "127.0.0.1:9309"),
-        ("[tls]\nextra_roots = [\"gone.pem\"]", "2: tls.extra_roots", "gone.pem"),
-        ("[network]\ndeny = [\n\"::1\",\n\"10.0.0.0/99\"]", "4: network.deny", "10.1.0.0/16"),
+        (
+            "[tls]\nextra_roots = [\"gone.pem\"]",
+            "2: tls.extra_roots",
+            "gone.pem",
+        ),
+        (
+            "[network]\ndeny = [\n\"::1\",\n\"10.0.0.0/99\"]",
+            "4: network.deny",
+            "10.1.0.0/16",
+        ),
         ("[network]\nvia = \"no\"", "2: network.via", "true or false"),
-        ("[network.resolve]\na.test = \"127.0.0.1\"", "2: network.resolve.a", "in quotes"),
-        ("[identity]\nrobots_name = \"Bot\"", "2: identity.robots_name", "user_agent"),
-        ("[identity]\nuser_agent = \"a\\nb\"", "2: identity.user_agent", "one line"),
+        (
+            "[network.resolve]\na.test = \"127.0.0.1\"",
+            "2: network.resolve.a",
+            "in quotes",
+        ),
+        (
+            "[identity]\nrobots_name = \"Bot\"",
+            "2: identity.robots_name",
+            "user_agent",
+        ),
+        (
+            "[identity]\nuser_agent = \"a\\nb\"",
+            "2: identity.user_agent",
+            "one line",
+        ),
         ("[[hosts]]\ndelay = 1", "1: hosts", "add match"),
-        ("[[hosts]]\nmatch = \"https://a.test/\"", "2: hosts.match", "no scheme"),
-        ("[[hosts]]\nmatch = [\"a.test\", \"A.test.\"]", "2: hosts.match", "twice"),
+        (
+            "[[hosts]]\nmatch = \"https://a.test/\"",
+            "2: hosts.match",
+            "no scheme",
+        ),
+        (
+            "[[hosts]]\nmatch = [\"a.test\", \"A.test.\"]",
+            "2: hosts.match",
+            "twice",
+        ),
         (
             "[[hosts]]\nmatch = \"a.test\"\naction = \"exempt\"\nreason = \" \"",
             "1: hosts",
@@ -109,14 +160,20 @@ fn a_file_saved_on_windows_or_pasted_from_a_page_reads_like_a_clean_one() {
 #[test]
 fn relative_paths_start_at_the_files_folder() {
     let config = Config::from_text("state_dir = \"state\"").unwrap();
-    assert_eq!(config.ca_dir().unwrap(), std::path::absolute("/etc/state/ca").unwrap());
+    assert_eq!(
+        config.ca_dir().unwrap(),
+        std::path::absolute("/etc/state/ca").unwrap()
+    );
 }
 
 #[test]
 fn an_entry_inherits_nothing_from_a_wider_one() {
     let text = "[[hosts]]\nmatch = \"*.a.test\"\non_auth_error = \"allow\"\n[[hosts]]\nmatch = \"www.a.test\"";
     let config = Config::from_text(text).unwrap();
-    assert_eq!(config.on_auth_error(&host("shop.a.test")), OnAuthError::Allow);
+    assert_eq!(
+        config.on_auth_error(&host("shop.a.test")),
+        OnAuthError::Allow
+    );
     assert_eq!(config.on_auth_error(&host("www.a.test")), OnAuthError::Deny);
 }
 
@@ -127,11 +184,20 @@ fn a_likely_mistake_is_warned_of() {
             "hosts = [{match = 'a.test', action = 'tunnel', reason = 'pinned', delay = 1}]",
             "no effect",
         ),
-        ("hosts = [{match = 'a.test', reason = 'their letter'}]", "no action"),
+        (
+            "hosts = [{match = 'a.test', reason = 'their letter'}]",
+            "no action",
+        ),
         ("pace.delay = 500", "longer than max_wait"),
-        ("identity = {user_agent = 'Bot/1', require_contact = true}", "refuse every request"),
+        (
+            "identity = {user_agent = 'Bot/1', require_contact = true}",
+            "refuse every request",
+        ),
     ] {
-        assert!(Config::from_text(text).unwrap().warnings[0].contains(warning), "{text}");
+        assert!(
+            Config::from_text(text).unwrap().warnings[0].contains(warning),
+            "{text}"
+        );
     }
 }
 
@@ -149,7 +215,11 @@ fn the_most_specific_resolve_key_wins() {
         ("a.test", 81, "127.0.0.3:81"),
         ("b.test", 443, "[::1]:8443"),
     ] {
-        assert_eq!(table.get(&host(name), port), address.parse().ok(), "{name}:{port}");
+        assert_eq!(
+            table.get(&host(name), port),
+            address.parse().ok(),
+            "{name}:{port}"
+        );
     }
     assert_eq!(table.get(&host("a.example"), 80), None);
 }

@@ -30,9 +30,11 @@ pub fn duration(value: &Value) -> Result<Duration> {
 }
 
 pub fn timeout(value: &Value) -> Result<Duration> {
-    Some(duration(value)?).filter(|span| !span.is_zero()).ok_or_else(|| {
-        value.error("a time-out of 0 would fail every request; write it like \"10s\"")
-    })
+    Some(duration(value)?)
+        .filter(|span| !span.is_zero())
+        .ok_or_else(|| {
+            value.error("a time-out of 0 would fail every request; write it like \"10s\"")
+        })
 }
 
 pub fn parse_duration(text: &str) -> Option<Duration> {
@@ -46,7 +48,9 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
         _ => return None,
     };
     let seconds = number.trim().parse::<f64>().ok()? * unit;
-    Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds <= MAX_SECONDS)
+    Duration::try_from_secs_f64(seconds)
+        .ok()
+        .filter(|_| seconds <= MAX_SECONDS)
 }
 
 pub fn count_from(least: usize) -> impl Fn(&Value) -> Result<usize> {
@@ -61,21 +65,35 @@ pub fn count_from(least: usize) -> impl Fn(&Value) -> Result<usize> {
                 value.as_written()
             ))
         };
-        count.filter(|count| (least..=MAX_COUNT).contains(count)).ok_or_else(fault)
+        count
+            .filter(|count| (least..=MAX_COUNT).contains(count))
+            .ok_or_else(fault)
     }
 }
 
 pub fn switch(value: &Value) -> Result<bool> {
-    value.raw().as_bool().ok_or_else(|| value.error("write true or false, without quotes"))
+    value
+        .raw()
+        .as_bool()
+        .ok_or_else(|| value.error("write true or false, without quotes"))
 }
 
 pub fn choice<T: Copy>(options: &'static [(&str, T)]) -> impl Fn(&Value) -> Result<T> {
     move |value| {
         let word = value.raw().as_str().unwrap_or_default().trim();
-        let chosen = options.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+        let chosen = options
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(word));
         chosen.map(|&(_, meaning)| meaning).ok_or_else(|| {
-            let names: Vec<_> = options.iter().map(|(name, _)| format!("{name:?}")).collect();
-            value.error(format!("{} is not one of {}", value.as_written(), names.join(", ")))
+            let names: Vec<_> = options
+                .iter()
+                .map(|(name, _)| format!("{name:?}"))
+                .collect();
+            value.error(format!(
+                "{} is not one of {}",
+                value.as_written(),
+                names.join(", ")
+            ))
         })
     }
 }
@@ -94,18 +112,23 @@ pub fn parse_agent(text: &str) -> std::result::Result<Agent, &'static str> {
 
 pub fn range(value: &Value) -> Result<IpNet> {
     value.parsed(|text| {
-        address::parse_range(text)
-            .ok_or(format!("{text:?} is not an address range; write it like \"10.1.0.0/16\""))
+        address::parse_range(text).ok_or(format!(
+            "{text:?} is not an address range; write it like \"10.1.0.0/16\""
+        ))
     })
 }
 
 pub fn parse_listen(text: &str) -> std::result::Result<SocketAddr, String> {
     let address = match text.strip_prefix("localhost:") {
-        Some(port) => port.parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).ok(),
+        Some(port) => port
+            .parse()
+            .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
+            .ok(),
         None => text.parse().ok(),
     };
-    address
-        .ok_or(format!("{text:?} is not an address with a port; write it like \"127.0.0.1:9309\""))
+    address.ok_or(format!(
+        "{text:?} is not an address with a port; write it like \"127.0.0.1:9309\""
+    ))
 }
 
 pub fn parse_admin_listen(text: &str) -> std::result::Result<Option<SocketAddr>, String> {
@@ -145,7 +168,9 @@ pub fn size(value: &Value) -> Result<u64> {
     let written = value.as_written();
     let text = value.raw().as_str().unwrap_or(&written).replace('_', "");
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
+    let unit = UNITS
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
     let bytes = unit
         .zip(number.trim().parse::<f64>().ok())
         .map(|((_, unit), number)| (unit * number) as u64);
@@ -166,9 +191,13 @@ pub fn path(value: &Value) -> Result<PathBuf> {
     }
     let path = match (text.strip_prefix("~/"), std::env::home_dir()) {
         (Some(below), Some(home)) => home.join(below),
-        _ => {
-            value.source.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(text)
-        }
+        _ => value
+            .source
+            .file
+            .as_deref()
+            .and_then(Path::parent)
+            .unwrap_or(Path::new(""))
+            .join(text),
     };
     Ok(std::path::absolute(&path).unwrap_or(path))
 }
@@ -176,7 +205,9 @@ pub fn path(value: &Value) -> Result<PathBuf> {
 /// The site must see the name whose rules are obeyed, so `robots_name` cannot borrow another's.
 pub fn fixed_agent(table: &Table) -> Result<Option<Agent>> {
     let agent = table.get("user_agent", agent)?;
-    let Some(value) = table.value("robots_name") else { return Ok(agent) };
+    let Some(value) = table.value("robots_name") else {
+        return Ok(agent);
+    };
     let name = value.text()?;
     if name.is_empty() || leading_name(name.as_bytes()).len() != name.len() {
         return Err(
@@ -184,18 +215,27 @@ pub fn fixed_agent(table: &Table) -> Result<Option<Agent>> {
         );
     }
     let user_agent = table.get("user_agent", Value::text)?.unwrap_or_default();
-    if !user_agent.to_ascii_lowercase().contains(&name.to_ascii_lowercase()) {
+    if !user_agent
+        .to_ascii_lowercase()
+        .contains(&name.to_ascii_lowercase())
+    {
         return Err(value.error(format!(
             "sites must see this name; set a user_agent beside it that holds {name:?}"
         )));
     }
-    Ok(agent.map(|agent| Agent { name: Some(name.to_owned()), ..agent }))
+    Ok(agent.map(|agent| Agent {
+        name: Some(name.to_owned()),
+        ..agent
+    }))
 }
 
 pub fn root_certificates(value: &Value) -> Result<Vec<CertificateDer<'static>>> {
     let path = path(value)?;
     let fault = |fault: String| {
-        value.error(format!("{}: {fault}; name a file of PEM certificates", path.display()))
+        value.error(format!(
+            "{}: {fault}; name a file of PEM certificates",
+            path.display()
+        ))
     };
     let pem = read_text(&path).map_err(|error| fault(error.to_string()))?;
     let is_usable =

@@ -39,7 +39,12 @@ impl Facts for CachedFacts<'_> {
 
     async fn standing(&self, question: &Question<'_>) -> Standing {
         self.robots
-            .standing(self.upstream, question.config, &question.target.origin, question.agent)
+            .standing(
+                self.upstream,
+                question.config,
+                &question.target.origin,
+                question.agent,
+            )
             .await
     }
 
@@ -79,11 +84,19 @@ impl Facts for FreshFacts<'_> {
         if self.is_offline {
             return judge_without_dns(&config.network, &origin.host, origin.port);
         }
-        self.address.get_or_init(|| self.upstream.judge_address(config, origin)).await.clone()
+        self.address
+            .get_or_init(|| self.upstream.judge_address(config, origin))
+            .await
+            .clone()
     }
 
     async fn standing(&self, question: &Question<'_>) -> Standing {
-        let Question { config, target, agent, .. } = question;
+        let Question {
+            config,
+            target,
+            agent,
+            ..
+        } = question;
         let fetch = || fetch_afresh(self.upstream, self.observer, config, &target.origin, agent);
         self.standing.get_or_init(fetch).await.clone()
     }

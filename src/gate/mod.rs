@@ -69,10 +69,19 @@ impl Question<'_> {
         let name = self.agent.name.as_deref();
         let crawl_delay = robots.crawl_delay(name);
         Ruling {
-            outcome: if self.is_for_robots_txt() { Ok(None) } else { self.apply(&robots) },
+            outcome: if self.is_for_robots_txt() {
+                Ok(None)
+            } else {
+                self.apply(&robots)
+            },
             crawl_delay,
             asked_gap: crawl_delay.max(robots.request_rate(name)),
-            visit_time: self.config.robots.visit_time.then(|| robots.visit_time(name)).flatten(),
+            visit_time: self
+                .config
+                .robots
+                .visit_time
+                .then(|| robots.visit_time(name))
+                .flatten(),
             robots_digest: Some(robots.digest),
             longest_delay: robots.longest_delay(),
         }
@@ -81,11 +90,18 @@ impl Question<'_> {
     /// The pace that an allowed request is held to. The site's own delay is never shortened.
     pub fn terms(&self, verdict: &Ruling, is_asset: bool) -> Terms {
         let entry = self.config.entry(&self.target.origin.host);
-        let general =
-            if entry.action == Action::Enforce { self.config.pace.delay } else { Duration::ZERO };
+        let general = if entry.action == Action::Enforce {
+            self.config.pace.delay
+        } else {
+            Duration::ZERO
+        };
         let delay = entry.delay.unwrap_or(general);
         let asset_delay = entry.asset_delay.unwrap_or(self.config.pace.asset_delay);
-        let own = if is_asset { delay.min(asset_delay) } else { delay };
+        let own = if is_asset {
+            delay.min(asset_delay)
+        } else {
+            delay
+        };
         Terms {
             gap: own.max(verdict.asked_gap.unwrap_or_default()),
             longest_gap: delay.max(verdict.longest_delay.unwrap_or_default()),
@@ -108,7 +124,10 @@ impl Question<'_> {
         visit_time: Option<&Hours>,
         patience: impl FnOnce() -> Duration,
     ) -> Result<Duration, Refusal> {
-        let named = [(self.own_hours(), "the configured hours"), (visit_time, "its Visit-time")];
+        let named = [
+            (self.own_hours(), "the configured hours"),
+            (visit_time, "its Visit-time"),
+        ];
         let all: Vec<_> = named.iter().filter_map(|(hours, _)| *hours).collect();
         if all.is_empty() {
             return Ok(Duration::ZERO);
@@ -119,13 +138,19 @@ impl Question<'_> {
                 .iter()
                 .filter_map(|(hours, name)| Some(format!("{name} ({})", (*hours)?)))
                 .collect();
-            let never = if wait.is_none() { ", which do not overlap" } else { "" };
+            let never = if wait.is_none() {
+                ", which do not overlap"
+            } else {
+                ""
+            };
             let cause = format!(
                 "{} is fetched only within {}{never}",
                 self.target.origin.host,
                 listed.join(" and ")
             );
-            Reason::OutsideHours.because(cause).retry_after(wait.unwrap_or(LONGEST_ASKED))
+            Reason::OutsideHours
+                .because(cause)
+                .retry_after(wait.unwrap_or(LONGEST_ASKED))
         })
     }
 
@@ -134,8 +159,11 @@ impl Question<'_> {
         let origin = &self.target.origin;
         let entry = self.config.entry(&origin.host);
         if entry.action == Action::Block {
-            let reason =
-                entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            let reason = entry
+                .reason
+                .as_ref()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default();
             return Err(Reason::HostBlocked.because(format!("{} is blocked{reason}", origin.host)));
         }
         facts.judge_address(self.config, origin).await?;
@@ -162,7 +190,10 @@ impl Question<'_> {
         let (name, origin) = (self.agent.name.as_deref(), &self.target.origin);
         for &purpose in self.purposes {
             let found = robots.preference(name, self.target.path_and_query(), purpose);
-            if let Some(rule) = found.filter(|found| found.declines).map(|found| found.citation) {
+            if let Some(rule) = found
+                .filter(|found| found.declines)
+                .map(|found| found.citation)
+            {
                 let purpose = purpose.name();
                 let cause = match &rule {
                     Some(Citation { rule, line }) => {
@@ -172,7 +203,10 @@ impl Question<'_> {
                         "matching this URL against the signals in {origin}/robots.txt would take too long, so {purpose} counts as declined"
                     ),
                 };
-                return Err(Refusal { rule, ..Reason::UsageReserved.because(cause) });
+                return Err(Refusal {
+                    rule,
+                    ..Reason::UsageReserved.because(cause)
+                });
             }
         }
         Ok(())
@@ -193,6 +227,9 @@ impl Question<'_> {
                 "matching this URL against {origin}/robots.txt would take too long, so it counts as disallowed"
             ),
         };
-        Err(Refusal { rule, ..Reason::RobotsDisallow.because(cause) })
+        Err(Refusal {
+            rule,
+            ..Reason::RobotsDisallow.because(cause)
+        })
     }
 }

@@ -31,8 +31,10 @@ impl Supervisor {
     /// Catches signals from here on, so that none is lost while the command starts.
     pub fn new() -> io::Result<Self> {
         // A signal that is ignored, as under nohup, must stay so for the command.
-        let caught =
-            PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal)).chain([Signal::SIGCHLD]);
+        let caught = PASSED_ON
+            .into_iter()
+            .filter(|&signal| !is_ignored(signal))
+            .chain([Signal::SIGCHLD]);
         Ok(Self {
             signals: SignalsInfo::new(caught.map(|signal| signal as i32))?,
             saw_ctrl_c: false,
@@ -55,9 +57,10 @@ impl Supervisor {
             if let Some(status) = child.try_wait()? {
                 self.saw_ctrl_c |= self.signals.pending().any(|caught| is_ctrl_c(&caught));
                 self.saw_ctrl_c &= status.signal() == Some(libc::SIGINT);
-                return Ok(
-                    status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1) as u8,
-                );
+                return Ok(status
+                    .code()
+                    .or(status.signal().map(|number| 128 + number))
+                    .unwrap_or(1) as u8);
             }
             for caught in self.signals.wait() {
                 self.saw_ctrl_c |= is_ctrl_c(&caught);

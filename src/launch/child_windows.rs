@@ -10,7 +10,9 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { _ctrl_c: tokio::signal::windows::ctrl_c()? })
+        Ok(Self {
+            _ctrl_c: tokio::signal::windows::ctrl_c()?,
+        })
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
@@ -19,7 +21,11 @@ impl Supervisor {
 
     /// A code that does not fit a byte becomes 1.
     pub fn wait(&mut self, child: &mut Child) -> io::Result<u8> {
-        Ok(child.wait()?.code().and_then(|code| code.try_into().ok()).unwrap_or(1))
+        Ok(child
+            .wait()?
+            .code()
+            .and_then(|code| code.try_into().ok())
+            .unwrap_or(1))
     }
 
     /// The console has told the shell itself.

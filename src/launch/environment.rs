@@ -9,8 +9,14 @@ use crate::rules::proxy_url::ProxyUrl;
 pub const DEFAULT_NO_PROXY: &str = "localhost,127.0.0.1,::1";
 
 /// aiohttp picks the variable by the URL's scheme, for WebSockets too.
-const PROXY_VARIABLES: [&str; 6] =
-    ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ws_proxy", "wss_proxy"];
+const PROXY_VARIABLES: [&str; 6] = [
+    "http_proxy",
+    "https_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ws_proxy",
+    "wss_proxy",
+];
 const NO_PROXY_VARIABLES: [&str; 2] = ["no_proxy", "NO_PROXY"];
 const BUNDLE_VARIABLES: [&str; 6] = [
     "SSL_CERT_FILE",
@@ -49,13 +55,18 @@ impl Environment {
 
     /// Both may hold passwords, and the parent proxy's would give the command a way around.
     pub fn apply(self, command: &mut Command) -> &mut Command {
-        command.envs(self.0).env_remove("CRAWLGATE_UPSTREAM_PROXY").env_remove("CRAWLGATE_STORE")
+        command
+            .envs(self.0)
+            .env_remove("CRAWLGATE_UPSTREAM_PROXY")
+            .env_remove("CRAWLGATE_STORE")
     }
 }
 
 /// A warning that names the hosts which the inherited `no_proxy` would have sent around the proxy.
 pub fn dropped_from_no_proxy(no_proxy: &str) -> Option<String> {
-    let inherited = NO_PROXY_VARIABLES.map(|name| env::var(name).unwrap_or_default()).join(",");
+    let inherited = NO_PROXY_VARIABLES
+        .map(|name| env::var(name).unwrap_or_default())
+        .join(",");
     let mut dropped = Vec::new();
     for host in hosts(&inherited) {
         if !hosts(no_proxy).any(|kept| kept == host) && !dropped.contains(&host) {
@@ -71,13 +82,23 @@ fn hosts(list: &str) -> impl Iterator<Item = &str> {
 
 fn java_options(inherited: &str, proxy: &ProxyUrl, no_proxy: &str, store: &str) -> String {
     // Later options win, so the user's own stay in front.
-    let (before, ours) = inherited.split_once(FIRST_JAVA_OPTION).unwrap_or((inherited, ""));
+    let (before, ours) = inherited
+        .split_once(FIRST_JAVA_OPTION)
+        .unwrap_or((inherited, ""));
     let last = format!("-Djavax.net.ssl.trustStorePassword={}", keystore::PASSWORD);
-    let users =
-        [before, ours.split_once(&last).map_or("", |(_, after)| after.trim_start())].concat();
+    let users = [
+        before,
+        ours.split_once(&last)
+            .map_or("", |(_, after)| after.trim_start()),
+    ]
+    .concat();
     // Java has no escapes, but joins quoted pieces as a shell does.
     let store = format!("\"{}\"", store.replace('"', "\"'\"'\""));
-    let (host, port, direct) = (proxy.host.bare(), proxy.port, java_non_proxy_hosts(no_proxy));
+    let (host, port, direct) = (
+        proxy.host.bare(),
+        proxy.port,
+        java_non_proxy_hosts(no_proxy),
+    );
     let options = format!(
         "{} {FIRST_JAVA_OPTION}{host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port} \
          -Dhttp.nonProxyHosts={direct} -Djavax.net.ssl.trustStore={store} {last}",
@@ -103,7 +124,12 @@ mod tests {
     #[test]
     fn java_options_keep_the_users_and_replace_our_earlier_ones() {
         let options = |inherited: &str, proxy| {
-            java_options(inherited, &ProxyUrl::parse(proxy).unwrap(), "::1,.a.test", "/a \"b")
+            java_options(
+                inherited,
+                &ProxyUrl::parse(proxy).unwrap(),
+                "::1,.a.test",
+                "/a \"b",
+            )
         };
         let first = options("-Xmx1g", "a.test:1");
         assert!(

@@ -16,7 +16,10 @@ pub enum Format {
 
 impl Format {
     pub fn write(self, environment: &Environment) -> String {
-        let variables = environment.0.iter().map(|(name, value)| (name, self.quote(value)));
+        let variables = environment
+            .0
+            .iter()
+            .map(|(name, value)| (name, self.quote(value)));
         let lines = variables.map(|(name, value)| match self {
             Self::Sh => format!("export {name}={value}"),
             Self::Fish => format!("set -gx {name} {value}"),
@@ -35,7 +38,9 @@ impl Format {
 
     pub fn quote(self, value: &str) -> String {
         let is_plain = !value.is_empty()
-            && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:,@%+=".contains(c));
+            && value
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_./:,@%+=".contains(c));
         match self {
             Self::Sh | Self::Fish | Self::Dotenv if is_plain && !value.starts_with(['=', '%']) => {
                 value.into()
@@ -47,7 +52,8 @@ impl Format {
                 "'{}'",
                 ["'", "‘", "’", "‚", "‛"]
                     .iter()
-                    .fold(value.to_owned(), |value, quote| value.replace(quote, &quote.repeat(2)))
+                    .fold(value.to_owned(), |value, quote| value
+                        .replace(quote, &quote.repeat(2)))
             ),
             // Only inside single quotes do all dotenv readers leave `$` and `\` alone.
             Self::Dotenv if !value.contains(['\'', '\n']) => format!("'{value}'"),

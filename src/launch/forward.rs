@@ -10,7 +10,11 @@ pub struct Forward {
 
 impl Forward {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let with_host = if text.contains(':') { text.into() } else { format!("localhost:{text}") };
+        let with_host = if text.contains(':') {
+            text.into()
+        } else {
+            format!("localhost:{text}")
+        };
         match Host::parse_with_port(&with_host) {
             Some((host, Some(port))) => Ok(Self { host, port }),
             _ => Err(

@@ -11,8 +11,15 @@ const INTERPRETERS: &[&str] = &[
 ];
 /// After these comes a program's text, which is no name and may hold secrets.
 const INLINE_CODE: &[&str] = &["-c", "-e", "-p", "-r", "--eval", "-Command"];
-const TAKES_A_VALUE: &[&str] =
-    &["-W", "-X", "-cp", "-classpath", "--require", "--import", "--with"];
+const TAKES_A_VALUE: &[&str] = &[
+    "-W",
+    "-X",
+    "-cp",
+    "-classpath",
+    "--require",
+    "--import",
+    "--with",
+];
 
 /// `scrape.py` for `python3 -u jobs/scrape.py`.
 pub fn script_name(command: &[OsString]) -> String {
@@ -45,7 +52,10 @@ pub fn script_name(command: &[OsString]) -> String {
 pub fn new_run_id() -> String {
     use std::hash::{BuildHasher, RandomState};
     let chance = RandomState::new().hash_one(std::process::id()) & 0xff_ffff;
-    format!("{}-{chance:06x}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"))
+    format!(
+        "{}-{chance:06x}",
+        jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ")
+    )
 }
 
 #[cfg(test)]
@@ -55,7 +65,10 @@ mod tests {
     #[test]
     fn a_job_is_named_after_its_script_and_never_after_inline_code() {
         for (command, name) in [
-            ("/usr/bin/python3.13 -u -W ignore jobs/scrape.py out", "scrape.py"),
+            (
+                "/usr/bin/python3.13 -u -W ignore jobs/scrape.py out",
+                "scrape.py",
+            ),
             ("env KEY=hush uv run python -m shop.crawl", "shop.crawl"),
             ("java -cp lib -jar bot.jar", "bot.jar"),
             ("curl https://a.test/", "curl"),

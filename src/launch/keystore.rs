@@ -12,7 +12,9 @@ const TRUSTED_CERTIFICATE: u32 = 2;
 const DIGEST_SALT: &[u8] = b"Mighty Aphrodite";
 
 pub fn trust_store(certificates: &[CertificateDer]) -> Vec<u8> {
-    let mut store = [MAGIC, VERSION, certificates.len() as u32].map(u32::to_be_bytes).concat();
+    let mut store = [MAGIC, VERSION, certificates.len() as u32]
+        .map(u32::to_be_bytes)
+        .concat();
     for (number, certificate) in certificates.iter().enumerate() {
         store.extend(TRUSTED_CERTIFICATE.to_be_bytes());
         push_text(&mut store, &format!("root-{number}"));
@@ -23,8 +25,10 @@ pub fn trust_store(certificates: &[CertificateDer]) -> Vec<u8> {
         store.extend(certificate.as_ref());
     }
     let password: Vec<u8> = PASSWORD.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let digest =
-        digest::digest(&SHA1_FOR_LEGACY_USE_ONLY, &[&password, DIGEST_SALT, &store].concat());
+    let digest = digest::digest(
+        &SHA1_FOR_LEGACY_USE_ONLY,
+        &[&password, DIGEST_SALT, &store].concat(),
+    );
     store.extend(digest.as_ref());
     store
 }

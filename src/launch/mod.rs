@@ -37,11 +37,15 @@ pub fn cannot_start(program: &OsStr, error: &io::Error) -> Failure {
             if std::path::Path::new(program).is_file()
                 && program.as_encoded_bytes().contains(&b'/') =>
         {
-            (127, "its #! line names no installed program, or ends in a Windows line break")
+            (
+                127,
+                "its #! line names no installed program, or ends in a Windows line break",
+            )
         }
-        io::ErrorKind::NotFound => {
-            (127, "check its spelling and PATH, and write ./ before a script in this folder")
-        }
+        io::ErrorKind::NotFound => (
+            127,
+            "check its spelling and PATH, and write ./ before a script in this folder",
+        ),
         _ => (126, "make it executable, or put its interpreter first"),
     };
     Failure {

@@ -34,8 +34,9 @@ impl Patience {
     pub fn add(&mut self, abandoned: &Decision) {
         let with_site = abandoned.with_site.unwrap_or_default();
         self.longest = self.longest.max(abandoned.elapsed);
-        self.judging =
-            self.judging.max(abandoned.elapsed.saturating_sub(abandoned.wait + with_site));
+        self.judging = self
+            .judging
+            .max(abandoned.elapsed.saturating_sub(abandoned.wait + with_site));
         self.unanswered = self.unanswered.max(with_site);
         let weight = |line: &Forecast| (wait_in(line, Duration::ZERO), line.requests_ahead);
         self.line = abandoned
@@ -48,23 +49,37 @@ impl Patience {
         let answer_time = (answers.sum / answers.count.max(1)).max(self.unanswered);
         let wait = wait_in(&self.line, answer_time);
         // With a margin, because the site's answers vary.
-        let enough =
-            (self.judging + wait + answer_time).max(self.longest).mul_f64(1.2).as_secs() + 1;
+        let enough = (self.judging + wait + answer_time)
+            .max(self.longest)
+            .mul_f64(1.2)
+            .as_secs()
+            + 1;
         let why = match answers.count {
             0 if self.unanswered.is_zero() && wait.is_zero() => {
                 "before the site's robots.txt had come".into()
             }
             0 if !self.unanswered.is_zero() => "before the site had answered any request".into(),
             _ if wait.is_zero() => "before the site answered".into(),
-            _ => format!("in a queue that moves every {}", duration(self.line.gap + answer_time)),
+            _ => format!(
+                "in a queue that moves every {}",
+                duration(self.line.gap + answer_time)
+            ),
         };
-        let bound = if answers.count == 0 || wait.is_zero() { "at least " } else { "" };
+        let bound = if answers.count == 0 || wait.is_zero() {
+            "at least "
+        } else {
+            ""
+        };
         let also = if Duration::from_secs(enough) > max_wait {
             ", and [pace] max_wait with it"
         } else {
             ""
         };
-        let or = if self.line.requests_ahead > 0 { ", or send fewer requests at once" } else { "" };
+        let or = if self.line.requests_ahead > 0 {
+            ", or send fewer requests at once"
+        } else {
+            ""
+        };
         format!(
             "the client gave up within {}, {why}. Raise its time-out to {bound}{enough}s{also}{or}.",
             duration(self.longest)
@@ -100,13 +115,19 @@ mod tests {
             next_turn: SECOND,
             requests_ahead: 18,
         });
-        patience.add(&Decision { forecast, wait: (5 - judging) * SECOND, ..abandoned() });
+        patience.add(&Decision {
+            forecast,
+            wait: (5 - judging) * SECOND,
+            ..abandoned()
+        });
         patience.add(&Decision {
             with_site: Some(unanswered * SECOND),
             wait: (5 - unanswered) * SECOND,
             ..abandoned()
         });
-        answer.into_iter().for_each(|seconds| answers.add(seconds * SECOND));
+        answer
+            .into_iter()
+            .for_each(|seconds| answers.add(seconds * SECOND));
         patience.advice(answers, 270 * SECOND)
     }
 
@@ -118,12 +139,18 @@ mod tests {
                 "within 5s, in a queue that moves every 1s. Raise its time-out to 23s, or send fewer",
             ),
             (advice(4, 0, Some(0)), "to 28s"),
-            (advice(0, 0, Some(2)), "moves every 3s. Raise its time-out to 71s"),
+            (
+                advice(0, 0, Some(2)),
+                "moves every 3s. Raise its time-out to 71s",
+            ),
             (
                 advice(0, 5, None),
                 "before the site had answered any request. Raise its time-out to at least 143s",
             ),
-            (advice(5, 0, None), "robots.txt had come. Raise its time-out to at least 7s."),
+            (
+                advice(5, 0, None),
+                "robots.txt had come. Raise its time-out to at least 7s.",
+            ),
         ] {
             assert!(found.contains(expected), "{found}");
         }

@@ -38,18 +38,21 @@ pub async fn check_team_proxy(
             "cannot use the proxy {proxy}: {error}; check --proxy, and that crawlgate serve runs there"
         ))
     };
-    let tunnel =
-        within(PATIENCE, async { open_tunnel(connect(proxy).await?, proxy, &host, 443).await })
-            .await
-            .map_err(unusable)?;
+    let tunnel = within(PATIENCE, async {
+        open_tunnel(connect(proxy).await?, proxy, &host, 443).await
+    })
+    .await
+    .map_err(unusable)?;
     let setup = tls::client_config(ca.iter().cloned())
         .and_then(|config| Ok((config, tls::server_name(&host)?)));
     let (config, name) = setup.map_err(|error| Failure::other(error.to_string()))?;
     match within(PATIENCE, TlsConnector::from(config).connect(name, tunnel)).await {
         Ok(_) => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            Err(wrong_ca(ca_path, &format!("it is not the proxy's CA ({error})"), proxy))
-        }
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(wrong_ca(
+            ca_path,
+            &format!("it is not the proxy's CA ({error})"),
+            proxy,
+        )),
         Err(error) => Err(unusable(error)),
     }
 }
@@ -67,8 +70,14 @@ pub async fn fetch_ca(proxy: &ProxyUrl) -> Option<Vec<CertificateDer<'static>>> 
 pub async fn own_page(proxy: &ProxyUrl, path: &str) -> io::Result<String> {
     let fetch = async {
         let (mut stream, mut response) = (connect(proxy).await?, String::new());
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-        stream.take(MAX_PAGE).read_to_string(&mut response).await.map(|_| response)
+        stream
+            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+            .await?;
+        stream
+            .take(MAX_PAGE)
+            .read_to_string(&mut response)
+            .await
+            .map(|_| response)
     };
     let response = within(PATIENCE, fetch).await?;
     match response.lines().next().unwrap_or_default() {
@@ -78,7 +87,10 @@ pub async fn own_page(proxy: &ProxyUrl, path: &str) -> io::Result<String> {
                 .split_once("\r\n\r\n")
                 .filter(|_| path == "/healthz" && status.contains(" 503 "))
                 .map_or(status, |(_, body)| body.trim());
-            Err(io::Error::other(format!("it answered {:?}", shorten(said, 80))))
+            Err(io::Error::other(format!(
+                "it answered {:?}",
+                shorten(said, 80)
+            )))
         }
     }
 }

@@ -25,7 +25,9 @@ impl Strays {
     /// Makes the command's orphans our children, and not init's.
     pub fn adopt() -> Self {
         let _ = prctl::set_child_subreaper(true);
-        Self { not_ours: children_in_our_session() }
+        Self {
+            not_ours: children_in_our_session(),
+        }
     }
 
     pub fn end(&self) -> usize {
@@ -57,14 +59,22 @@ pub fn end_with_us(command: &mut Command) {
 
 /// Collects the orphans that have ended, so that a long run piles up no zombies.
 pub fn reap_all_but(command: Pid) {
-    while let Some(ended) = peek_at_ended_child().ok().flatten().filter(|&ended| ended != command) {
+    while let Some(ended) = peek_at_ended_child()
+        .ok()
+        .flatten()
+        .filter(|&ended| ended != command)
+    {
         let _ = waitpid(ended, None);
     }
 }
 
 /// An error if there are no children at all.
 fn peek_at_ended_child() -> nix::Result<Option<Pid>> {
-    Ok(waitid(Id::All, WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT)?.pid())
+    Ok(waitid(
+        Id::All,
+        WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT,
+    )?
+    .pid())
 }
 
 /// A daemon such as ssh-agent starts a session of its own, and is meant to stay.
@@ -73,8 +83,14 @@ fn children_in_our_session() -> Vec<Pid> {
         return Vec::new();
     }
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = processes
-        .filter_map(|process| process.file_name().to_str()?.parse().ok().map(Pid::from_raw));
+    let pids = processes.filter_map(|process| {
+        process
+            .file_name()
+            .to_str()?
+            .parse()
+            .ok()
+            .map(Pid::from_raw)
+    });
     pids.filter(|&pid| parent_of(pid) == Some(getpid()) && getsid(Some(pid)) == getsid(None))
         .collect()
 }

@@ -57,10 +57,10 @@ pub struct Summary {
 
 impl Observer for Tally {
     fn decided(&self, decision: &Decision) {
-        let url = decision
-            .target
-            .as_ref()
-            .map(|target| self.hasher.hash_one((&target.origin, target.path_and_query())));
+        let url = decision.target.as_ref().map(|target| {
+            self.hasher
+                .hash_one((&target.origin, target.path_and_query()))
+        });
         let mut counts = self.lock();
         counts.requests += 1;
         if let Some(earlier) = url.and_then(|url| counts.lost_urls.remove(&url)) {
@@ -80,18 +80,32 @@ impl Observer for Tally {
         let unfinished = &mut self.lock().unfinished;
         let key = (Some(host.clone()), what);
         let has_room = unfinished.len() < MAX_LINES || unfinished.contains_key(&key);
-        *unfinished.entry(if has_room { key } else { (None, what) }).or_default() += 1;
+        *unfinished
+            .entry(if has_room { key } else { (None, what) })
+            .or_default() += 1;
     }
 }
 
 impl Tally {
     pub fn summary(&self, max_wait: Duration, is_captured: bool) -> Summary {
         let counts = self.lock();
-        let Counts { requests, allowed, refused, .. } = *counts;
+        let Counts {
+            requests,
+            allowed,
+            refused,
+            ..
+        } = *counts;
         let lost = counts.groups.iter().map(|group| group.lost).sum();
         let mut lines = counts.lines(
             |group| group.refused,
-            |group| format!("{} refused at {}: {}", group.refused, group.host, group.code()),
+            |group| {
+                format!(
+                    "{} refused at {}: {}",
+                    group.refused,
+                    group.host,
+                    group.code()
+                )
+            },
         );
         lines.extend(counts.lines(
             |group| group.lost,
@@ -116,7 +130,13 @@ impl Tally {
             "{requests} requests, {allowed} allowed, {refused} refused, {lost} lost{}",
             if requests == 0 { silence } else { "" }
         ));
-        Summary { requests, refused, lost, unfinished: counts.unfinished.values().sum(), lines }
+        Summary {
+            requests,
+            refused,
+            lost,
+            unfinished: counts.unfinished.values().sum(),
+            lines,
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Counts> {
@@ -153,7 +173,12 @@ impl Counts {
         let answers =
             Host::parse(&group.host).and_then(|host| self.answer_times.get(&host).copied());
         match group.reason {
-            Some(reason) => format!("{} ({}). {}.", reason.code(), group.last_cause, reason.cure()),
+            Some(reason) => format!(
+                "{} ({}). {}.",
+                reason.code(),
+                group.last_cause,
+                reason.cure()
+            ),
             None => group.patience.advice(answers.unwrap_or_default(), max_wait),
         }
     }
@@ -185,24 +210,41 @@ impl Counts {
         if self.groups.len() >= MAX_GROUPS && !self.group_numbers.contains_key(&key) {
             key.0 = OTHER_HOSTS.into();
         }
-        *self.group_numbers.entry(key).or_insert_with_key(|(host, _)| {
-            self.groups.push(Group { host: host.clone(), reason, ..Group::default() });
-            self.groups.len() - 1
-        })
+        *self
+            .group_numbers
+            .entry(key)
+            .or_insert_with_key(|(host, _)| {
+                self.groups.push(Group {
+                    host: host.clone(),
+                    reason,
+                    ..Group::default()
+                });
+                self.groups.len() - 1
+            })
     }
 
     /// The largest groups, and then the rest in one line.
     fn lines(&self, count: fn(&Group) -> u64, describe: impl Fn(&Group) -> String) -> Vec<String> {
-        let mut groups: Vec<_> = self.groups.iter().filter(|group| count(group) > 0).collect();
+        let mut groups: Vec<_> = self
+            .groups
+            .iter()
+            .filter(|group| count(group) > 0)
+            .collect();
         groups.sort_by_key(|group| (std::cmp::Reverse(count(group)), &group.host));
         let mut rest = BTreeMap::<_, u64>::new();
         groups
             .iter()
             .skip(MAX_LINES)
             .for_each(|group| *rest.entry(group.code()).or_default() += count(group));
-        let rest =
-            rest.into_iter().map(|(code, count)| format!("and {count} at {OTHER_HOSTS}: {code}"));
-        groups.iter().take(MAX_LINES).map(|group| describe(group)).chain(rest).collect()
+        let rest = rest
+            .into_iter()
+            .map(|(code, count)| format!("and {count} at {OTHER_HOSTS}: {code}"));
+        groups
+            .iter()
+            .take(MAX_LINES)
+            .map(|group| describe(group))
+            .chain(rest)
+            .collect()
     }
 }
 
@@ -227,12 +269,21 @@ mod tests {
 
     fn refused(reason: Reason, for_now: bool) -> Ending {
         let refusal = reason.because("why");
-        Ending::Refused(None, if for_now { refusal.retry_after(Duration::ZERO) } else { refusal })
+        Ending::Refused(
+            None,
+            if for_now {
+                refusal.retry_after(Duration::ZERO)
+            } else {
+                refusal
+            },
+        )
     }
 
     fn summary(decisions: impl IntoIterator<Item = Decision>) -> Vec<String> {
         let tally = Tally::default();
-        decisions.into_iter().for_each(|decision| tally.decided(&decision));
+        decisions
+            .into_iter()
+            .for_each(|decision| tally.decided(&decision));
         tally.summary(Duration::from_secs(270), false).lines
     }
 
@@ -240,11 +291,20 @@ mod tests {
     fn a_url_is_lost_once_unless_it_is_later_fetched_or_forbidden() {
         let lines = summary([
             decision("http://a.test/twice", refused(Reason::QueueFull, true)),
-            decision("http://a.test/twice", refused(Reason::UpstreamTimeout, false)),
+            decision(
+                "http://a.test/twice",
+                refused(Reason::UpstreamTimeout, false),
+            ),
             decision("http://a.test/later", Ending::Abandoned),
             decision("http://a.test/later", Ending::Allowed(Some(404))),
-            decision("http://b.test/private", refused(Reason::RobotsUnreachable, true)),
-            decision("http://b.test/private", refused(Reason::RobotsDisallow, false)),
+            decision(
+                "http://b.test/private",
+                refused(Reason::RobotsUnreachable, true),
+            ),
+            decision(
+                "http://b.test/private",
+                refused(Reason::RobotsDisallow, false),
+            ),
         ]);
         assert_eq!(lines[0], "1 refused at a.test: queue-full");
         assert!(
@@ -257,7 +317,10 @@ mod tests {
     #[test]
     fn many_hosts_make_a_short_summary_with_the_right_total() {
         let lines = summary((0..3000).map(|n| {
-            decision(&format!("http://s{n}.test/"), refused(Reason::RobotsDisallow, false))
+            decision(
+                &format!("http://s{n}.test/"),
+                refused(Reason::RobotsDisallow, false),
+            )
         }));
         assert_eq!(lines[0], "2000 refused at other hosts: robots-disallow");
         assert_eq!(

@@ -17,8 +17,13 @@ use crate::saved::{certificates, read_text};
 use crate::tls;
 
 /// Settings in the user's own wgetrc that would lead around the proxy or distrust its CA.
-const WGET_OVERRIDDEN: &[&str] =
-    &["cacertificate", "httpproxy", "httpsproxy", "noproxy", "useproxy"];
+const WGET_OVERRIDDEN: &[&str] = &[
+    "cacertificate",
+    "httpproxy",
+    "httpsproxy",
+    "noproxy",
+    "useproxy",
+];
 
 pub struct Trust {
     /// The system's roots and the CA, for runtimes whose variable replaces their roots.
@@ -45,7 +50,12 @@ impl Trust {
             io::Result::Ok(Self {
                 node_extra: keep(&folder, "bundle", "pem", tls::to_pem(&for_node).as_bytes())?,
                 java_store: keep(&folder, "java", "jks", &keystore::trust_store(&all))?,
-                wgetrc: keep(&folder, "wget", "rc", wgetrc(&users_wgetrc(), &bundle).as_bytes())?,
+                wgetrc: keep(
+                    &folder,
+                    "wget",
+                    "rc",
+                    wgetrc(&users_wgetrc(), &bundle).as_bytes(),
+                )?,
                 key_hash: ca.first().and_then(key_hash).unwrap_or_default(),
                 bundle,
             })
@@ -58,20 +68,28 @@ impl Trust {
 
 /// Named by their content, files are written once and never change under a running job.
 fn keep(folder: &Path, stem: &str, extension: &str, content: &[u8]) -> io::Result<String> {
-    let path =
-        folder.join(format!("{stem}-{}.{extension}", hex(&digest(&SHA256, content).as_ref()[..6])));
-    if !path.metadata().is_ok_and(|file| file.len() == content.len() as u64) {
+    let path = folder.join(format!(
+        "{stem}-{}.{extension}",
+        hex(&digest(&SHA256, content).as_ref()[..6])
+    ));
+    if !path
+        .metadata()
+        .is_ok_and(|file| file.len() == content.len() as u64)
+    {
         fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(content)?;
         // A wgetrc may hold passwords, so it stays readable by its owner alone.
         #[cfg(unix)]
         if stem != "wget" {
-            file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+            file.as_file()
+                .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
         }
         file.persist(&path)?;
     }
-    path.into_os_string().into_string().map_err(|_| io::Error::other("its path is not UTF-8"))
+    path.into_os_string()
+        .into_string()
+        .map_err(|_| io::Error::other("its path is not UTF-8"))
 }
 
 /// Sorted, so that the same roots always make the same file.
@@ -87,17 +105,28 @@ fn key_hash(ca: &CertificateDer) -> Option<String> {
 }
 
 fn users_wgetrc() -> String {
-    let path =
-        env::var_os("WGETRC").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".wgetrc")));
-    path.and_then(|path| read_text(path).ok()).unwrap_or_default()
+    let path = env::var_os("WGETRC")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".wgetrc")));
+    path.and_then(|path| read_text(path).ok())
+        .unwrap_or_default()
 }
 
 fn wgetrc(users: &str, bundle: &str) -> String {
     let is_kept = |line: &&str| {
-        let name = line.split('=').next().unwrap_or_default().trim().replace(['_', '-'], "");
+        let name = line
+            .split('=')
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .replace(['_', '-'], "");
         !WGET_OVERRIDDEN.contains(&&*name.to_ascii_lowercase())
     };
-    let kept: String = users.lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect();
+    let kept: String = users
+        .lines()
+        .filter(is_kept)
+        .flat_map(|line| [line, "\n"])
+        .collect();
     format!("{kept}use_proxy = on\nca_certificate = {bundle}\n")
 }
 

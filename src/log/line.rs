@@ -47,14 +47,20 @@ impl Line {
 
     fn text(&mut self, name: &str, value: &str) {
         let is_one_word = |value: &str| {
-            !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"')
+            !value.is_empty()
+                && value
+                    .bytes()
+                    .all(|byte| byte.is_ascii_graphic() && byte != b'"')
         };
         match self.format {
             LogFormat::Text | LogFormat::Brief if name == "message" => {
                 self.out.extend([" ", &printable(value)])
             }
             LogFormat::Text if is_one_word(value) => self.bare(name, value),
-            _ => self.bare(name, printable_json(&serde_json::to_string(value).unwrap_or_default())),
+            _ => self.bare(
+                name,
+                printable_json(&serde_json::to_string(value).unwrap_or_default()),
+            ),
         }
     }
 
@@ -67,7 +73,12 @@ impl Line {
     }
 
     fn finish(self) -> String {
-        self.out + if self.format == LogFormat::Json { "}\n" } else { "\n" }
+        self.out
+            + if self.format == LogFormat::Json {
+                "}\n"
+            } else {
+                "\n"
+            }
     }
 }
 
@@ -118,9 +129,15 @@ mod tests {
             line.finish()
         });
         assert!(
-            text.ends_with(concat!(r#"INFO  url="x status=200\n\u001b[2J\u009b\"""#, "\n")),
+            text.ends_with(concat!(
+                r#"INFO  url="x status=200\n\u001b[2J\u009b\"""#,
+                "\n"
+            )),
             "{text}"
         );
-        assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()["url"], forged);
+        assert_eq!(
+            serde_json::from_str::<serde_json::Value>(&json).unwrap()["url"],
+            forged
+        );
     }
 }

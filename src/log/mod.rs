@@ -12,8 +12,10 @@ pub use self::writer::flush;
 use crate::config::{LogConfig, LogFormat};
 use crate::rules::decision::{Decision, Observer};
 
-static CONFIG: RwLock<LogConfig> =
-    RwLock::new(LogConfig { level: LevelFilter::OFF, format: LogFormat::Text });
+static CONFIG: RwLock<LogConfig> = RwLock::new(LogConfig {
+    level: LevelFilter::OFF,
+    format: LogFormat::Text,
+});
 
 pub fn init(config: LogConfig) {
     configure(config);
@@ -61,7 +63,11 @@ fn log_decision(decision: &Decision) {
             )
         };
     }
-    if decision.refusal().is_some() { log_at!(Level::WARN) } else { log_at!(Level::INFO) }
+    if decision.refusal().is_some() {
+        log_at!(Level::WARN)
+    } else {
+        log_at!(Level::INFO)
+    }
 }
 
 /// crawlgate has events but no spans.

@@ -18,8 +18,11 @@ struct Pending {
     is_busy: bool,
 }
 
-static PENDING: Mutex<Pending> =
-    Mutex::new(Pending { lines: String::new(), dropped: 0, is_busy: false });
+static PENDING: Mutex<Pending> = Mutex::new(Pending {
+    lines: String::new(),
+    dropped: 0,
+    is_busy: false,
+});
 static CHANGED: Condvar = Condvar::new();
 
 pub fn start() {
@@ -63,7 +66,9 @@ fn take_batch(batch: &mut String) -> u64 {
     while pending.lines.is_empty() {
         pending.is_busy = false;
         CHANGED.notify_all();
-        pending = CHANGED.wait(pending).unwrap_or_else(PoisonError::into_inner);
+        pending = CHANGED
+            .wait(pending)
+            .unwrap_or_else(PoisonError::into_inner);
     }
     std::mem::swap(&mut pending.lines, batch);
     std::mem::take(&mut pending.dropped)

@@ -100,7 +100,11 @@ impl Decoder {
 /// Extensions are dropped.
 fn chunk_size(input: &mut BytesMut) -> Result<Option<u64>, Malformed> {
     let Some(end) = memchr::memchr(b'\n', &input[..input.len().min(MAX_FRAMING)]) else {
-        return if input.len() < MAX_FRAMING { Ok(None) } else { Err(Malformed::Chunk) };
+        return if input.len() < MAX_FRAMING {
+            Ok(None)
+        } else {
+            Err(Malformed::Chunk)
+        };
     };
     let line = input[..end].strip_suffix(b"\r").ok_or(Malformed::Chunk)?;
     let digits = line.split(|&byte| byte == b';').next().unwrap_or_default();

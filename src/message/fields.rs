@@ -26,7 +26,9 @@ impl Fields {
             text: Vec::with_capacity(size + 64),
             lines: Vec::with_capacity(headers.len() + 2),
         };
-        headers.iter().for_each(|header| fields.append(header.name, header.value));
+        headers
+            .iter()
+            .for_each(|header| fields.append(header.name, header.value));
         fields
     }
 
@@ -41,13 +43,18 @@ impl Fields {
     }
 
     pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        let named = self.lines.iter().filter(move |line| line.is_named(name, &self.text));
+        let named = self
+            .lines
+            .iter()
+            .filter(move |line| line.is_named(name, &self.text));
         named.map(|line| &self.text[line.colon as usize + 2..line.end as usize - 2])
     }
 
     /// The items of a comma-separated list, across all of its lines. Some may be empty.
     pub fn items<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.all(name).flat_map(|line| line.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+        self.all(name)
+            .flat_map(|line| line.split(|&byte| byte == b','))
+            .map(<[u8]>::trim_ascii)
     }
 
     pub fn lists(&self, name: &str, item: &str) -> bool {
@@ -63,12 +70,17 @@ impl Fields {
 
     /// The first of that name keeps its place and its spelling, and any others go.
     pub fn set(&mut self, name: &str, value: impl AsRef<[u8]>) {
-        let Some(at) = self.lines.iter().position(|line| line.is_named(name, &self.text)) else {
+        let Some(at) = self
+            .lines
+            .iter()
+            .position(|line| line.is_named(name, &self.text))
+        else {
             return self.append(name, value);
         };
         let (old, start) = (self.lines[at], self.text.len());
         self.remove(name);
-        self.text.extend_from_within(old.start as usize..old.colon as usize);
+        self.text
+            .extend_from_within(old.start as usize..old.colon as usize);
         let line = self.end_line(start, value.as_ref());
         self.lines.insert(at, line);
     }
@@ -78,7 +90,8 @@ impl Fields {
     }
 
     pub fn remove_where(&mut self, is_unwanted: impl Fn(&[u8]) -> bool) {
-        self.lines.retain(|line| !is_unwanted(line.name(&self.text)));
+        self.lines
+            .retain(|line| !is_unwanted(line.name(&self.text)));
     }
 
     /// At least what [`Self::write_to`] writes.
@@ -102,15 +115,24 @@ impl Fields {
         self.text.extend_from_slice(b": ");
         let is_break = |byte: &u8| matches!(byte, b'\r' | b'\n');
         // No early exit, so that the loop is vectorised.
-        if value.iter().fold(false, |found, byte| found | is_break(byte)) {
-            let parts =
-                value.split(is_break).map(<[u8]>::trim_ascii).filter(|part| !part.is_empty());
+        if value
+            .iter()
+            .fold(false, |found, byte| found | is_break(byte))
+        {
+            let parts = value
+                .split(is_break)
+                .map(<[u8]>::trim_ascii)
+                .filter(|part| !part.is_empty());
             self.text.extend(parts.collect::<Vec<_>>().join(&b' '));
         } else {
             self.text.extend_from_slice(value);
         }
         self.text.extend_from_slice(b"\r\n");
-        Line { start: start as u32, colon: colon as u32, end: self.text.len() as u32 }
+        Line {
+            start: start as u32,
+            colon: colon as u32,
+            end: self.text.len() as u32,
+        }
     }
 }
 
@@ -127,11 +149,14 @@ impl Line {
 /// In any letter case.
 #[inline]
 pub fn is_any(word: &[u8], words: &[&str]) -> bool {
-    words.iter().any(|other| word.eq_ignore_ascii_case(other.as_bytes()))
+    words
+        .iter()
+        .any(|other| word.eq_ignore_ascii_case(other.as_bytes()))
 }
 
 /// In any letter case.
 #[inline]
 pub fn starts_with(text: &[u8], word: &str) -> bool {
-    text.get(..word.len()).is_some_and(|start| is_any(start, &[word]))
+    text.get(..word.len())
+        .is_some_and(|start| is_any(start, &[word]))
 }

@@ -49,7 +49,10 @@ impl Framing {
                 let beneath = fields
                     .items(CODING)
                     .filter(|coding| !is_any(coding, &["", "chunked", "identity"]));
-                let codings = beneath.chain([&b"chunked"[..]]).collect::<Vec<_>>().join(&b", "[..]);
+                let codings = beneath
+                    .chain([&b"chunked"[..]])
+                    .collect::<Vec<_>>()
+                    .join(&b", "[..]);
                 fields.set(CODING, codings);
                 fields.remove(LENGTH);
             }
@@ -66,7 +69,10 @@ impl Framing {
 
     fn stated_in(fields: &Fields, is_http_10: bool) -> Result<Option<Self>, Malformed> {
         if fields.get(CODING).is_some() {
-            let outermost = fields.items(CODING).filter(|coding| !coding.is_empty()).last();
+            let outermost = fields
+                .items(CODING)
+                .filter(|coding| !coding.is_empty())
+                .last();
             return match outermost.is_some_and(|coding| is_any(coding, &["chunked"])) {
                 _ if is_http_10 => Err(Malformed::Coding),
                 true => Ok(Some(Self::Chunked)),
@@ -87,7 +93,11 @@ impl Framing {
 /// Digits alone, with no sign.
 pub(super) fn number(digits: &[u8], radix: u32) -> Option<u64> {
     let add = |sum: u64, &digit: &u8| {
-        sum.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())
+        sum.checked_mul(radix.into())?
+            .checked_add(char::from(digit).to_digit(radix)?.into())
     };
-    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
+    digits
+        .iter()
+        .try_fold(0, add)
+        .filter(|_| !digits.is_empty())
 }

@@ -37,26 +37,43 @@ impl Request {
 
     /// Always as HTTP/1.1.
     pub fn write_to(&self, out: &mut BytesMut) {
-        write_head([self.method.as_str(), " ", &self.target, " HTTP/1.1\r\n"], &self.fields, out);
+        write_head(
+            [self.method.as_str(), " ", &self.target, " HTTP/1.1\r\n"],
+            &self.fields,
+            out,
+        );
     }
 
     // Not inlined, here and below, so that no other code has the large array in its stack frame.
     #[inline(never)]
     fn parse(input: &[u8]) -> Parsed<Self> {
-        let (mut head, mut room) =
-            (httparse::Request::new(&mut []), [MaybeUninit::uninit(); MAX_FIELDS]);
+        let (mut head, mut room) = (
+            httparse::Request::new(&mut []),
+            [MaybeUninit::uninit(); MAX_FIELDS],
+        );
         let Status::Complete(size) = head.parse_with_uninit_headers(input, &mut room)? else {
             return Ok(None);
         };
-        let method = head.method.unwrap_or_default().parse().map_err(|_| httparse::Error::Token)?;
+        let method = head
+            .method
+            .unwrap_or_default()
+            .parse()
+            .map_err(|_| httparse::Error::Token)?;
         let target = head.path.unwrap_or_default();
-        let target = target.split_once('#').map_or(target, |(target, _fragment)| target);
+        let target = target
+            .split_once('#')
+            .map_or(target, |(target, _fragment)| target);
         if target.is_empty() {
             return Err(httparse::Error::Token.into());
         }
         let fields = Fields::parsed(head.headers, size - target.len());
         Ok(Some((
-            Self { method, target: target.into(), is_http_10: head.version == Some(0), fields },
+            Self {
+                method,
+                target: target.into(),
+                is_http_10: head.version == Some(0),
+                fields,
+            },
             size,
         )))
     }
@@ -65,7 +82,12 @@ impl Request {
 impl Response {
     pub fn new(status: StatusCode) -> Self {
         let phrase = status.canonical_reason().unwrap_or_default().into();
-        Self { status, phrase, is_http_10: false, fields: Fields::default() }
+        Self {
+            status,
+            phrase,
+            is_http_10: false,
+            fields: Fields::default(),
+        }
     }
 
     /// Whether the site will take another request on this connection.
@@ -74,29 +96,49 @@ impl Response {
     }
 
     pub fn write_to(&self, out: &mut BytesMut) {
-        let version = if self.is_http_10 { "HTTP/1.0 " } else { "HTTP/1.1 " };
-        write_head([version, self.status.as_str(), " ", &self.phrase, "\r\n"], &self.fields, out);
+        let version = if self.is_http_10 {
+            "HTTP/1.0 "
+        } else {
+            "HTTP/1.1 "
+        };
+        write_head(
+            [version, self.status.as_str(), " ", &self.phrase, "\r\n"],
+            &self.fields,
+            out,
+        );
     }
 
     /// Real sites fold lines, add spaces, and send lines that are no headers.
     #[inline(never)]
     fn parse(input: &[u8]) -> Parsed<Self> {
-        let (mut head, mut room) =
-            (httparse::Response::new(&mut []), [MaybeUninit::uninit(); MAX_FIELDS]);
+        let (mut head, mut room) = (
+            httparse::Response::new(&mut []),
+            [MaybeUninit::uninit(); MAX_FIELDS],
+        );
         let parsed = ParserConfig::default()
             .allow_multiple_spaces_in_response_status_delimiters(true)
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
             .ignore_invalid_headers_in_responses(true)
             .parse_response_with_uninit_headers(&mut head, input, &mut room);
-        let Status::Complete(size) = parsed? else { return Ok(None) };
+        let Status::Complete(size) = parsed? else {
+            return Ok(None);
+        };
         let status = StatusCode::from_u16(head.code.unwrap_or_default())
             .map_err(|_| httparse::Error::Status)?;
         let phrase = head.reason.unwrap_or_default();
         let usual = status.canonical_reason().filter(|&usual| usual == phrase);
         let phrase = usual.map_or_else(|| phrase.to_owned().into(), Cow::Borrowed);
         let fields = Fields::parsed(head.headers, size);
-        Ok(Some((Self { status, phrase, is_http_10: head.version == Some(0), fields }, size)))
+        Ok(Some((
+            Self {
+                status,
+                phrase,
+                is_http_10: head.version == Some(0),
+                fields,
+            },
+            size,
+        )))
     }
 }
 
@@ -114,7 +156,9 @@ pub struct HeadReader {
 
 impl HeadReader {
     pub fn request(&mut self, input: &mut BytesMut) -> Result<Option<Request>, Malformed> {
-        Ok(self.read(input, MAX_REQUEST_HEAD, Request::parse)?.inspect(|_| self.spent = 0))
+        Ok(self
+            .read(input, MAX_REQUEST_HEAD, Request::parse)?
+            .inspect(|_| self.spent = 0))
     }
 
     /// Passes over interim responses, other than 101.
@@ -134,7 +178,10 @@ impl HeadReader {
         parse: impl Fn(&[u8]) -> Parsed<T>,
     ) -> Result<Option<T>, Malformed> {
         // Some peers end a body with a line break too many (RFC 9112 §2.2).
-        let breaks = input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        let breaks = input
+            .iter()
+            .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+            .count();
         input.advance(breaks);
         self.spent += breaks;
         let room = limit.saturating_sub(self.spent);
@@ -170,6 +217,8 @@ fn keeps_alive(fields: &Fields, is_http_10: bool) -> bool {
 
 fn write_head<const N: usize>(first_line: [&str; N], fields: &Fields, out: &mut BytesMut) {
     out.reserve(first_line.iter().map(|part| part.len()).sum::<usize>() + fields.size());
-    first_line.iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
+    first_line
+        .iter()
+        .for_each(|part| out.extend_from_slice(part.as_bytes()));
     fields.write_to(out);
 }

@@ -20,7 +20,9 @@ pub type Rewritten = (Vec<Message>, Option<Malformed>);
 /// The input arrives `step` bytes at a time.
 pub fn requests(input: &[u8], step: usize) -> Rewritten {
     messages(input, step, |reader, inbox, out| {
-        let Some(mut head) = reader.request(inbox)? else { return Ok(None) };
+        let Some(mut head) = reader.request(inbox)? else {
+            return Ok(None);
+        };
         let framing = Framing::of_request(&head)?;
         framing.state_in(&mut head.fields);
         head.write_to(out);
@@ -30,7 +32,9 @@ pub fn requests(input: &[u8], step: usize) -> Rewritten {
 
 pub fn responses(input: &[u8], step: usize) -> Rewritten {
     messages(input, step, |reader, inbox, out| {
-        let Some(mut head) = reader.response(inbox)? else { return Ok(None) };
+        let Some(mut head) = reader.response(inbox)? else {
+            return Ok(None);
+        };
         let framing = Framing::of_response(&head, &Method::GET)?;
         framing.state_in(&mut head.fields);
         head.write_to(out);
@@ -64,7 +68,11 @@ fn messages(input: &[u8], step: usize, read_head: ReadHead) -> Rewritten {
                 Piece::Data(body[..].into()).write_to(&mut out, framing);
             }
             end.write_to(&mut out, framing);
-            Ok(Message { subject, body, written: out.into() })
+            Ok(Message {
+                subject,
+                body,
+                written: out.into(),
+            })
         };
         match read() {
             Ok(message) => whole.push(message),

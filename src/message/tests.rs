@@ -17,8 +17,15 @@ const CHUNKED: &str = "Transfer-Encoding: chunked\r\n\r\n";
 /// What is written on, the same however the input is cut up.
 fn rewritten(read: fn(&[u8], usize) -> Rewritten, input: &str) -> Result<String, Malformed> {
     let (messages, fault) = read(input.as_bytes(), usize::MAX);
-    assert_eq!(read(input.as_bytes(), 1), (messages.clone(), fault), "{input:?}");
-    let written = messages.iter().flat_map(|message| message.written.clone()).collect();
+    assert_eq!(
+        read(input.as_bytes(), 1),
+        (messages.clone(), fault),
+        "{input:?}"
+    );
+    let written = messages
+        .iter()
+        .flat_map(|message| message.written.clone())
+        .collect();
     fault.map_or(Ok(String::from_utf8(written).unwrap()), Err)
 }
 
@@ -26,14 +33,26 @@ fn rewritten(read: fn(&[u8], usize) -> Rewritten, input: &str) -> Result<String,
 fn a_request_is_written_on_with_one_framing() {
     let chunks = format!("{CHUNKED}2\r\nhi\r\n0\r\n\r\n");
     for (sent, written, why) in [
-        ("content-LENGTH:\t02 \n\nhi", "content-LENGTH: 02\r\n\r\nhi", "bare LF and spaces"),
+        (
+            "content-LENGTH:\t02 \n\nhi",
+            "content-LENGTH: 02\r\n\r\nhi",
+            "bare LF and spaces",
+        ),
         (
             "Content-Length: 2, 2\r\nA: b\r\nContent-Length: 2\r\n\r\nhi",
             "Content-Length: 2\r\nA: b\r\n\r\nhi",
             "one length thrice",
         ),
-        (&format!("Content-Length: 1\r\n{chunks}"), &chunks, "chunks beat a length"),
-        (&format!("Transfer-Encoding: identity\r\n{chunks}"), &chunks, "a coding that is none"),
+        (
+            &format!("Content-Length: 1\r\n{chunks}"),
+            &chunks,
+            "chunks beat a length",
+        ),
+        (
+            &format!("Transfer-Encoding: identity\r\n{chunks}"),
+            &chunks,
+            "a coding that is none",
+        ),
         (
             "Transfer-Encoding: gzip,CHUNKED\r\n\r\n0\r\n\r\n",
             "Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
@@ -44,8 +63,16 @@ fn a_request_is_written_on_with_one_framing() {
             &chunks,
             "extensions and zeros",
         ),
-        (&format!("{CHUNKED}0\r\nA:b\r\n\r\n"), &format!("{CHUNKED}0\r\nA: b\r\n\r\n"), "trailers"),
-        (&format!("\r\n\r\n\n{POST}\r\n"), &format!("\r\n{POST}\r\n"), "stray line breaks"),
+        (
+            &format!("{CHUNKED}0\r\nA:b\r\n\r\n"),
+            &format!("{CHUNKED}0\r\nA: b\r\n\r\n"),
+            "trailers",
+        ),
+        (
+            &format!("\r\n\r\n\n{POST}\r\n"),
+            &format!("\r\n{POST}\r\n"),
+            "stray line breaks",
+        ),
     ] {
         assert_eq!(
             rewritten(requests, &format!("{POST}{sent}")),
@@ -59,25 +86,50 @@ fn a_request_is_written_on_with_one_framing() {
 fn a_request_whose_end_is_in_doubt_is_malformed() {
     use httparse::Error::{HeaderName, HeaderValue};
     for (sent, fault) in [
-        ("Content-Length: 1\r\nContent-Length: 2\r\n\r\n", Malformed::Length),
+        (
+            "Content-Length: 1\r\nContent-Length: 2\r\n\r\n",
+            Malformed::Length,
+        ),
         ("Content-Length: +1\r\n\r\n", Malformed::Length),
         ("Content-Length: 0x1\r\n\r\n", Malformed::Length),
         ("Content-Length:\r\n\r\n", Malformed::Length),
-        ("Content-Length: 18446744073709551616\r\n\r\n", Malformed::Length),
+        (
+            "Content-Length: 18446744073709551616\r\n\r\n",
+            Malformed::Length,
+        ),
         ("Content-Length : 1\r\n\r\n", Malformed::Syntax(HeaderName)),
-        ("A: b\r\n Content-Length: 1\r\n\r\n", Malformed::Syntax(HeaderName)),
-        ("A: b\rContent-Length: 1\r\n\r\n", Malformed::Syntax(HeaderValue)),
-        ("Transfer-Encoding: chunked, gzip\r\n\r\n", Malformed::Coding),
-        ("Transfer-Encoding:\r\nContent-Length: 1\r\n\r\n", Malformed::Coding),
+        (
+            "A: b\r\n Content-Length: 1\r\n\r\n",
+            Malformed::Syntax(HeaderName),
+        ),
+        (
+            "A: b\rContent-Length: 1\r\n\r\n",
+            Malformed::Syntax(HeaderValue),
+        ),
+        (
+            "Transfer-Encoding: chunked, gzip\r\n\r\n",
+            Malformed::Coding,
+        ),
+        (
+            "Transfer-Encoding:\r\nContent-Length: 1\r\n\r\n",
+            Malformed::Coding,
+        ),
         (&format!("{CHUNKED}\r\n"), Malformed::Chunk),
         (&format!("{CHUNKED}-1\r\n"), Malformed::Chunk),
         (&format!("{CHUNKED}1 1\r\n"), Malformed::Chunk),
         (&format!("{CHUNKED}1;a\nh\r\n"), Malformed::Chunk),
         (&format!("{CHUNKED}10000000000000000\r\n"), Malformed::Chunk),
         (&format!("{CHUNKED}1\r\nhi\r\n"), Malformed::Chunk),
-        (&format!("{CHUNKED}0\r\nGET / HTTP/1.1\r\n\r\n"), Malformed::Chunk),
+        (
+            &format!("{CHUNKED}0\r\nGET / HTTP/1.1\r\n\r\n"),
+            Malformed::Chunk,
+        ),
     ] {
-        assert_eq!(rewritten(requests, &format!("{POST}{sent}")), Err(fault), "{sent:?}");
+        assert_eq!(
+            rewritten(requests, &format!("{POST}{sent}")),
+            Err(fault),
+            "{sent:?}"
+        );
     }
     assert_eq!(
         rewritten(requests, &format!("POST / HTTP/1.0\r\n{CHUNKED}")),
@@ -90,8 +142,14 @@ fn nothing_that_frames_a_message_can_be_endless() {
     let (long, limit) = ("1".repeat(70_000), 64 * 1024);
     for (sent, fault) in [
         (format!("GET /{long}"), Malformed::FirstLineTooLong(limit)),
-        (format!("{POST}A: {long}\r\n\r\n"), Malformed::HeadTooLarge(limit)),
-        (format!("{POST}{}\r\n", "A: b\r\n".repeat(MAX_FIELDS + 1)), Malformed::TooManyFields),
+        (
+            format!("{POST}A: {long}\r\n\r\n"),
+            Malformed::HeadTooLarge(limit),
+        ),
+        (
+            format!("{POST}{}\r\n", "A: b\r\n".repeat(MAX_FIELDS + 1)),
+            Malformed::TooManyFields,
+        ),
         ("\r\n".repeat(40_000), Malformed::HeadTooLarge(limit)),
         (format!("{POST}{CHUNKED}1;{long}"), Malformed::Chunk),
         (format!("{POST}{CHUNKED}0\r\nA: {long}"), Malformed::Chunk),
@@ -120,9 +178,21 @@ fn a_sloppy_response_is_written_on_clean() {
 #[test]
 fn a_response_ends_by_its_request_its_status_and_then_its_headers() {
     for (method, head, framing) in [
-        (Method::HEAD, "200 OK\r\nContent-Length: 5", Ok(Framing::Absent)),
-        (Method::GET, "204 OK\r\nTransfer-Encoding: chunked", Ok(Framing::Absent)),
-        (Method::GET, "304 OK\r\nContent-Length: 5", Ok(Framing::Absent)),
+        (
+            Method::HEAD,
+            "200 OK\r\nContent-Length: 5",
+            Ok(Framing::Absent),
+        ),
+        (
+            Method::GET,
+            "204 OK\r\nTransfer-Encoding: chunked",
+            Ok(Framing::Absent),
+        ),
+        (
+            Method::GET,
+            "304 OK\r\nContent-Length: 5",
+            Ok(Framing::Absent),
+        ),
         (
             Method::GET,
             "200 OK\r\nContent-Length: x\r\nTransfer-Encoding: chunked",
@@ -133,9 +203,17 @@ fn a_response_ends_by_its_request_its_status_and_then_its_headers() {
             "200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: gzip",
             Ok(Framing::UntilClose),
         ),
-        (Method::GET, "200 OK\r\nTransfer-Encoding: chunked,", Ok(Framing::Chunked)),
+        (
+            Method::GET,
+            "200 OK\r\nTransfer-Encoding: chunked,",
+            Ok(Framing::Chunked),
+        ),
         (Method::GET, "200", Ok(Framing::UntilClose)),
-        (Method::GET, "200 OK\r\nContent-Length: 5, 6", Err(Malformed::Length)),
+        (
+            Method::GET,
+            "200 OK\r\nContent-Length: 5, 6",
+            Err(Malformed::Length),
+        ),
     ] {
         let input = &mut BytesMut::from(&*format!("HTTP/1.1 {head}\r\n\r\n"));
         let response = HeadReader::default().response(input).unwrap().unwrap();
@@ -162,15 +240,18 @@ fn as_hyper_reads(input: &[u8]) -> Vec<(String, Vec<u8>)> {
             hyper::Result::Ok(http::Response::new(Empty::<&[u8]>::new()))
         });
     let (mut near, far) = tokio::io::duplex(1 << 16);
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-        near.write_all(input).await.unwrap();
-        near.shutdown().await.unwrap();
-        let mut server = hyper::server::conn::http1::Builder::new();
-        let _ = server
-            .half_close(true)
-            .serve_connection(hyper_util::rt::TokioIo::new(far), service)
-            .await;
-    });
+    tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap()
+        .block_on(async {
+            near.write_all(input).await.unwrap();
+            near.shutdown().await.unwrap();
+            let mut server = hyper::server::conn::http1::Builder::new();
+            let _ = server
+                .half_close(true)
+                .serve_connection(hyper_util::rt::TokioIo::new(far), service)
+                .await;
+        });
     seen.take()
 }
 

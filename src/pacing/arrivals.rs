@@ -26,11 +26,16 @@ impl Arrivals {
     }
 
     pub fn is_first(&self, source: &Source, ticket: &Ticket) -> bool {
-        self.first(source).is_some_and(|first| Arc::ptr_eq(first, ticket))
+        self.first(source)
+            .is_some_and(|first| Arc::ptr_eq(first, ticket))
     }
 
     pub fn leave(&mut self, source: &Source, ticket: &Ticket) {
-        if let Some(at) = self.0.iter().position(|(_, other)| Arc::ptr_eq(other, ticket)) {
+        if let Some(at) = self
+            .0
+            .iter()
+            .position(|(_, other)| Arc::ptr_eq(other, ticket))
+        {
             self.0.remove(at);
         }
         if let Some(next) = self.first(source) {
@@ -42,6 +47,9 @@ impl Arrivals {
     }
 
     fn first(&self, source: &Source) -> Option<&Ticket> {
-        self.0.iter().find(|(other, _)| other == source).map(|(_, ticket)| ticket)
+        self.0
+            .iter()
+            .find(|(other, _)| other == source)
+            .map(|(_, ticket)| ticket)
     }
 }

@@ -20,7 +20,10 @@ struct Movement {
 
 impl Progress {
     pub fn new(has_upload: bool) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Movement { at: super::now(), is_uploading: has_upload })))
+        Arc::new(Self(Mutex::new(Movement {
+            at: super::now(),
+            is_uploading: has_upload,
+        })))
     }
 
     /// Returns the time.
@@ -31,7 +34,10 @@ impl Progress {
     }
 
     pub fn end_upload(&self) {
-        *self.movement() = Movement { at: super::now(), is_uploading: false };
+        *self.movement() = Movement {
+            at: super::now(),
+            is_uploading: false,
+        };
     }
 
     pub fn is_uploading(&self) -> bool {
@@ -99,17 +105,33 @@ impl Flights {
             self.release_stalled(now);
         }
         let pending = self.flights.iter().filter(|flight| flight.gap_is_pending());
-        let NextTurn { earliest, awaits_a_gap } =
-            self.pace.next_turn(now, terms.gap, pending.map(|flight| flight.terms.gap));
+        let NextTurn {
+            earliest,
+            awaits_a_gap,
+        } = self
+            .pace
+            .next_turn(now, terms.gap, pending.map(|flight| flight.terms.gap));
         if awaits_a_gap || self.flights.len() >= terms.concurrency {
             let next_stall = self.flights.iter().filter_map(Flight::stalls_at).min();
-            return Outlook { earliest, look_again: next_stall, is_free: false };
+            return Outlook {
+                earliest,
+                look_again: next_stall,
+                is_free: false,
+            };
         }
-        Outlook { earliest, look_again: Some(earliest), is_free: earliest == now }
+        Outlook {
+            earliest,
+            look_again: Some(earliest),
+            is_free: earliest == now,
+        }
     }
 
     pub fn take_off(&mut self, progress: &Arc<Progress>, terms: Terms) {
-        self.flights.push(Flight { progress: progress.clone(), terms, stage: Stage::Connecting });
+        self.flights.push(Flight {
+            progress: progress.clone(),
+            terms,
+            stage: Stage::Connecting,
+        });
     }
 
     pub fn sent(&mut self, now: Instant, progress: &Arc<Progress>, terms: Terms) {
@@ -134,8 +156,10 @@ impl Flights {
     }
 
     pub fn land(&mut self, now: Instant, progress: &Arc<Progress>) {
-        if let Some(at) =
-            self.flights.iter().position(|flight| Arc::ptr_eq(&flight.progress, progress))
+        if let Some(at) = self
+            .flights
+            .iter()
+            .position(|flight| Arc::ptr_eq(&flight.progress, progress))
         {
             self.release(now, at);
         }
@@ -143,7 +167,10 @@ impl Flights {
 
     /// Also true once it has landed.
     pub fn has_stalled(&self, now: Instant, progress: &Arc<Progress>) -> bool {
-        let flight = self.flights.iter().find(|flight| Arc::ptr_eq(&flight.progress, progress));
+        let flight = self
+            .flights
+            .iter()
+            .find(|flight| Arc::ptr_eq(&flight.progress, progress));
         flight.is_none_or(|flight| flight.stalls_at().is_some_and(|stalled| stalled <= now))
     }
 
@@ -152,8 +179,10 @@ impl Flights {
     }
 
     fn set_stage(&mut self, progress: &Arc<Progress>, stage: Stage) {
-        if let Some(flight) =
-            self.flights.iter_mut().find(|flight| Arc::ptr_eq(&flight.progress, progress))
+        if let Some(flight) = self
+            .flights
+            .iter_mut()
+            .find(|flight| Arc::ptr_eq(&flight.progress, progress))
         {
             flight.stage = stage;
         }
@@ -161,7 +190,10 @@ impl Flights {
 
     fn release_stalled(&mut self, now: Instant) {
         for at in (0..self.flights.len()).rev() {
-            if let Some(stalled) = self.flights[at].stalls_at().filter(|stalled| *stalled <= now) {
+            if let Some(stalled) = self.flights[at]
+                .stalls_at()
+                .filter(|stalled| *stalled <= now)
+            {
                 self.release(stalled, at);
             }
         }

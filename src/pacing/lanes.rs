@@ -31,7 +31,9 @@ impl Lanes {
             return true;
         }
         let own = self.lanes.iter().find(|lane| *lane.client == *client);
-        own.map_or(max_queue > 0, |own| own.tickets.len() < max_queue / self.lanes.len())
+        own.map_or(max_queue > 0, |own| {
+            own.tickets.len() < max_queue / self.lanes.len()
+        })
     }
 
     pub fn join(&mut self, client: &Arc<str>, ticket: &Ticket, at_front: bool) {
@@ -39,7 +41,10 @@ impl Lanes {
         match self.lanes.iter_mut().find(|lane| lane.client == *client) {
             Some(lane) if at_front => lane.tickets.push_front(ticket),
             Some(lane) => lane.tickets.push_back(ticket),
-            None => self.lanes.push_back(Lane { client: client.clone(), tickets: [ticket].into() }),
+            None => self.lanes.push_back(Lane {
+                client: client.clone(),
+                tickets: [ticket].into(),
+            }),
         }
         self.waiting += 1;
     }
@@ -57,9 +62,13 @@ impl Lanes {
 
     /// A client that was served goes behind the others. One that merely left keeps its turn.
     pub fn leave(&mut self, client: &str, ticket: &Ticket, was_served: bool) {
-        let Some(lane) = self.lanes.iter().position(|lane| *lane.client == *client) else { return };
+        let Some(lane) = self.lanes.iter().position(|lane| *lane.client == *client) else {
+            return;
+        };
         let tickets = &mut self.lanes[lane].tickets;
-        let Some(at) = tickets.iter().position(|other| Arc::ptr_eq(other, ticket)) else { return };
+        let Some(at) = tickets.iter().position(|other| Arc::ptr_eq(other, ticket)) else {
+            return;
+        };
         tickets.remove(at);
         self.waiting -= 1;
         if tickets.is_empty() {

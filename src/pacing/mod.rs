@@ -80,7 +80,10 @@ impl Default for Pacer {
 
 impl Pacer {
     pub fn new(store: Option<Arc<Store>>) -> Self {
-        Self { store, ..Self::default() }
+        Self {
+            store,
+            ..Self::default()
+        }
     }
 
     /// Called before the request is judged, to fix its order among its client's.
@@ -97,7 +100,11 @@ impl Pacer {
         Ok(Place::new(
             queue,
             self.store.clone(),
-            Source { client: client.clone(), scheme: origin.scheme, port: origin.port },
+            Source {
+                client: client.clone(),
+                scheme: origin.scheme,
+                port: origin.port,
+            },
             limits,
             deadline,
         ))
@@ -121,21 +128,35 @@ impl Pacer {
     }
 
     fn add_queue(&self, host: &Host) -> Result<Arc<Queue>, Refusal> {
-        let crowded = if self.store.is_some() { MAX_IDLE_HOSTS } else { self.max_hosts };
+        let crowded = if self.store.is_some() {
+            MAX_IDLE_HOSTS
+        } else {
+            self.max_hosts
+        };
         if self.queues.len() >= crowded {
             self.forget_idle_hosts();
         }
         // Forgetting a host that is still in its gap would let its next request go early.
         if self.queues.len() >= self.max_hosts {
             let cause = format!("{} hosts are being paced at once", self.max_hosts);
-            return Err(Reason::Overloaded.because(cause).retry_after(Duration::from_secs(10)));
+            return Err(Reason::Overloaded
+                .because(cause)
+                .retry_after(Duration::from_secs(10)));
         }
-        let new = || Arc::new(Queue { host: host.clone(), state: Mutex::default() });
+        let new = || {
+            Arc::new(Queue {
+                host: host.clone(),
+                state: Mutex::default(),
+            })
+        };
         Ok(self.queues.entry(host.clone()).or_insert_with(new).clone())
     }
 
     fn forget_idle_hosts(&self) {
-        let mut last_sweep = self.last_sweep.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_sweep = self
+            .last_sweep
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let now = now();
         if last_sweep.is_none_or(|last| now >= last + SWEEP_AT_MOST_EVERY) {
             *last_sweep = Some(now);

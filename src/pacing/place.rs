@@ -49,7 +49,10 @@ pub struct Doze {
 
 impl Drop for Doze {
     fn drop(&mut self) {
-        self.queue.lock().dozing.leave(&self.client, &self.ticket, false);
+        self.queue
+            .lock()
+            .dozing
+            .leave(&self.client, &self.ticket, false);
     }
 }
 
@@ -68,7 +71,11 @@ impl Place {
     ) -> Self {
         let ticket = Ticket::default();
         queue.lock().arrivals.join(&source, &ticket);
-        let PaceConfig { max_queue, max_wait, .. } = *limits;
+        let PaceConfig {
+            max_queue,
+            max_wait,
+            ..
+        } = *limits;
         Self {
             queue,
             store,
@@ -89,7 +96,11 @@ impl Place {
         progress: &Arc<Progress>,
     ) -> Result<Turn, Refusal> {
         while self.stage == Stage::Arriving
-            && !self.queue.lock().arrivals.is_first(&self.source, &self.ticket)
+            && !self
+                .queue
+                .lock()
+                .arrivals
+                .is_first(&self.source, &self.ticket)
         {
             self.ticket.notified().await;
         }
@@ -116,7 +127,9 @@ impl Place {
                     state.lanes.waiting(),
                     self.queue.host
                 );
-                return Err(Reason::QueueFull.because(cause).retry_after(outlook.earliest - now));
+                return Err(Reason::QueueFull
+                    .because(cause)
+                    .retry_after(outlook.earliest - now));
             }
             state.lanes.join(&self.source.client, &self.ticket, false);
             self.stage = Stage::Waiting;
@@ -137,7 +150,9 @@ impl Place {
             if outlook.is_free {
                 return Ok(());
             }
-            let until = outlook.look_again.map_or(self.deadline, |at| at.min(self.deadline));
+            let until = outlook
+                .look_again
+                .map_or(self.deadline, |at| at.min(self.deadline));
             let _ = tokio::time::timeout_at(until.into(), self.ticket.notified()).await;
         }
     }
@@ -163,12 +178,19 @@ impl Place {
         }
         let ticket = Ticket::default();
         state.dozing.join(client, &ticket, false);
-        Ok(Some(Doze { queue: self.queue.clone(), client: client.clone(), ticket }))
+        Ok(Some(Doze {
+            queue: self.queue.clone(),
+            client: client.clone(),
+            ticket,
+        }))
     }
 
     /// Queues again, ahead of the client's later requests, to send a request a second time.
     pub fn rejoin(&mut self) {
-        self.queue.lock().lanes.join(&self.source.client, &self.ticket, true);
+        self.queue
+            .lock()
+            .lanes
+            .join(&self.source.client, &self.ticket, true);
         self.stage = Stage::Waiting;
     }
 
@@ -195,14 +217,23 @@ impl Place {
         let (queue, progress) = (self.queue.clone(), progress.clone());
         let has_stalled = move || queue.lock().flights.has_stalled(now(), &progress);
         // The question itself may earn a ticket, which must be withdrawn if the client leaves.
-        self.hold = Some(Hold { earliest: now(), ask_again: now() });
+        self.hold = Some(Hold {
+            earliest: now(),
+            ask_again: now(),
+        });
         match store.take(&self.queue.host, terms, has_stalled).await? {
             Permission::Granted(lease) => {
                 (slot.lease, self.hold) = (Some(Box::new(lease)), None);
                 Ok(Some(slot))
             }
-            Permission::Later { earliest, ask_again } => {
-                self.hold = Some(Hold { earliest: now() + earliest, ask_again: now() + ask_again });
+            Permission::Later {
+                earliest,
+                ask_again,
+            } => {
+                self.hold = Some(Hold {
+                    earliest: now() + earliest,
+                    ask_again: now() + ask_again,
+                });
                 Ok(None)
             }
         }
@@ -243,7 +274,10 @@ impl Drop for Place {
         match self.stage {
             Stage::Arriving => self.queue.lock().arrivals.leave(&self.source, &self.ticket),
             Stage::Waiting => {
-                self.queue.lock().lanes.leave(&self.source.client, &self.ticket, false)
+                self.queue
+                    .lock()
+                    .lanes
+                    .leave(&self.source.client, &self.ticket, false)
             }
             Stage::Out => {}
         }

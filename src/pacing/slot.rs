@@ -18,7 +18,12 @@ pub struct Slot {
 
 impl Slot {
     pub(super) fn new(queue: Arc<Queue>, progress: Arc<Progress>, terms: Terms) -> Self {
-        Self { queue, progress, terms, lease: None }
+        Self {
+            queue,
+            progress,
+            terms,
+            lease: None,
+        }
     }
 
     /// False if other processes no longer know of this turn. Call it just before writing.
@@ -38,7 +43,9 @@ impl Slot {
 
     /// The response's head has come.
     pub fn answered(&mut self, feedback: Feedback) {
-        self.lease.iter_mut().for_each(|lease| lease.answered(feedback));
+        self.lease
+            .iter_mut()
+            .for_each(|lease| lease.answered(feedback));
         let now = self.progress.touch();
         self.change(|flights| flights.answered(now, &self.progress, self.terms, feedback));
     }

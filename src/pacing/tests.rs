@@ -30,7 +30,12 @@ struct Visit {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 enum End {
-    Served { granted: u64, sent: u64, head: u64, done: u64 },
+    Served {
+        granted: u64,
+        sent: u64,
+        head: u64,
+        done: u64,
+    },
     Refused(Reason, u64),
     Left,
 }
@@ -49,7 +54,11 @@ impl Stage {
             max_queue,
             ..crate::config::Config::from_text("").unwrap().pace
         };
-        Self { pacer: Pacer::default(), limits, start: now() }
+        Self {
+            pacer: Pacer::default(),
+            limits,
+            start: now(),
+        }
     }
 
     fn clock(&self) -> u64 {
@@ -74,11 +83,18 @@ impl Stage {
         let sent = self.clock();
         sleep(ms(visit.thinking)).await;
         slot.answered(
-            visit.retry_after.map_or(Feedback::Fine, |pause| Feedback::SlowDown(Some(ms(pause)))),
+            visit
+                .retry_after
+                .map_or(Feedback::Fine, |pause| Feedback::SlowDown(Some(ms(pause)))),
         );
         let head = self.clock();
         sleep(ms(visit.body)).await;
-        End::Served { granted, sent, head, done: self.clock() }
+        End::Served {
+            granted,
+            sent,
+            head,
+            done: self.clock(),
+        }
     }
 
     async fn queue(&self, visit: &Visit) -> Result<Slot, Refusal> {
@@ -107,7 +123,11 @@ impl Stage {
 }
 
 fn at(arrives: u64) -> Visit {
-    Visit { arrives, gap: 1000, ..Visit::default() }
+    Visit {
+        arrives,
+        gap: 1000,
+        ..Visit::default()
+    }
 }
 
 async fn ends(concurrency: usize, max_wait: u64, visits: &[Visit]) -> Vec<End> {
@@ -119,29 +139,56 @@ async fn send_times(concurrency: usize, visits: &[Visit]) -> Vec<u64> {
         End::Served { sent, .. } => Some(sent),
         _ => None,
     };
-    ends(concurrency, 100_000, visits).await.into_iter().filter_map(sent).collect()
+    ends(concurrency, 100_000, visits)
+        .await
+        .into_iter()
+        .filter_map(sent)
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_gap_counts_from_the_head_and_the_slot_is_held_to_the_bodys_end() {
-    let visits = [Visit { thinking: 300, ..at(0) }, Visit { body: 2500, ..at(1) }, at(2)];
+    let visits = [
+        Visit {
+            thinking: 300,
+            ..at(0)
+        },
+        Visit {
+            body: 2500,
+            ..at(1)
+        },
+        at(2),
+    ];
     assert_eq!(send_times(1, &visits).await, [0, 1300, 3800]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn above_concurrency_one_the_gap_counts_from_the_send_and_not_from_the_grant() {
-    let slow = |arrives, connecting| Visit { connecting, thinking: 9000, ..at(arrives) };
-    assert_eq!(send_times(2, &[slow(0, 1500), slow(1, 0), slow(2, 0)]).await, [1500, 2500, 10_500]);
+    let slow = |arrives, connecting| Visit {
+        connecting,
+        thinking: 9000,
+        ..at(arrives)
+    };
+    assert_eq!(
+        send_times(2, &[slow(0, 1500), slow(1, 0), slow(2, 0)]).await,
+        [1500, 2500, 10_500]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn hosts_never_wait_for_one_another() {
-    assert_eq!(send_times(1, &[at(0), at(1), Visit { host: 1, ..at(2) }]).await, [0, 1000, 2]);
+    assert_eq!(
+        send_times(1, &[at(0), at(1), Visit { host: 1, ..at(2) }]).await,
+        [0, 1000, 2]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn clients_take_turns() {
-    let other = |arrives| Visit { client: 1, ..at(arrives) };
+    let other = |arrives| Visit {
+        client: 1,
+        ..at(arrives)
+    };
     assert_eq!(
         send_times(1, &[at(0), at(1), at(2), at(3), other(4), other(5)]).await,
         [0, 1000, 3000, 5000, 2000, 4000]
@@ -152,7 +199,10 @@ async fn clients_take_turns() {
 async fn a_request_that_is_slow_to_be_judged_keeps_its_order_but_holds_up_no_other_client_or_origin()
  {
     let visits = [
-        Visit { judging: 5000, ..at(0) },
+        Visit {
+            judging: 5000,
+            ..at(0)
+        },
         at(1),
         Visit { client: 1, ..at(2) },
         Visit { port: 1, ..at(3) },
@@ -182,7 +232,18 @@ async fn requests_judged_in_reverse_fill_the_slots_and_then_the_queue_in_order()
 #[tokio::test(start_paused = true)]
 async fn a_client_that_leaves_costs_nobody_a_turn() {
     assert_eq!(
-        send_times(1, &[at(0), Visit { patience: Some(990), ..at(1) }, at(2)]).await,
+        send_times(
+            1,
+            &[
+                at(0),
+                Visit {
+                    patience: Some(990),
+                    ..at(1)
+                },
+                at(2)
+            ]
+        )
+        .await,
         [0, 1000]
     );
 }
@@ -190,9 +251,28 @@ async fn a_client_that_leaves_costs_nobody_a_turn() {
 #[tokio::test(start_paused = true)]
 async fn a_stalled_body_or_upload_loses_its_slot_after_ten_seconds_but_a_slow_head_does_not() {
     for (first, next) in [
-        (Visit { body: 50_000, ..at(0) }, 10_000),
-        (Visit { upload_stalls: true, thinking: 50_000, ..at(0) }, 11_000),
-        (Visit { thinking: 50_000, ..at(0) }, 51_000),
+        (
+            Visit {
+                body: 50_000,
+                ..at(0)
+            },
+            10_000,
+        ),
+        (
+            Visit {
+                upload_stalls: true,
+                thinking: 50_000,
+                ..at(0)
+            },
+            11_000,
+        ),
+        (
+            Visit {
+                thinking: 50_000,
+                ..at(0)
+            },
+            51_000,
+        ),
     ] {
         assert_eq!(send_times(1, &[first, at(1)]).await, [0, next]);
     }
@@ -200,25 +280,49 @@ async fn a_stalled_body_or_upload_loses_its_slot_after_ten_seconds_but_a_slow_he
 
 #[tokio::test(start_paused = true)]
 async fn wait_too_long_comes_at_once_only_if_the_very_next_turn_is_too_far() {
-    let slow = |arrives| Visit { gap: 4000, ..at(arrives) };
-    let found = ends(1, 5000, &[slow(0), slow(1), slow(2), Visit { gap: 9000, ..at(3) }]).await;
+    let slow = |arrives| Visit {
+        gap: 4000,
+        ..at(arrives)
+    };
+    let found = ends(
+        1,
+        5000,
+        &[slow(0), slow(1), slow(2), Visit { gap: 9000, ..at(3) }],
+    )
+    .await;
     assert_eq!(
         found[2..],
-        [End::Refused(Reason::WaitTooLong, 5002), End::Refused(Reason::WaitTooLong, 3)]
+        [
+            End::Refused(Reason::WaitTooLong, 5002),
+            End::Refused(Reason::WaitTooLong, 3)
+        ]
     );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_long_pause_turns_away_those_already_waiting() {
-    let found =
-        ends(1, 5000, &[Visit { thinking: 100, retry_after: Some(60_000), ..at(0) }, at(1), at(2)])
-            .await;
+    let found = ends(
+        1,
+        5000,
+        &[
+            Visit {
+                thinking: 100,
+                retry_after: Some(60_000),
+                ..at(0)
+            },
+            at(1),
+            at(2),
+        ],
+    )
+    .await;
     assert_eq!(found[1..], [End::Refused(Reason::WaitTooLong, 100); 2]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn past_max_queue_a_request_is_refused_until_there_is_room() {
-    let found = Stage::new(1, 9000, 1).play(&[at(0), at(1), at(2), at(1001)]).await;
+    let found = Stage::new(1, 9000, 1)
+        .play(&[at(0), at(1), at(2), at(1001)])
+        .await;
     assert_eq!(found[2], End::Refused(Reason::QueueFull, 2));
     assert!(matches!(found[3], End::Served { sent: 2000, .. }));
 }
@@ -230,8 +334,9 @@ async fn a_client_that_fills_the_queue_leaves_the_others_their_share() {
         .map(|(n, client)| Visit { client, ..at(n) })
         .collect();
     let found = Stage::new(1, 100_000, 4).play(&visits).await;
-    let refused: Vec<_> =
-        (0..found.len()).filter(|&n| matches!(found[n], End::Refused(..))).collect();
+    let refused: Vec<_> = (0..found.len())
+        .filter(|&n| matches!(found[n], End::Refused(..)))
+        .collect();
     assert_eq!(refused, [5, 8]);
 }
 
@@ -239,18 +344,47 @@ async fn a_client_that_fills_the_queue_leaves_the_others_their_share() {
 async fn with_too_many_hosts_only_those_past_their_gap_are_forgotten() {
     let mut stage = Stage::new(1, 100_000, 9);
     stage.pacer.max_hosts = 2;
-    let to = |host, arrives, gap| Visit { host, gap, ..at(arrives) };
+    let to = |host, arrives, gap| Visit {
+        host,
+        gap,
+        ..at(arrives)
+    };
     let found = stage
-        .play(&[to(0, 0, 9000), to(1, 1, 1000), to(2, 2, 0), to(2, 2000, 0), to(0, 2001, 0)])
+        .play(&[
+            to(0, 0, 9000),
+            to(1, 1, 1000),
+            to(2, 2, 0),
+            to(2, 2000, 0),
+            to(0, 2001, 0),
+        ])
         .await;
     assert_eq!(found[2], End::Refused(Reason::Overloaded, 2));
-    assert!(matches!(found[3..], [End::Served { sent: 2000, .. }, End::Served { sent: 9000, .. }]));
+    assert!(matches!(
+        found[3..],
+        [
+            End::Served { sent: 2000, .. },
+            End::Served { sent: 9000, .. }
+        ]
+    ));
 }
 
 fn any_visits() -> impl Strategy<Value = Vec<Visit>> {
-    let who = (0..2_u8, 0..3_u8, 1..400_u64, prop_oneof![Just(0), 0..300_u64]);
-    let wants = (prop::sample::select(&[0, 50, 400][..]), prop::option::weighted(0.3, 0..2000_u64));
-    let site = (0..80_u64, 0..300_u64, prop::option::weighted(0.15, 0..3000_u64), 0..500_u64);
+    let who = (
+        0..2_u8,
+        0..3_u8,
+        1..400_u64,
+        prop_oneof![Just(0), 0..300_u64],
+    );
+    let wants = (
+        prop::sample::select(&[0, 50, 400][..]),
+        prop::option::weighted(0.3, 0..2000_u64),
+    );
+    let site = (
+        0..80_u64,
+        0..300_u64,
+        prop::option::weighted(0.15, 0..3000_u64),
+        0..500_u64,
+    );
     prop::collection::vec((who, wants, site), 1..40).prop_map(|rows| {
         let mut arrives = 0;
         let visit = |(

@@ -66,14 +66,19 @@ impl Applicant<'_> {
             if is_ambiguous && fixed.is_none() && is_enforcing && entry.action == Action::Enforce {
                 return Err(Reason::BadRequest.because("the request has two different User-Agent headers, so it is unclear whose rules apply"));
             }
-            let deadline =
-                *self.deadline.get_or_insert_with(|| Instant::now() + config.pace.max_wait);
+            let deadline = *self
+                .deadline
+                .get_or_insert_with(|| Instant::now() + config.pace.max_wait);
             if !entry.is_paced() {
                 self.place = None;
             } else if is_enforcing && self.place.is_none() {
                 // A place that it has stays, so a reload into report mode drains a queue at its pace.
-                self.place =
-                    Some(proxy.pacer.arrive(&config.pace, origin, caller.name, deadline)?);
+                self.place = Some(proxy.pacer.arrive(
+                    &config.pace,
+                    origin,
+                    caller.name,
+                    deadline,
+                )?);
             }
 
             let question = Question {
@@ -84,7 +89,10 @@ impl Applicant<'_> {
                 purposes: caller.purposes,
             };
             let mut verdict = question
-                .judge(&CachedFacts { upstream: &settings.upstream, robots: &proxy.robots })
+                .judge(&CachedFacts {
+                    upstream: &settings.upstream,
+                    robots: &proxy.robots,
+                })
                 .await;
             let terms = question.terms(&verdict, self.is_asset);
             let (mut closed_for, visit_time) = (Duration::ZERO, verdict.visit_time.take());
@@ -108,7 +116,10 @@ impl Applicant<'_> {
                     ..Forecast::default()
                 };
                 journal
-                    .wait(forecast, settings.until_replaced(tokio::time::sleep(closed_for)))
+                    .wait(
+                        forecast,
+                        settings.until_replaced(tokio::time::sleep(closed_for)),
+                    )
                     .await;
                 continue;
             }
@@ -139,7 +150,11 @@ impl Applicant<'_> {
             };
             journal.stop_waiting();
             let user_agent = fixed.and_then(|agent| agent.user_agent.clone());
-            return Ok(Admitted { settings, slot, user_agent });
+            return Ok(Admitted {
+                settings,
+                slot,
+                user_agent,
+            });
         }
     }
 }

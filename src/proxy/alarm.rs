@@ -13,13 +13,19 @@ pub struct Alarm(Option<Pin<Box<Sleep>>>);
 
 impl Alarm {
     pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        let timer = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        let timer = self
+            .0
+            .get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         if timer.deadline() > deadline || (timer.deadline() < deadline && timer.is_elapsed()) {
             timer.as_mut().reset(deadline);
         }
         // A peer that never stops sending uses up tokio's budget, and must still time out.
         ready!(pin!(unconstrained(timer.as_mut())).poll(cx));
-        if timer.deadline() < deadline { self.poll_until(cx, deadline) } else { Poll::Ready(()) }
+        if timer.deadline() < deadline {
+            self.poll_until(cx, deadline)
+        } else {
+            Poll::Ready(())
+        }
     }
 }
 
@@ -38,7 +44,11 @@ mod tests {
         for (first, last) in [(30, 300), (300, 30), (30, 30)] {
             let (mut alarm, start) = (Alarm::default(), Instant::now());
             let after = |seconds| start + Duration::from_secs(seconds);
-            assert!(poll_fn(|cx| alarm.poll_until(cx, after(first))).now_or_never().is_none());
+            assert!(
+                poll_fn(|cx| alarm.poll_until(cx, after(first)))
+                    .now_or_never()
+                    .is_none()
+            );
             poll_fn(|cx| alarm.poll_until(cx, after(last))).await;
             assert_eq!(Instant::now(), after(last));
         }

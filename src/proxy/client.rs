@@ -68,16 +68,24 @@ impl Client {
     /// An idle connection has [`HEAD_TIMEOUT`] to start a head, and as long again to end it.
     pub async fn next_request(&mut self) -> Result<Request, Broken> {
         self.settle_read_ahead();
-        self.asked = Asked { may_be_sending: false, ..Asked::UNKNOWN };
+        self.asked = Asked {
+            may_be_sending: false,
+            ..Asked::UNKNOWN
+        };
         let (mut reader, mut idle_since, mut begun_at) = (HeadReader::default(), None, None);
         let head = poll_fn(|cx| {
             let head = self.wire.poll_parse(cx, |inbox| reader.request(inbox));
             if head.is_ready() {
                 return head;
             }
-            let since = if self.wire.inbox.is_empty() { &mut idle_since } else { &mut begun_at };
+            let since = if self.wire.inbox.is_empty() {
+                &mut idle_since
+            } else {
+                &mut begun_at
+            };
             ready!(
-                self.alarm.poll_until(cx, *since.get_or_insert_with(Instant::now) + HEAD_TIMEOUT)
+                self.alarm
+                    .poll_until(cx, *since.get_or_insert_with(Instant::now) + HEAD_TIMEOUT)
             );
             Poll::Ready(Err(Broken::Failed(std::io::ErrorKind::TimedOut.into())))
         });
@@ -128,7 +136,9 @@ impl Client {
 
     /// The next byte, left unread. `None` at the end of the stream.
     pub async fn peek(&mut self) -> Option<u8> {
-        poll_fn(|cx| self.wire.poll_parse(cx, |inbox| Ok(inbox.first().copied()))).await.ok()
+        poll_fn(|cx| self.wire.poll_parse(cx, |inbox| Ok(inbox.first().copied())))
+            .await
+            .ok()
     }
 
     /// Puts the head into the outbox, and returns the framing in which the body must follow.
@@ -168,7 +178,10 @@ impl Client {
     pub fn start_page(&mut self, Page { head, text }: Page) {
         // Neither an unread body nor what follows a refused CONNECT (RFC 9931) is a request.
         if self.asked.may_be_sending
-            || matches!(head.status, StatusCode::BAD_REQUEST | StatusCode::SERVICE_UNAVAILABLE)
+            || matches!(
+                head.status,
+                StatusCode::BAD_REQUEST | StatusCode::SERVICE_UNAVAILABLE
+            )
         {
             self.close_after_answer();
         }
@@ -219,7 +232,8 @@ impl Client {
         // Whatever the site spoke.
         head.is_http_10 = self.asked.is_http_10;
         if head.fields.get("Date").is_none() {
-            head.fields.append("Date", httpdate::fmt_http_date(SystemTime::now()));
+            head.fields
+                .append("Date", httpdate::fmt_http_date(SystemTime::now()));
         }
         head.write_to(&mut self.wire.outbox);
     }

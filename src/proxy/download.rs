@@ -60,7 +60,8 @@ impl<'a> Download<'a> {
             Err(Cut::BySite(cause)) => {
                 if let Some(Exchange { site, .. }) = self.exchange.take() {
                     tracing::warn!("a response from {} was cut short: {cause}", site.origin);
-                    self.observer.unfinished(&site.origin.host, Unfinished::Body);
+                    self.observer
+                        .unfinished(&site.origin.host, Unfinished::Body);
                 }
             }
         }
@@ -72,7 +73,9 @@ impl<'a> Download<'a> {
             return client.wire.poll_drain(cx).map_err(|_| Cut::ByClient);
         };
         exchange.drive_upload(cx, client);
-        let pumped = self.pump.poll(cx, &mut exchange.site.wire, &mut client.wire);
+        let pumped = self
+            .pump
+            .poll(cx, &mut exchange.site.wire, &mut client.wire);
         if self.pump.has_read_all() {
             // The site need not wait for a slow client to take the last of it, or to send its own.
             if !exchange.is_uploading() {
@@ -100,7 +103,10 @@ impl<'a> Download<'a> {
             }
             Poll::Pending => {
                 let limit = ready!(exchange.poll_silence(cx, client));
-                Poll::Ready(Err(Cut::BySite(format!("nothing came for {}", duration(limit)))))
+                Poll::Ready(Err(Cut::BySite(format!(
+                    "nothing came for {}",
+                    duration(limit)
+                ))))
             }
         }
     }
@@ -132,7 +138,8 @@ impl Drop for Download<'_> {
         if let Some(exchange) = &self.exchange
             && !(self.is_event_stream || self.pump.has_read_all())
         {
-            self.observer.unfinished(&exchange.site.origin.host, Unfinished::Body);
+            self.observer
+                .unfinished(&exchange.site.origin.host, Unfinished::Body);
         }
     }
 }

@@ -57,7 +57,14 @@ impl Exchange {
             && !headers::authenticates_the_connection(&request.fields);
         site.start(request);
         let upload = Upload::Running(Pump::new(body, body, headers::prepare_trailers));
-        Self { site, slot, settings, progress, may_pool, upload }
+        Self {
+            site,
+            slot,
+            settings,
+            progress,
+            may_pool,
+            upload,
+        }
     }
 
     /// Sends the request, until the response's head has come.
@@ -81,16 +88,21 @@ impl Exchange {
         let _ = client.wire.poll_drain(cx);
         self.drive_upload(cx, client);
         if let Poll::Ready(head) = self.site.poll_head(cx) {
-            return Poll::Ready(head.map_err(|refusal| match self.poll_desertion(cx, client) {
-                Poll::Ready(desertion) => desertion,
-                Poll::Pending if self.site.was_answered() => Unanswered::Failed(refusal),
-                Poll::Pending => Unanswered::Died(refusal),
-            }));
+            return Poll::Ready(
+                head.map_err(|refusal| match self.poll_desertion(cx, client) {
+                    Poll::Ready(desertion) => desertion,
+                    Poll::Pending if self.site.was_answered() => Unanswered::Failed(refusal),
+                    Poll::Pending => Unanswered::Died(refusal),
+                }),
+            );
         }
         if let Poll::Ready(desertion) = self.poll_desertion(cx, client) {
             return Poll::Ready(Err(desertion));
         }
-        let (origin, limit) = (&self.site.origin, duration(ready!(self.poll_silence(cx, client))));
+        let (origin, limit) = (
+            &self.site.origin,
+            duration(ready!(self.poll_silence(cx, client))),
+        );
         Poll::Ready(Err(Unanswered::Failed(Reason::UpstreamTimeout.because(
             if self.progress.is_uploading() {
                 format!("the upload to {origin} stood still for {limit}")
@@ -101,7 +113,9 @@ impl Exchange {
     }
 
     pub fn drive_upload(&mut self, cx: &mut Context<'_>, client: &mut Client) {
-        let Upload::Running(pump) = &mut self.upload else { return };
+        let Upload::Running(pump) = &mut self.upload else {
+            return;
+        };
         let pumped = pump.poll(cx, &mut client.wire, &mut self.site.wire);
         let has_moved = std::mem::take(&mut self.site.wire.has_sent);
         if self.site.wire.is_drained() {
@@ -146,7 +160,10 @@ impl Exchange {
     /// Ready, with `response_timeout`, once neither body has moved for that long.
     pub fn poll_silence(&self, cx: &mut Context<'_>, client: &mut Client) -> Poll<Duration> {
         let limit = self.settings.config.network.response_timeout;
-        client.alarm.poll_until(cx, (self.progress.last_moved() + limit).into()).map(|()| limit)
+        client
+            .alarm
+            .poll_until(cx, (self.progress.last_moved() + limit).into())
+            .map(|()| limit)
     }
 
     /// The response has been read to its end. The slot is freed last, so that the next request

@@ -54,7 +54,10 @@ pub fn check_host(request: &Request, tunnel: Option<&Origin>) -> Result<(), Refu
         if !tunnel.is_written_as(&text)
             && Host::parse_with_port(&text).is_none_or(|(host, _)| host != tunnel.host)
         {
-            return Err(mismatch(text.rsplit('@').next().unwrap_or_default(), tunnel));
+            return Err(mismatch(
+                text.rsplit('@').next().unwrap_or_default(),
+                tunnel,
+            ));
         }
     }
     Ok(())
@@ -63,9 +66,15 @@ pub fn check_host(request: &Request, tunnel: Option<&Origin>) -> Result<(), Refu
 /// The scheme is a guess until the tunnel's first byte shows whether it carries TLS.
 pub fn connect_target(request: &Request) -> Result<Origin, Refusal> {
     match Host::parse_with_port(&request.target) {
-        Some((host, Some(port))) => {
-            Ok(Origin { scheme: if port == 80 { Scheme::Http } else { Scheme::Https }, host, port })
-        }
+        Some((host, Some(port))) => Ok(Origin {
+            scheme: if port == 80 {
+                Scheme::Http
+            } else {
+                Scheme::Https
+            },
+            host,
+            port,
+        }),
         _ => {
             Err(Reason::BadRequest
                 .because("CONNECT needs a host and a port, as in shop.example:443"))

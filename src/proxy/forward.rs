@@ -40,14 +40,22 @@ impl Attempt<'_> {
     /// the request is safe to repeat.
     pub async fn send(
         self,
-        Admitted { settings, mut slot, user_agent }: Admitted,
+        Admitted {
+            settings,
+            mut slot,
+            user_agent,
+        }: Admitted,
         client: &mut Client,
         journal: &mut Journal,
     ) -> Result<Option<Answered>, Stop> {
         if client.is_gone().await {
             return Err(Stop::ClientLeft);
         }
-        let pooled = if self.may_reuse { settings.pool.take(self.origin) } else { None };
+        let pooled = if self.may_reuse {
+            settings.pool.take(self.origin)
+        } else {
+            None
+        };
         let is_reused = pooled.is_some();
         let site = match pooled {
             Some(site) => site,
@@ -67,15 +75,28 @@ impl Attempt<'_> {
         headers::sign_request(&mut request.fields, user_agent, &settings.config);
         journal.sent(self.progress.touch());
         slot.iter_mut().for_each(Slot::sent);
-        let mut exchange =
-            Exchange::new(request, client.body(), site, slot, settings, self.progress.clone());
+        let mut exchange = Exchange::new(
+            request,
+            client.body(),
+            site,
+            slot,
+            settings,
+            self.progress.clone(),
+        );
         // A body is streamed and not kept, so a request that has one is never repeated.
         let may_repeat =
             is_reused && self.request.method.is_idempotent() && client.body().is_empty();
         match exchange.head(client).await {
             Ok((head, body)) => {
-                exchange.slot.iter_mut().for_each(|slot| slot.answered(feedback(&head)));
-                Ok(Some(Answered { head, body, exchange }))
+                exchange
+                    .slot
+                    .iter_mut()
+                    .for_each(|slot| slot.answered(feedback(&head)));
+                Ok(Some(Answered {
+                    head,
+                    body,
+                    exchange,
+                }))
             }
             Err(Unanswered::Died(_)) if may_repeat => Ok(None),
             Err(Unanswered::Died(refusal) | Unanswered::Failed(refusal)) => Err(refusal.into()),
@@ -89,7 +110,10 @@ impl Attempt<'_> {
         slot: &mut Option<Slot>,
     ) -> Result<Box<Connection>, Refusal> {
         self.session.proxy.make_room();
-        let connected = settings.upstream.connect(&settings.config, self.origin).await;
+        let connected = settings
+            .upstream
+            .connect(&settings.config, self.origin)
+            .await;
         // A site that is down should not be knocked at any faster than one that is up.
         connected.inspect_err(|_| slot.iter_mut().for_each(Slot::sent))
     }

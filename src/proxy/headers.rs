@@ -22,7 +22,9 @@ pub fn prepare_request(head: &mut Request, body: Framing, target: &Target) {
     if !body.is_empty() && may_go_unread(&head.method, fields) {
         fields.append("Connection", "close");
     }
-    let host = fields.only("Host").and_then(|host| str::from_utf8(host).ok());
+    let host = fields
+        .only("Host")
+        .and_then(|host| str::from_utf8(host).ok());
     if !host.is_some_and(|host| target.origin.is_written_as(host)) {
         fields.set("Host", target.origin.authority());
     }
@@ -43,7 +45,10 @@ pub fn prepare_response(fields: &mut Fields, config: &Config, decision: &Decisio
     add_via(fields, config);
     mark_would_refuse(fields, decision);
     if !decision.wait.is_zero() {
-        fields.append("Server-Timing", format!("crawlgate-wait;dur={}", decision.wait.as_millis()));
+        fields.append(
+            "Server-Timing",
+            format!("crawlgate-wait;dur={}", decision.wait.as_millis()),
+        );
     }
 }
 
@@ -82,14 +87,18 @@ pub fn authenticates_the_connection(fields: &Fields) -> bool {
 }
 
 pub fn is_event_stream(fields: &Fields) -> bool {
-    fields.get("Content-Type").is_some_and(|value| starts_with(value, "text/event-stream"))
+    fields
+        .get("Content-Type")
+        .is_some_and(|value| starts_with(value, "text/event-stream"))
 }
 
 /// Many servers skip such a body, and would then read it as a request that nobody checked.
 fn may_go_unread(method: &Method, fields: &Fields) -> bool {
     method.is_safe()
         || method == Method::DELETE
-        || fields.items("Transfer-Encoding").any(|coding| !is_any(coding, &["chunked"]))
+        || fields
+            .items("Transfer-Encoding")
+            .any(|coding| !is_any(coding, &["chunked"]))
 }
 
 fn add_via(fields: &mut Fields, config: &Config) {

@@ -61,7 +61,10 @@ impl Journal {
         self.decision.would_refuse = verdict.enter_in(&mut self.decision);
         let is_enforced =
             |refusal: &mut Refusal| mode == Mode::Enforce || !refusal.reason.is_only_reported();
-        self.decision.would_refuse.take_if(is_enforced).map_or(Ok(()), Err)
+        self.decision
+            .would_refuse
+            .take_if(is_enforced)
+            .map_or(Ok(()), Err)
     }
 
     /// Times a wait for a turn, and tells the observers if it is a long one.
@@ -80,8 +83,11 @@ impl Journal {
     }
 
     pub fn stop_waiting(&mut self) {
-        self.decision.wait +=
-            self.waiting_since.take().map(|since| since.elapsed()).unwrap_or_default();
+        self.decision.wait += self
+            .waiting_since
+            .take()
+            .map(|since| since.elapsed())
+            .unwrap_or_default();
     }
 
     pub fn so_far(&self) -> &Decision {

@@ -56,13 +56,17 @@ impl Proxy {
         loop {
             let (stream, peer) = accept(&listener).await;
             self.make_room();
-            let (session, client) =
-                (Session::new(self.clone(), peer), Client::new(ClientSocket::new(stream)));
+            let (session, client) = (
+                Session::new(self.clone(), peer),
+                Client::new(ClientSocket::new(stream)),
+            );
             if self.connections.len() < self.config().network.max_connections {
                 self.connections.spawn(serve(session, client));
             } else if turned_away.len() < MAX_TURNED_AWAY {
-                turned_away
-                    .spawn(timeout(TURN_AWAY_WITHIN, serve(session.past_the_limit(), client)));
+                turned_away.spawn(timeout(
+                    TURN_AWAY_WITHIN,
+                    serve(session.past_the_limit(), client),
+                ));
             }
         }
     }
@@ -71,8 +75,10 @@ impl Proxy {
         loop {
             // Asking for no more only tells the limit, or 0 where there is none. `run` raises it late.
             if let Ok(limit @ 1..) = rlimit::increase_nofile_limit(0) {
-                self.max_descriptors
-                    .store(limit.saturating_sub(RESERVED_DESCRIPTORS) as usize, Ordering::Relaxed);
+                self.max_descriptors.store(
+                    limit.saturating_sub(RESERVED_DESCRIPTORS) as usize,
+                    Ordering::Relaxed,
+                );
             }
             sleep(SWEEP_EVERY).await;
             self.settings().pool.sweep();

@@ -82,12 +82,21 @@ impl Proxy {
 
     /// What `/healthz` says: whether paced requests can be served, and a line that names no secret.
     pub fn health(&self) -> (bool, &'static str) {
-        match self.pacer.store.as_ref().filter(|store| store.fault().is_some()) {
+        match self
+            .pacer
+            .store
+            .as_ref()
+            .filter(|store| store.fault().is_some())
+        {
             None => (true, "ok"),
-            Some(store) if store.refuses_when_down() => {
-                (false, "the pace store is down, so paced requests are refused; the log says why")
-            }
-            Some(_) => (true, "ok, but the pace store is down, so this process paces alone"),
+            Some(store) if store.refuses_when_down() => (
+                false,
+                "the pace store is down, so paced requests are refused; the log says why",
+            ),
+            Some(_) => (
+                true,
+                "ok, but the pace store is down, so this process paces alone",
+            ),
         }
     }
 
@@ -97,7 +106,10 @@ impl Proxy {
 
     /// Keeps clients' connections, queues and cached rules. Waiting requests are judged again.
     pub fn reload(&self, config: Config) {
-        self.pacer.store.iter().for_each(|store| store.configure(&config));
+        self.pacer
+            .store
+            .iter()
+            .for_each(|store| store.configure(&config));
         self.settings.swap(Settings::new(config)).retire();
     }
 

@@ -64,7 +64,11 @@ pub async fn answer(
     drop(journal);
     let mut tunnel = None;
     match answer {
-        Ok(Answer::Site(Answered { head, body, exchange })) => {
+        Ok(Answer::Site(Answered {
+            head,
+            body,
+            exchange,
+        })) => {
             Download::start(head, body, exchange, client, &*session.proxy.observer)
                 .run(client)
                 .await;
@@ -101,16 +105,28 @@ fn course_of(
     if is_connect || !is_direct(session, request) {
         let config = session.proxy.config();
         if let Ok(target) = &target {
-            let action =
-                if is_connect { Action::Enforce } else { config.entry(&target.origin.host).action };
+            let action = if is_connect {
+                Action::Enforce
+            } else {
+                config.entry(&target.origin.host).action
+            };
             journal.aimed_at(target, action);
         }
-        journal.belongs_to(session.identify(&config, session.credentials(request).as_ref())?.name);
+        journal.belongs_to(
+            session
+                .identify(&config, session.credentials(request).as_ref())?
+                .name,
+        );
     }
     session.check_limit()?;
     session.proxy.make_room();
-    target
-        .map(|target| if is_connect { Course::Tunnel(target.origin) } else { Course::Site(target) })
+    target.map(|target| {
+        if is_connect {
+            Course::Tunnel(target.origin)
+        } else {
+            Course::Site(target)
+        }
+    })
 }
 
 fn own_page(session: &Session, request: &Request) -> Option<Page> {
@@ -123,8 +139,16 @@ fn own_page(session: &Session, request: &Request) -> Option<Page> {
     match request.target.split('?').next()? {
         "/healthz" => {
             let (is_healthy, text) = session.proxy.health();
-            let status = if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-            Some(respond::page(status, respond::PLAIN_TEXT, format!("{text}\n")))
+            let status = if is_healthy {
+                StatusCode::OK
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            };
+            Some(respond::page(
+                status,
+                respond::PLAIN_TEXT,
+                format!("{text}\n"),
+            ))
         }
         "/ca.pem" => Some(respond::page(
             StatusCode::OK,
@@ -145,8 +169,10 @@ async fn pass_on(
     let credentials = session.credentials(request);
     form::check_host(request, session.tunnel.as_ref())?;
     let has_body = !client.body().is_empty();
-    let (is_asset, is_websocket) =
-        (form::is_asset(request), form::is_websocket(request) && !has_body);
+    let (is_asset, is_websocket) = (
+        form::is_asset(request),
+        form::is_websocket(request) && !has_body,
+    );
     headers::prepare_request(request, client.body(), target);
     if is_websocket {
         headers::keep_websocket_upgrade(&mut request.fields);
@@ -165,8 +191,16 @@ async fn pass_on(
     };
     let mut may_reuse = true;
     let mut answered = loop {
-        let admitted = session.while_wanted(client, pin!(applicant.admit(journal))).await?;
-        let attempt = Attempt { session, request, origin, progress, may_reuse };
+        let admitted = session
+            .while_wanted(client, pin!(applicant.admit(journal)))
+            .await?;
+        let attempt = Attempt {
+            session,
+            request,
+            origin,
+            progress,
+            may_reuse,
+        };
         if let Some(answered) = attempt.send(admitted, client, journal).await? {
             break answered;
         }
@@ -182,7 +216,11 @@ async fn pass_on(
             .because(format!("{origin} switched protocols unasked"))
             .into());
     }
-    headers::prepare_response(&mut head.fields, &exchange.settings.config, journal.so_far());
+    headers::prepare_response(
+        &mut head.fields,
+        &exchange.settings.config,
+        journal.so_far(),
+    );
     journal.forwarded(head.status);
     if !switches {
         return Ok(Answer::Site(answered));
@@ -192,7 +230,11 @@ async fn pass_on(
     let kind = Kind::WebSocket(answered.exchange.site);
     Ok(Answer::Tunnel(
         answered.head,
-        Tunnel { origin: origin.clone(), credentials: applicant.credentials, kind },
+        Tunnel {
+            origin: origin.clone(),
+            credentials: applicant.credentials,
+            kind,
+        },
     ))
 }
 

@@ -36,8 +36,13 @@ pub async fn unread(session: &Session, client: impl Stream, host: &Host, mut sit
         copy(first_bytes, from_client, to_site, &has_moved).await
     };
     let downstream = copy(Vec::new(), from_site, to_client, &has_moved);
-    both_ways(upstream, downstream, &has_moved, session.proxy.config().network.response_timeout)
-        .await;
+    both_ways(
+        upstream,
+        downstream,
+        &has_moved,
+        session.proxy.config().network.response_timeout,
+    )
+    .await;
 }
 
 pub async fn websocket(session: &Session, client: impl Stream, site: impl Stream) {
@@ -46,8 +51,13 @@ pub async fn websocket(session: &Session, client: impl Stream, site: impl Stream
     let has_moved = AtomicBool::new(false);
     let upstream = copy(Vec::new(), from_client, to_site, &has_moved);
     let downstream = copy(Vec::new(), from_site, to_client, &has_moved);
-    both_ways(upstream, downstream, &has_moved, session.proxy.config().network.response_timeout)
-        .await;
+    both_ways(
+        upstream,
+        downstream,
+        &has_moved,
+        session.proxy.config().network.response_timeout,
+    )
+    .await;
 }
 
 /// Once one direction has ended, the other may be silent only for `patience`.

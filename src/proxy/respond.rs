@@ -29,32 +29,53 @@ pub fn malformed(fault: Malformed) -> Page {
         Malformed::FirstLineTooLong(_) => StatusCode::URI_TOO_LONG,
         _ => StatusCode::BAD_REQUEST,
     };
-    Page { head: Response::new(status), text: String::new() }
+    Page {
+        head: Response::new(status),
+        text: String::new(),
+    }
 }
 
 pub fn refusal(refusal: &Refusal) -> Page {
-    let Refusal { reason, cause, rule, retry_after } = refusal;
+    let Refusal {
+        reason,
+        cause,
+        rule,
+        retry_after,
+    } = refusal;
     let (status, phrase, proxy_error) = presentation(*reason);
     let code = reason.code();
     let mut page = page(
         status,
         PLAIN_TEXT,
-        format!("crawlgate: {code}: {}. {}.\n", printable(cause), reason.cure()),
+        format!(
+            "crawlgate: {code}: {}. {}.\n",
+            printable(cause),
+            reason.cure()
+        ),
     );
     page.head.phrase = phrase.into();
     let fields = &mut page.head.fields;
     fields.append("Crawlgate-Reason", code);
-    fields.append("Proxy-Status", format!("crawlgate; error={proxy_error}; details=\"{code}\""));
+    fields.append(
+        "Proxy-Status",
+        format!("crawlgate; error={proxy_error}; details=\"{code}\""),
+    );
     fields.append("X-Content-Type-Options", "nosniff");
     if *reason == Reason::AuthRequired {
-        fields.append("Proxy-Authenticate", "Basic realm=\"crawlgate\", charset=\"UTF-8\"");
+        fields.append(
+            "Proxy-Authenticate",
+            "Basic realm=\"crawlgate\", charset=\"UTF-8\"",
+        );
     }
     if let Some(citation) = rule {
         fields.append("Crawlgate-Rule", &citation.rule);
         fields.append("Crawlgate-Rule-Line", citation.line.to_string());
     }
     if let Some(wait) = retry_after {
-        fields.append("Retry-After", wait.as_millis().div_ceil(1000).max(1).to_string());
+        fields.append(
+            "Retry-After",
+            wait.as_millis().div_ceil(1000).max(1).to_string(),
+        );
     }
     page
 }
@@ -64,54 +85,86 @@ fn presentation(reason: Reason) -> (StatusCode, &'static str, &'static str) {
     use StatusCode as Status;
     const DENIED: &str = "http_request_denied";
     match reason {
-        Reason::AuthRequired => {
-            (Status::PROXY_AUTHENTICATION_REQUIRED, "Proxy Authentication Required", DENIED)
-        }
+        Reason::AuthRequired => (
+            Status::PROXY_AUTHENTICATION_REQUIRED,
+            "Proxy Authentication Required",
+            DENIED,
+        ),
         Reason::RobotsDisallow => (Status::FORBIDDEN, "Disallowed by robots.txt", DENIED),
-        Reason::RobotsAuthError => {
-            (Status::FORBIDDEN, "Site denies access to its robots.txt", DENIED)
-        }
+        Reason::RobotsAuthError => (
+            Status::FORBIDDEN,
+            "Site denies access to its robots.txt",
+            DENIED,
+        ),
         Reason::RobotsUnreachable => (Status::FORBIDDEN, "Cannot fetch robots.txt", DENIED),
         Reason::UsageReserved => (Status::FORBIDDEN, "Site declines this use", DENIED),
-        Reason::OutsideHours => {
-            (Status::TOO_MANY_REQUESTS, "Outside the hours for this host", DENIED)
-        }
+        Reason::OutsideHours => (
+            Status::TOO_MANY_REQUESTS,
+            "Outside the hours for this host",
+            DENIED,
+        ),
         Reason::HostBlocked => (Status::FORBIDDEN, "Host blocked in crawlgate", DENIED),
-        Reason::AddressDenied => {
-            (Status::FORBIDDEN, "Address denied by crawlgate", "destination_ip_prohibited")
-        }
+        Reason::AddressDenied => (
+            Status::FORBIDDEN,
+            "Address denied by crawlgate",
+            "destination_ip_prohibited",
+        ),
         Reason::IdentityRequired => (Status::FORBIDDEN, "User-Agent needs a contact", DENIED),
-        Reason::WaitTooLong => {
-            (Status::TOO_MANY_REQUESTS, "Wait for this host is too long", DENIED)
-        }
-        Reason::QueueFull => (Status::TOO_MANY_REQUESTS, "Queue for this host is full", DENIED),
-        Reason::BadRequest => {
-            (Status::BAD_REQUEST, "Not a valid proxy request", "http_request_error")
-        }
-        Reason::HostMismatch => {
-            (Status::MISDIRECTED_REQUEST, "Host does not match the tunnel", "http_request_error")
-        }
+        Reason::WaitTooLong => (
+            Status::TOO_MANY_REQUESTS,
+            "Wait for this host is too long",
+            DENIED,
+        ),
+        Reason::QueueFull => (
+            Status::TOO_MANY_REQUESTS,
+            "Queue for this host is full",
+            DENIED,
+        ),
+        Reason::BadRequest => (
+            Status::BAD_REQUEST,
+            "Not a valid proxy request",
+            "http_request_error",
+        ),
+        Reason::HostMismatch => (
+            Status::MISDIRECTED_REQUEST,
+            "Host does not match the tunnel",
+            "http_request_error",
+        ),
         Reason::UpstreamDns => (Status::BAD_GATEWAY, "Cannot resolve the site", "dns_error"),
-        Reason::UpstreamConnect => {
-            (Status::BAD_GATEWAY, "Cannot connect to the site", "destination_unavailable")
-        }
-        Reason::UpstreamTls => {
-            (Status::BAD_GATEWAY, "TLS with the site failed", "tls_protocol_error")
-        }
-        Reason::UpstreamProtocol => {
-            (Status::BAD_GATEWAY, "No valid answer from the site", "http_protocol_error")
-        }
-        Reason::UpstreamTimeout => {
-            (Status::GATEWAY_TIMEOUT, "Site did not answer in time", "http_response_timeout")
-        }
-        Reason::PaceStoreDown => {
-            (Status::SERVICE_UNAVAILABLE, "The pace store is down", "proxy_internal_error")
-        }
-        Reason::Overloaded => {
-            (Status::SERVICE_UNAVAILABLE, "crawlgate is overloaded", "connection_limit_reached")
-        }
-        Reason::ShuttingDown => {
-            (Status::SERVICE_UNAVAILABLE, "crawlgate is shutting down", "proxy_internal_response")
-        }
+        Reason::UpstreamConnect => (
+            Status::BAD_GATEWAY,
+            "Cannot connect to the site",
+            "destination_unavailable",
+        ),
+        Reason::UpstreamTls => (
+            Status::BAD_GATEWAY,
+            "TLS with the site failed",
+            "tls_protocol_error",
+        ),
+        Reason::UpstreamProtocol => (
+            Status::BAD_GATEWAY,
+            "No valid answer from the site",
+            "http_protocol_error",
+        ),
+        Reason::UpstreamTimeout => (
+            Status::GATEWAY_TIMEOUT,
+            "Site did not answer in time",
+            "http_response_timeout",
+        ),
+        Reason::PaceStoreDown => (
+            Status::SERVICE_UNAVAILABLE,
+            "The pace store is down",
+            "proxy_internal_error",
+        ),
+        Reason::Overloaded => (
+            Status::SERVICE_UNAVAILABLE,
+            "crawlgate is overloaded",
+            "connection_limit_reached",
+        ),
+        Reason::ShuttingDown => (
+            Status::SERVICE_UNAVAILABLE,
+            "crawlgate is shutting down",
+            "proxy_internal_response",
+        ),
     }
 }

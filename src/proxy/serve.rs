@@ -20,7 +20,9 @@ const HANG_UP_WITHIN: Duration = Duration::from_millis(250);
 pub async fn serve(mut session: Session, mut client: Client) {
     while let Some(tunnel) = serve_requests(&session, &mut client).await {
         session.tunnel_credentials.clone_from(&tunnel.credentials);
-        let Some((inner, origin)) = Box::pin(tunnel.enter(&session, client)).await else { return };
+        let Some((inner, origin)) = Box::pin(tunnel.enter(&session, client)).await else {
+            return;
+        };
         (client, session.tunnel) = (inner, Some(origin));
     }
     Box::pin(client.close()).await;
@@ -50,8 +52,10 @@ async fn serve_requests(session: &Session, client: &mut Client) -> Option<Tunnel
         log_malformed(session, fault);
         client.start_page(respond::malformed(fault));
         client.drain().await;
-    } else if let Some(origin) =
-        session.tunnel.as_ref().filter(|origin| origin.scheme == Scheme::Https)
+    } else if let Some(origin) = session
+        .tunnel
+        .as_ref()
+        .filter(|origin| origin.scheme == Scheme::Https)
         && unused_since.is_some_and(|since| since.elapsed() <= HANG_UP_WITHIN)
     {
         warn_of_distrust(session, &origin.host, "was followed by no request");

@@ -77,7 +77,10 @@ impl Session {
     }
 
     pub fn past_the_limit(self) -> Self {
-        Self { is_past_the_limit: true, ..self }
+        Self {
+            is_past_the_limit: true,
+            ..self
+        }
     }
 
     pub fn check_limit(&self) -> Result<(), Refusal> {
@@ -87,13 +90,18 @@ impl Session {
         let limit = self.proxy.config().network.max_connections;
         let cause =
             format!("all {limit} connections that [network] max_connections allows are in use");
-        Err(Reason::Overloaded.because(cause).retry_after(Duration::from_secs(1)))
+        Err(Reason::Overloaded
+            .because(cause)
+            .retry_after(Duration::from_secs(1)))
     }
 
     pub fn credentials(&self, request: &Request) -> Option<Credentials> {
         match self.tunnel {
             Some(_) => self.tunnel_credentials.clone(),
-            None => request.fields.get("Proxy-Authorization").map(Credentials::read),
+            None => request
+                .fields
+                .get("Proxy-Authorization")
+                .map(Credentials::read),
         }
     }
 
@@ -113,7 +121,10 @@ impl Session {
 
     /// A connection's requests nearly always share their User-Agent, so it is read only once.
     pub fn agent_of(&self, user_agent: Option<&[u8]>) -> Arc<Agent> {
-        let mut last = self.last_agent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self
+            .last_agent
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if last.user_agent.as_ref().map(HeaderValue::as_bytes) != user_agent {
             let copy = user_agent.and_then(|value| HeaderValue::from_bytes(value).ok());
             *last = copy.map(Agent::new).unwrap_or_default().into();

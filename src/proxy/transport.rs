@@ -37,7 +37,10 @@ pub struct ClientSocket {
 impl ClientSocket {
     pub fn new(stream: TcpStream) -> Self {
         let _ = stream.set_nodelay(true);
-        Self { socket: Socket::new(stream), write_stall: None }
+        Self {
+            socket: Socket::new(stream),
+            write_stall: None,
+        }
     }
 
     fn unless_stalled(
@@ -49,9 +52,14 @@ impl ClientSocket {
             self.write_stall = None;
             return written;
         }
-        let stall = self.write_stall.get_or_insert_with(|| Box::pin(sleep(MAX_WRITE_STALL)));
+        let stall = self
+            .write_stall
+            .get_or_insert_with(|| Box::pin(sleep(MAX_WRITE_STALL)));
         ready!(stall.as_mut().poll(cx));
-        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
+        Poll::Ready(Err(io::Error::new(
+            io::ErrorKind::TimedOut,
+            "the client stopped reading",
+        )))
     }
 }
 

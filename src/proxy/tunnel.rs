@@ -56,7 +56,9 @@ pub async fn open(
     let entry = settings.config.entry(&origin.host);
     let kind = if entry.action == Action::Tunnel {
         journal.sent_as(&Agent::default(), entry);
-        let dial = settings.upstream.dial(&settings.config, &origin.host, origin.port);
+        let dial = settings
+            .upstream
+            .dial(&settings.config, &origin.host, origin.port);
         let site = session.while_wanted(client, Box::pin(dial)).await?;
         journal.sent(std::time::Instant::now());
         journal.forwarded(StatusCode::OK);
@@ -65,13 +67,21 @@ pub async fn open(
         journal.void();
         Kind::Intercepted
     };
-    Ok(Tunnel { origin, credentials, kind })
+    Ok(Tunnel {
+        origin,
+        credentials,
+        kind,
+    })
 }
 
 impl Tunnel {
     /// The stream on which requests for this origin will come. `None` once all is over.
     pub async fn enter(self, session: &Session, client: Client) -> Option<(Client, Origin)> {
-        let Self { origin, credentials, kind } = self;
+        let Self {
+            origin,
+            credentials,
+            kind,
+        } = self;
         let (relay, needs_tunnel_entry) = match kind {
             Kind::Intercepted => {
                 return session
@@ -80,18 +90,26 @@ impl Tunnel {
                     .await?
                     .ok()?;
             }
-            Kind::WebSocket(site) => {
-                (Either::Left(relay::websocket(session, client.wire, site.wire)), false)
-            }
-            Kind::Unread(site) => {
-                (Either::Right(relay::unread(session, client.wire, &origin.host, site)), true)
-            }
+            Kind::WebSocket(site) => (
+                Either::Left(relay::websocket(session, client.wire, site.wire)),
+                false,
+            ),
+            Kind::Unread(site) => (
+                Either::Right(relay::unread(session, client.wire, &origin.host, site)),
+                true,
+            ),
         };
         let is_allowed = async |settings: &Settings| {
             let action = settings.config.entry(&origin.host).action;
             (action == Action::Tunnel || (action != Action::Block && !needs_tunnel_entry))
-                && session.identify(&settings.config, credentials.as_ref()).is_ok()
-                && settings.upstream.judge_address(&settings.config, &origin).await.is_ok()
+                && session
+                    .identify(&settings.config, credentials.as_ref())
+                    .is_ok()
+                && settings
+                    .upstream
+                    .judge_address(&settings.config, &origin)
+                    .await
+                    .is_ok()
         };
         let mut relay = pin!(relay);
         loop {
@@ -118,15 +136,34 @@ async fn intercept(
     origin: Origin,
 ) -> Option<(Client, Origin)> {
     if client.peek().await? != HANDSHAKE_RECORD {
-        return Some((client, Origin { scheme: Scheme::Http, ..origin }));
+        return Some((
+            client,
+            Origin {
+                scheme: Scheme::Http,
+                ..origin
+            },
+        ));
     }
     let host = &origin.host;
-    let server = session.proxy.authority.server_config(host).inspect_err(|error| {
-        tracing::error!(client = &*session.client, "cannot make a certificate for {host}: {error}")
-    });
+    let server = session
+        .proxy
+        .authority
+        .server_config(host)
+        .inspect_err(|error| {
+            tracing::error!(
+                client = &*session.client,
+                "cannot make a certificate for {host}: {error}"
+            )
+        });
     match TlsAcceptor::from(server.ok()?).accept(client.wire).await {
         Ok(stream) => {
-            return Some((Client::new(stream), Origin { scheme: Scheme::Https, ..origin }));
+            return Some((
+                Client::new(stream),
+                Origin {
+                    scheme: Scheme::Https,
+                    ..origin
+                },
+            ));
         }
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             warn_of_distrust(session, host, &format!("failed ({error})"))
@@ -140,7 +177,10 @@ async fn intercept(
 pub fn warn_of_distrust(session: &Session, host: &Host, what_happened: &str) {
     // `run --proxy` tries a handshake for this name, and reports the result itself.
     if !matches!(host, Host::Name(name) if **name == *TRIAL_HOST) {
-        session.proxy.observer.unfinished(host, Unfinished::Handshake);
+        session
+            .proxy
+            .observer
+            .unfinished(host, Unfinished::Handshake);
         tracing::warn!(
             client = &*session.client,
             "the client's TLS handshake for {host} {what_happened}; if it reports a certificate error, make it trust {} \

@@ -10,8 +10,11 @@ use crate::rules::target::Target;
 /// A duration back from now, an RFC 3339 time, or a date in UTC.
 pub fn parse_time(text: &str) -> Result<i64, &'static str> {
     let back = parse_duration(text).map(|span| now() - span.as_millis() as i64);
-    let instant =
-        || text.parse::<jiff::Timestamp>().or_else(|_| format!("{text}T00:00Z").parse()).ok();
+    let instant = || {
+        text.parse::<jiff::Timestamp>()
+            .or_else(|_| format!("{text}T00:00Z").parse())
+            .ok()
+    };
     let time = back.or_else(|| instant().map(|time| time.as_millisecond()));
     time.ok_or("write a duration back from now, as 24h, a date, as 2026-03-17, or a time, as 2026-03-17T14:00:00Z")
 }
@@ -25,7 +28,8 @@ pub fn parse_host(text: &str) -> Result<String, &'static str> {
             .ok()
             .or_else(|| Some(Host::parse_with_port(text)?.0)),
     };
-    host.map(|host| host.to_string()).ok_or("write one host, as shop.example")
+    host.map(|host| host.to_string())
+        .ok_or("write one host, as shop.example")
 }
 
 pub fn parse_reason(text: &str) -> Result<String, String> {

@@ -10,15 +10,24 @@ pub const NO_RULE_CHANGED: &str = "no rule changed";
 
 pub fn describe(before: &str, after: &str) -> String {
     let (before, after) = (rules_by_agent(before), rules_by_agent(after));
-    let parts = [("added", only_in(&after, &before)), ("removed", only_in(&before, &after))];
+    let parts = [
+        ("added", only_in(&after, &before)),
+        ("removed", only_in(&before, &after)),
+    ];
     let part = |(verb, lines): (&str, Vec<String>)| {
-        let more =
-            lines.len().checked_sub(MAX_SHOWN + 1).map(|more| format!(" and {} more", more + 1));
+        let more = lines
+            .len()
+            .checked_sub(MAX_SHOWN + 1)
+            .map(|more| format!(" and {} more", more + 1));
         let shown = lines[..lines.len().min(MAX_SHOWN)].join(", ");
         (!lines.is_empty()).then(|| format!("{verb} {shown}{}", more.unwrap_or_default()))
     };
     let parts: Vec<_> = parts.into_iter().filter_map(part).collect();
-    if parts.is_empty() { NO_RULE_CHANGED.into() } else { parts.join("; ") }
+    if parts.is_empty() {
+        NO_RULE_CHANGED.into()
+    } else {
+        parts.join("; ")
+    }
 }
 
 /// Each rule with the last name above it, and each name on its own.
@@ -42,7 +51,11 @@ fn only_in(these: &[(&str, &str)], others: &[(&str, &str)]) -> Vec<String> {
         "" | "*" => format!("\"{}\"", shorten(line, 100)),
         agent => format!("\"{}\" for {}", shorten(line, 100), shorten(agent, 40)),
     };
-    these.iter().filter(|rule| !others.contains(rule)).map(show).collect()
+    these
+        .iter()
+        .filter(|rule| !others.contains(rule))
+        .map(show)
+        .collect()
 }
 
 #[cfg(test)]
@@ -58,7 +71,10 @@ mod tests {
             describe(before, after),
             r#"added "Crawl-delay: 5", "Disallow: /a" for Bot; removed "Crawl-delay: 1""#
         );
-        assert_eq!(describe(before, &before.replace("Monday", "Tuesday")), NO_RULE_CHANGED);
+        assert_eq!(
+            describe(before, &before.replace("Monday", "Tuesday")),
+            NO_RULE_CHANGED
+        );
         assert!(describe(after, "").ends_with(r#""Disallow: /a" for Bot and 1 more"#));
     }
 }

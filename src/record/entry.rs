@@ -31,13 +31,25 @@ pub struct Entry<T = String> {
 
 impl<'a> Entry<Cow<'a, str>> {
     pub fn new(decision: &'a Decision, now_micros: i64) -> Self {
-        let (url, reason, rule) =
-            (decision.url(), decision.refusal().map(|refusal| refusal.reason), decision.rule());
-        let path = decision.target.as_ref().map_or("", |target| target.path_and_query());
+        let (url, reason, rule) = (
+            decision.url(),
+            decision.refusal().map(|refusal| refusal.reason),
+            decision.rule(),
+        );
+        let path = decision
+            .target
+            .as_ref()
+            .map_or("", |target| target.path_and_query());
         let is_whole = url.as_ref().is_some_and(|url| url.ends_with(path));
-        let mark = if is_whole { 0 } else { MARKER.hash_one(path) as u32 };
-        let is_from_check =
-            matches!(decision.ending, Ending::Allowed(None) | Ending::Refused(None, _));
+        let mark = if is_whole {
+            0
+        } else {
+            MARKER.hash_one(path) as u32
+        };
+        let is_from_check = matches!(
+            decision.ending,
+            Ending::Allowed(None) | Ending::Refused(None, _)
+        );
         Self {
             sent_micros: decision
                 .with_site
@@ -60,7 +72,10 @@ impl<'a> Entry<Cow<'a, str>> {
                         url.into()
                     }
                 }),
-                agent: decision.agent.as_deref().map(|name| shorten(name, MAX_WORD)),
+                agent: decision
+                    .agent
+                    .as_deref()
+                    .map(|name| shorten(name, MAX_WORD)),
                 decision: decision.word().into(),
                 reason: reason.map(|reason| reason.code().into()),
                 rule: rule.map(|citation| Cow::Borrowed(&*citation.rule)),
@@ -91,16 +106,38 @@ impl<'a> Entry<Cow<'a, str>> {
 
     /// Roughly.
     pub fn bytes_held(&self) -> usize {
-        let Row { url, agent, cause, method, .. } = &self.row;
+        let Row {
+            url,
+            agent,
+            cause,
+            method,
+            ..
+        } = &self.row;
         600 + method.len()
-            + [url, agent, cause].into_iter().flatten().map(|text| text.len()).sum::<usize>()
+            + [url, agent, cause]
+                .into_iter()
+                .flatten()
+                .map(|text| text.len())
+                .sum::<usize>()
     }
 }
 
 impl<T> Entry<T> {
     fn map_text<U>(&self, map: impl FnMut(&T) -> U) -> Entry<U> {
-        let Self { sent_micros, lacks_contact, is_loss, mark, .. } = *self;
-        Entry { row: self.row.map_text(map), sent_micros, lacks_contact, is_loss, mark }
+        let Self {
+            sent_micros,
+            lacks_contact,
+            is_loss,
+            mark,
+            ..
+        } = *self;
+        Entry {
+            row: self.row.map_text(map),
+            sent_micros,
+            lacks_contact,
+            is_loss,
+            mark,
+        }
     }
 }
 
@@ -131,6 +168,9 @@ impl Entries {
 
     pub fn unpack(&self) -> Vec<Entry<&str>> {
         let text = |&[start, end]: &[u32; 2]| &self.text[start as usize..end as usize];
-        self.entries.iter().map(|entry| entry.map_text(text)).collect()
+        self.entries
+            .iter()
+            .map(|entry| entry.map_text(text))
+            .collect()
     }
 }

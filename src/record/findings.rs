@@ -27,7 +27,11 @@ pub struct Item {
 pub fn findings(report: &Report) -> Vec<Finding> {
     let hosts = |weight: fn(&HostReport) -> i64, detail: fn(&HostReport) -> String| {
         weightiest(&report.hosts, weight)
-            .map(|host| Item { subject: host.host.clone(), is_host: true, detail: detail(host) })
+            .map(|host| Item {
+                subject: host.host.clone(),
+                is_host: true,
+                detail: detail(host),
+            })
             .collect()
     };
     let clients = |weight: fn(&ClientReport) -> i64, detail: fn(&ClientReport) -> String| {
@@ -39,7 +43,11 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             })
             .collect()
     };
-    let finding = |title, advice, items| Finding { title, advice, items };
+    let finding = |title, advice, items| Finding {
+        title,
+        advice,
+        items,
+    };
     let all = [
         finding(
             "Fetched closer together than the site asked",
@@ -47,7 +55,10 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             hosts(
                 |host| host.figures.short_gaps,
                 |host| {
-                    format!("{} shorter than it asked", count_of(host.figures.short_gaps, "gap"))
+                    format!(
+                        "{} shorter than it asked",
+                        count_of(host.figures.short_gaps, "gap")
+                    )
                 },
             ),
         ),
@@ -55,7 +66,13 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             "Refused day after day",
             "Drop these URLs from the job, or ask the site's operator.",
             hosts(
-                |host| if host.days_refused > 1 { host.refused } else { 0 },
+                |host| {
+                    if host.days_refused > 1 {
+                        host.refused
+                    } else {
+                        0
+                    }
+                },
                 |host| {
                     format!(
                         "{} of {} refused, on {} days{}",
@@ -145,7 +162,9 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             ),
         ),
     ];
-    all.into_iter().filter(|finding| !finding.items.is_empty()).collect()
+    all.into_iter()
+        .filter(|finding| !finding.items.is_empty())
+        .collect()
 }
 
 fn weightiest<T>(all: &[T], weight: fn(&T) -> i64) -> impl Iterator<Item = &T> {
@@ -156,8 +175,17 @@ fn weightiest<T>(all: &[T], weight: fn(&T) -> i64) -> impl Iterator<Item = &T> {
 
 fn top_reason(host: &HostReport) -> String {
     let top = host.reasons.iter().max_by_key(|&(_, count)| count);
-    top.map(|(code, _)| format!(" ({}{code})", if host.reasons.len() > 1 { "mostly " } else { "" }))
-        .unwrap_or_default()
+    top.map(|(code, _)| {
+        format!(
+            " ({}{code})",
+            if host.reasons.len() > 1 {
+                "mostly "
+            } else {
+                ""
+            }
+        )
+    })
+    .unwrap_or_default()
 }
 
 fn suggested_entries(report: &Report) -> Vec<Item> {
@@ -178,15 +206,24 @@ fn suggested_entries(report: &Report) -> Vec<Item> {
             ),
             _ => return None,
         };
-        Some(Item { subject: host.clone(), is_host: true, detail })
+        Some(Item {
+            subject: host.clone(),
+            is_host: true,
+            detail,
+        })
     };
-    weightiest(&report.hosts, refused_by_robots).filter_map(item).collect()
+    weightiest(&report.hosts, refused_by_robots)
+        .filter_map(item)
+        .collect()
 }
 
 /// Newest first.
 fn changed_rules(report: &Report) -> Vec<Item> {
     let item = |version: &super::Version| {
-        let change = version.change.as_ref().filter(|change| *change != NO_RULE_CHANGED)?;
+        let change = version
+            .change
+            .as_ref()
+            .filter(|change| *change != NO_RULE_CHANGED)?;
         let day = show_time(version.first_seen).split('T').next()?.to_owned();
         Some(Item {
             subject: version.host.clone(),
@@ -194,5 +231,10 @@ fn changed_rules(report: &Report) -> Vec<Item> {
             detail: format!("on {day}, {change}"),
         })
     };
-    report.robots_changes.iter().rev().filter_map(item).collect()
+    report
+        .robots_changes
+        .iter()
+        .rev()
+        .filter_map(item)
+        .collect()
 }

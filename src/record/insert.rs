@@ -37,12 +37,21 @@ impl Batch {
 pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()> {
     let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if let Some((id, client)) = &batch.run {
-        db.execute("INSERT OR IGNORE INTO runs VALUES (?1, ?2, ?3, ?3)", params![id, client, now])?;
+        db.execute(
+            "INSERT OR IGNORE INTO runs VALUES (?1, ?2, ?3, ?3)",
+            params![id, client, now],
+        )?;
     }
     if batch.dropped > 0 {
-        db.execute("INSERT INTO drops VALUES (?, ?)", [now, batch.dropped as i64])?;
+        db.execute(
+            "INSERT INTO drops VALUES (?, ?)",
+            [now, batch.dropped as i64],
+        )?;
     }
-    batch.sightings.iter().try_for_each(|sighting| robots::store(&db, sighting))?;
+    batch
+        .sightings
+        .iter()
+        .try_for_each(|sighting| robots::store(&db, sighting))?;
     let mut entries = batch.entries.unpack();
     number(&db, &mut entries)?;
     measure_gaps(&db, &mut entries)?;
@@ -51,10 +60,19 @@ pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()>
     count_rule_hits(&db, &entries)?;
     track_losses(&db, &entries)?;
     // A process has one run at most. Its row may have been pruned while it was quiet.
-    if let Some(Entry { row: Row { run: Some(run), client, .. }, .. }) = entries.first() {
+    if let Some(Entry {
+        row: Row {
+            run: Some(run),
+            client,
+            ..
+        },
+        ..
+    }) = entries.first()
+    {
         let times = || entries.iter().map(|entry| entry.row.time);
         let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET started = min(started, ?3), last_seen = max(last_seen, ?4)";
-        db.prepare_cached(upsert)?.execute(params![run, client, times().min(), times().max()])?;
+        db.prepare_cached(upsert)?
+            .execute(params![run, client, times().min(), times().max()])?;
     }
     Ok(db.commit()?)
 }
@@ -64,14 +82,21 @@ fn number(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
     let next: i64 = db
         .prepare_cached("UPDATE next_id SET id = id + ? RETURNING id")?
         .query_row([count], |row| row.get(0))?;
-    (next - count..).zip(entries).for_each(|(id, entry)| entry.row.id = id);
+    (next - count..)
+        .zip(entries)
+        .for_each(|(id, entry)| entry.row.id = id);
     Ok(())
 }
 
 /// Measured here and not in the queue, so that it covers every process and report mode too.
 fn measure_gaps(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
     let mut by_host = HashMap::<&str, Vec<(i64, &mut Option<i64>)>>::new();
-    for Entry { row: Row { host, gap_ms, .. }, sent_micros, .. } in entries {
+    for Entry {
+        row: Row { host, gap_ms, .. },
+        sent_micros,
+        ..
+    } in entries
+    {
         if let Some(sent) = *sent_micros {
             by_host.entry(host).or_default().push((sent, gap_ms));
         }
@@ -79,15 +104,24 @@ fn measure_gaps(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
     let mut recall = db.prepare_cached("SELECT micros FROM last_sends WHERE host = ?")?;
     let mut remember = db.prepare_cached("INSERT OR REPLACE INTO last_sends VALUES (?, ?, ?)")?;
     for (host, mut sends) in by_host {
-        let stored: Vec<u8> =
-            recall.query_row([host], |row| row.get(0)).optional()?.unwrap_or_default();
-        let mut known: Vec<i64> =
-            stored.as_chunks().0.iter().map(|&bytes| i64::from_be_bytes(bytes)).collect();
+        let stored: Vec<u8> = recall
+            .query_row([host], |row| row.get(0))
+            .optional()?
+            .unwrap_or_default();
+        let mut known: Vec<i64> = stored
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&bytes| i64::from_be_bytes(bytes))
+            .collect();
         sends.sort_unstable_by_key(|&(sent, _)| sent);
         for (sent, gap_ms) in sends {
             let at = known.partition_point(|&other| other <= sent);
             let neighbours = &known[at.saturating_sub(1)..known.len().min(at + 1)];
-            *gap_ms = neighbours.iter().map(|other| (sent - other).abs() / 1000).min();
+            *gap_ms = neighbours
+                .iter()
+                .map(|other| (sent - other).abs() / 1000)
+                .min();
             known.insert(at, sent);
         }
         let latest = &known[known.len().saturating_sub(SENDS_REMEMBERED)..];
@@ -104,7 +138,10 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     ))?;
     insert.clear_bindings();
     let mut bound = [Null; 19];
-    for Entry { row, lacks_contact, .. } in entries {
+    for Entry {
+        row, lacks_contact, ..
+    } in entries
+    {
         let text = |text: Option<_>| text.map_or(Null, <ValueRef as From<&str>>::from);
         let number = |number: Option<i64>| number.map_or(Null, Integer);
         let values = [
@@ -129,8 +166,10 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
             Integer((*lacks_contact).into()),
         ];
         // A statement keeps its values, and most are the same as in the row before.
-        for (index, value) in
-            values.into_iter().enumerate().filter(|&(index, value)| value != bound[index])
+        for (index, value) in values
+            .into_iter()
+            .enumerate()
+            .filter(|&(index, value)| value != bound[index])
         {
             insert.raw_bind_parameter(index + 1, value)?;
         }
@@ -142,15 +181,26 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
 
 fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut sums = BTreeMap::new();
-    for Entry { row, lacks_contact, .. } in entries {
+    for Entry {
+        row, lacks_contact, ..
+    } in entries
+    {
         let one = Total::of(row, *lacks_contact);
         // With `None` and not "", since some processors' memcmp stalls on an empty string's address.
-        let key = (row.time.div_euclid(HOUR), one.host, one.client, one.decision, row.reason);
+        let key = (
+            row.time.div_euclid(HOUR),
+            one.host,
+            one.client,
+            one.decision,
+            row.reason,
+        );
         let add = |(total, _, last_id): &mut (Total, i64, i64)| {
             total.figures.add(&one.figures);
             *last_id = row.id;
         };
-        sums.entry(key).and_modify(add).or_insert((one, row.id, row.id));
+        sums.entry(key)
+            .and_modify(add)
+            .or_insert((one, row.id, row.id));
     }
     let mut upsert = db.prepare_cached(
         "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
@@ -165,7 +215,16 @@ fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     )?;
     for (
         (hour, host, client, decision, _),
-        (Total { figures, reason, exemption, .. }, first_id, last_id),
+        (
+            Total {
+                figures,
+                reason,
+                exemption,
+                ..
+            },
+            first_id,
+            last_id,
+        ),
     ) in sums
     {
         upsert.execute(params![
@@ -190,8 +249,9 @@ fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
 
 fn count_rule_hits(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut hits = HashMap::<_, i64>::new();
-    for key in
-        entries.iter().filter_map(|Entry { row, .. }| Some((&row.host, row.robots?, row.line?)))
+    for key in entries
+        .iter()
+        .filter_map(|Entry { row, .. }| Some((&row.host, row.robots?, row.line?)))
     {
         *hits.entry(key).or_default() += 1;
     }
@@ -212,7 +272,10 @@ fn track_losses(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     )?;
     // Most jobs have lost nothing at most hosts, and then their pages need no look-up each.
     let mut has_losses = HashMap::new();
-    for Entry { row, is_loss, mark, .. } in entries {
+    for Entry {
+        row, is_loss, mark, ..
+    } in entries
+    {
         let scope = (row.client, row.run, row.host);
         let (client, run, host) = (row.client, row.run.unwrap_or(""), row.host);
         match is_loss {

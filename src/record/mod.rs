@@ -80,7 +80,10 @@ impl fmt::Display for RecordError {
                 Some(DatabaseBusy) => {
                     f.write_str("another process keeps it locked; end that one's transaction")
                 }
-                _ => write!(f, "{error}; check the disk, and that this user owns the file"),
+                _ => write!(
+                    f,
+                    "{error}; check the disk, and that this user owns the file"
+                ),
             },
         }
     }

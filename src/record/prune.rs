@@ -60,14 +60,17 @@ pub fn step(connection: &mut Connection, config: &RecordConfig, now: i64) -> Res
 
 pub fn used_bytes(db: &Connection) -> Result<u64> {
     let query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-    Ok(db.prepare_cached(query)?.query_row([], |row| row.get::<_, i64>(0))? as u64)
+    Ok(db
+        .prepare_cached(query)?
+        .query_row([], |row| row.get::<_, i64>(0))? as u64)
 }
 
 /// Deletes about as many decisions as make up the excess, and all that only they needed.
 fn make_room(db: &Connection, used: u64, max_size: u64, now: i64) -> Result<bool> {
     const OLDEST: &str = "coalesce((SELECT min(id) FROM decisions), (SELECT id FROM next_id))";
-    let count: i64 =
-        db.query_row(&format!("SELECT id - {OLDEST} FROM next_id"), [], |row| row.get(0))?;
+    let count: i64 = db.query_row(&format!("SELECT id - {OLDEST} FROM next_id"), [], |row| {
+        row.get(0)
+    })?;
     // A little more, so that the next batch does not call for another step.
     let share = (used - max_size + max_size / 100) as f64 / used as f64;
     let has_deleted = delete_oldest_decisions(
@@ -82,7 +85,11 @@ fn make_room(db: &Connection, used: u64, max_size: u64, now: i64) -> Result<bool
         [],
     )?;
     let oldest = db
-        .query_row("SELECT time FROM decisions ORDER BY id LIMIT 1", [], |row| row.get(0))
+        .query_row(
+            "SELECT time FROM decisions ORDER BY id LIMIT 1",
+            [],
+            |row| row.get(0),
+        )
         .optional()?
         .unwrap_or(now);
     db.execute("DELETE FROM last_sends WHERE time < ?", [oldest])?;
@@ -98,7 +105,9 @@ fn make_room(db: &Connection, used: u64, max_size: u64, now: i64) -> Result<bool
 /// An hour's totals go with its last decision. Until then, readers count that hour row by row.
 fn delete_oldest_decisions(db: &Connection, cutoff: i64, limit: i64) -> Result<bool> {
     let query = "SELECT hour, min(first_id), max(last_id) FROM totals WHERE hour = (SELECT min(hour) FROM totals) GROUP BY hour";
-    let oldest = db.query_row(query, [], |row| <(i64, i64, i64)>::try_from(row)).optional()?;
+    let oldest = db
+        .query_row(query, [], |row| <(i64, i64, i64)>::try_from(row))
+        .optional()?;
     let Some((hour, first_id, last_id)) = oldest.filter(|&(hour, ..)| hour * HOUR < cutoff) else {
         return Ok(false);
     };
@@ -114,10 +123,11 @@ fn delete_oldest_decisions(db: &Connection, cutoff: i64, limit: i64) -> Result<b
 }
 
 fn delete_texts_beyond(db: &Connection, bytes: u64) -> Result<bool> {
-    let total: i64 =
-        db.query_row("SELECT coalesce(sum(length(body)), 0) FROM robots_texts", [], |row| {
-            row.get(0)
-        })?;
+    let total: i64 = db.query_row(
+        "SELECT coalesce(sum(length(body)), 0) FROM robots_texts",
+        [],
+        |row| row.get(0),
+    )?;
     if total as u64 <= bytes {
         return Ok(false);
     }
@@ -134,11 +144,19 @@ fn delete_texts_beyond(db: &Connection, bytes: u64) -> Result<bool> {
 }
 
 fn delete_the_rest(db: &Connection, cutoff: i64) -> Result<()> {
-    for table_and_time in ["last_sends WHERE time", "runs WHERE last_seen", "drops WHERE time"] {
+    for table_and_time in [
+        "last_sends WHERE time",
+        "runs WHERE last_seen",
+        "drops WHERE time",
+    ] {
         db.execute(&format!("DELETE FROM {table_and_time} < ?"), [cutoff])?;
     }
     // Decisions are made by a file for up to a day after it was last fetched.
-    if db.execute("DELETE FROM robots_versions WHERE last_seen < ?", [cutoff - DAY])? > 0 {
+    if db.execute(
+        "DELETE FROM robots_versions WHERE last_seen < ?",
+        [cutoff - DAY],
+    )? > 0
+    {
         delete_unused_texts(db)?;
     }
     Ok(())

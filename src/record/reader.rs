@@ -72,7 +72,9 @@ impl Conditions {
 impl fmt::Display for Conditions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("WHERE true")?;
-        self.clauses.iter().try_for_each(|clause| write!(f, " AND {clause}"))
+        self.clauses
+            .iter()
+            .try_for_each(|clause| write!(f, " AND {clause}"))
     }
 }
 
@@ -84,7 +86,10 @@ impl Filter {
             .and("client = ?", self.client.clone())
             .and("decision = ?", self.decision.clone())
             .and("reason = ?", self.reason.clone())
-            .and("decision IN ('would-refuse', ?)", self.refused.then(|| "refused".to_owned()))
+            .and(
+                "decision IN ('would-refuse', ?)",
+                self.refused.then(|| "refused".to_owned()),
+            )
     }
 
     pub(super) fn on_decisions(&self) -> Conditions {
@@ -96,7 +101,9 @@ impl Filter {
 
     pub(super) fn on_totals(&self) -> Conditions {
         let hour = |time: Option<i64>| time.map(|time| time.div_euclid(HOUR));
-        self.on_kind().and("hour >= ?", hour(self.since)).and("hour <= ?", hour(self.until))
+        self.on_kind()
+            .and("hour >= ?", hour(self.since))
+            .and("hour <= ?", hour(self.until))
     }
 }
 
@@ -117,7 +124,10 @@ impl Stretch {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), db: schema::open_for_reading(path)? })
+        Ok(Self {
+            path: path.into(),
+            db: schema::open_for_reading(path)?,
+        })
     }
 
     /// Picks up a record that has been created or replaced meanwhile.
@@ -129,13 +139,17 @@ impl Reader {
     /// How many decisions could not be stored.
     pub fn dropped_since(&self, time: i64) -> Result<i64> {
         let query = "SELECT coalesce(sum(count), 0) FROM drops WHERE time >= ?";
-        Ok(self.db.query_row(query, [time], |row| row.get::<_, i64>(0))?
+        Ok(self
+            .db
+            .query_row(query, [time], |row| row.get::<_, i64>(0))?
             + unstored::count_since(&self.path, time))
     }
 
     /// Turns `last` into an id, and narrows the filter to the run. `None` if there is no such run.
     pub fn resolve_run(&self, filter: Filter) -> Result<Option<Filter>> {
-        let Some(run) = &filter.run else { return Ok(Some(filter)) };
+        let Some(run) = &filter.run else {
+            return Ok(Some(filter));
+        };
         let query = "SELECT id, client, started, last_seen FROM runs WHERE id = ?1 OR (?1 = 'last' AND client = coalesce(?2, client)) ORDER BY rowid DESC";
         let found = self
             .db
@@ -153,7 +167,9 @@ impl Reader {
     }
 
     pub fn last_id(&self) -> Result<i64> {
-        Ok(self.db.query_row("SELECT id - 1 FROM next_id", [], |row| row.get(0))?)
+        Ok(self
+            .db
+            .query_row("SELECT id - 1 FROM next_id", [], |row| row.get(0))?)
     }
 
     /// Oldest first, of those with `after < id <= up_to`. No read stays open while `visit` runs, so
@@ -183,8 +199,9 @@ impl Reader {
             let (first, last) = stretch.as_ref().map_or((after + 1, up_to), |stretch| {
                 (stretch.first_id, stretch.last_id.min(up_to))
             });
-            let conditions = stretch
-                .map_or(filter.on_decisions(), |stretch| stretch.during(filter.on_decisions()));
+            let conditions = stretch.map_or(filter.on_decisions(), |stretch| {
+                stretch.during(filter.on_decisions())
+            });
             for start in (first..=last).step_by(AT_A_TIME as usize) {
                 let part = conditions
                     .clone()
@@ -210,7 +227,9 @@ impl Reader {
         while rows.len() <= limit
             && let Some(found) = self.latest_hour(filter, hour)?
         {
-            let before = from.filter(|cursor| cursor.hour == found).map(|cursor| cursor.id - 1);
+            let before = from
+                .filter(|cursor| cursor.hour == found)
+                .map(|cursor| cursor.id - 1);
             for mut stretch in self.stretches(&Filter {
                 since: Some(found * HOUR),
                 until: Some(found * HOUR),
@@ -228,38 +247,54 @@ impl Reader {
         }
         let has_more = rows.len() > limit;
         rows.truncate(limit);
-        let next = rows
-            .last()
-            .filter(|_| has_more)
-            .map(|last| Cursor { hour: last.time.div_euclid(HOUR), id: last.id });
+        let next = rows.last().filter(|_| has_more).map(|last| Cursor {
+            hour: last.time.div_euclid(HOUR),
+            id: last.id,
+        });
         Ok((rows, next))
     }
 
     fn latest_hour(&self, filter: &Filter, at_most: i64) -> Result<Option<i64>> {
         // One bound, because SQLite would seek by only one of two.
-        let at_most = filter.until.map_or(at_most, |until| at_most.min(until.div_euclid(HOUR)));
-        let conditions =
-            Filter { until: None, ..filter.clone() }.on_totals().and("hour <= ?", Some(at_most));
+        let at_most = filter
+            .until
+            .map_or(at_most, |until| at_most.min(until.div_euclid(HOUR)));
+        let conditions = Filter {
+            until: None,
+            ..filter.clone()
+        }
+        .on_totals()
+        .and("hour <= ?", Some(at_most));
         let mut query = self.db.prepare_cached(&format!(
             "SELECT hour FROM totals {conditions} ORDER BY hour DESC LIMIT 1"
         ))?;
-        Ok(query.query_row(conditions.values(), |row| row.get(0)).optional()?)
+        Ok(query
+            .query_row(conditions.values(), |row| row.get(0))
+            .optional()?)
     }
 
     pub(super) fn stretches(&self, filter: &Filter) -> Result<Vec<Stretch>> {
         let conditions = filter.on_totals();
         let mut query = self.db.prepare_cached(&format!("SELECT hour, min(first_id), max(last_id) FROM totals {conditions} GROUP BY hour ORDER BY hour"))?;
         let stretch = |row: &rusqlite::Row| {
-            Ok(Stretch { hour: row.get(0)?, first_id: row.get(1)?, last_id: row.get(2)? })
+            Ok(Stretch {
+                hour: row.get(0)?,
+                first_id: row.get(1)?,
+                last_id: row.get(2)?,
+            })
         };
-        Ok(query.query_map(conditions.values(), stretch)?.collect::<Result<_, _>>()?)
+        Ok(query
+            .query_map(conditions.values(), stretch)?
+            .collect::<Result<_, _>>()?)
     }
 
     fn rows(&self, source: &str, conditions: &Conditions, order: &str) -> Result<Vec<Row>> {
-        let mut query = self
-            .db
-            .prepare_cached(&format!("SELECT {COLUMNS} FROM {source} {conditions} {order}"))?;
-        Ok(query.query_map(conditions.values(), Row::read)?.collect::<Result<_, _>>()?)
+        let mut query = self.db.prepare_cached(&format!(
+            "SELECT {COLUMNS} FROM {source} {conditions} {order}"
+        ))?;
+        Ok(query
+            .query_map(conditions.values(), Row::read)?
+            .collect::<Result<_, _>>()?)
     }
 }
 
@@ -274,8 +309,13 @@ impl FromStr for Cursor {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let read = |(hour, id): (&str, &str)| {
-            Some(Self { hour: hour.parse().ok()?, id: id.parse().ok().filter(|&id| id > 0)? })
+            Some(Self {
+                hour: hour.parse().ok()?,
+                id: id.parse().ok().filter(|&id| id > 0)?,
+            })
         };
-        text.split_once('.').and_then(read).ok_or("pass the value of next from the page before")
+        text.split_once('.')
+            .and_then(read)
+            .ok_or("pass the value of next from the page before")
     }
 }

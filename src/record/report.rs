@@ -62,7 +62,10 @@ pub struct ClientReport {
 
 impl HostReport {
     pub fn empty(host: String) -> Self {
-        Self { host, ..Self::default() }
+        Self {
+            host,
+            ..Self::default()
+        }
     }
 
     fn add(&mut self, total: &Total) {
@@ -94,7 +97,11 @@ impl ClientReport {
         let count = total.figures.requests;
         self.requests += count;
         self.lacks_contact += total.figures.lacks_contact;
-        self.unauthenticated += if total.reason == Reason::AuthRequired.code() { count } else { 0 };
+        self.unauthenticated += if total.reason == Reason::AuthRequired.code() {
+            count
+        } else {
+            0
+        };
         match total.decision {
             "refused" => self.refused += count,
             "would-refuse" => self.would_refuse += count,
@@ -113,26 +120,36 @@ fn update<T: Default>(map: &mut HashMap<String, T>, key: &str, change: impl FnOn
 
 impl Reader {
     pub fn report(&self, period: &Period) -> Result<Report> {
-        let (mut hosts, mut clients) =
-            (HashMap::<_, HostReport>::new(), HashMap::<_, ClientReport>::new());
-        let mut report = Report { since: period.since, ..Report::default() };
+        let (mut hosts, mut clients) = (
+            HashMap::<_, HostReport>::new(),
+            HashMap::<_, ClientReport>::new(),
+        );
+        let mut report = Report {
+            since: period.since,
+            ..Report::default()
+        };
         let step = if period.is_fine { 60_000 } else { super::HOUR };
         self.each_total(period, |total| {
             update(&mut hosts, total.host, |host| host.add(total));
             update(&mut clients, total.client, |client| client.add(total));
             if let Some(word) = WORDS.iter().position(|word| *word == total.decision) {
-                report.timeline.entry(total.time - total.time.rem_euclid(step)).or_default()
-                    [word] += total.figures.requests;
+                report
+                    .timeline
+                    .entry(total.time - total.time.rem_euclid(step))
+                    .or_default()[word] += total.figures.requests;
             }
         })?;
 
-        let conditions = period.filter().on_kind().and("time >= ?", Some(period.since));
+        let conditions = period
+            .filter()
+            .on_kind()
+            .and("time >= ?", Some(period.since));
         let mut losses = self.db.prepare(&format!(
             "SELECT host, client, count(*) FROM losses {conditions} GROUP BY client, run, host"
         ))?;
-        for loss in
-            losses.query_map(conditions.values(), |row| <(String, String, i64)>::try_from(row))?
-        {
+        for loss in losses.query_map(conditions.values(), |row| {
+            <(String, String, i64)>::try_from(row)
+        })? {
             let (host, client, count) = loss?;
             update(&mut hosts, &host, |host| host.lost += count);
             update(&mut clients, &client, |client| client.lost += count);
@@ -146,13 +163,20 @@ impl Reader {
         report.dropped = self.dropped_since(period.since)?;
 
         hosts.remove("");
-        report.hosts = hosts.into_iter().map(|(host, sums)| HostReport { host, ..sums }).collect();
+        report.hosts = hosts
+            .into_iter()
+            .map(|(host, sums)| HostReport { host, ..sums })
+            .collect();
         report
             .hosts
             .sort_by(|a, b| (b.figures.requests, &a.host).cmp(&(a.figures.requests, &b.host)));
-        report.clients =
-            clients.into_iter().map(|(client, sums)| ClientReport { client, ..sums }).collect();
-        report.clients.sort_by(|a, b| (b.requests, &a.client).cmp(&(a.requests, &b.client)));
+        report.clients = clients
+            .into_iter()
+            .map(|(client, sums)| ClientReport { client, ..sums })
+            .collect();
+        report
+            .clients
+            .sort_by(|a, b| (b.requests, &a.client).cmp(&(a.requests, &b.client)));
         Ok(report)
     }
 

@@ -40,25 +40,41 @@ pub struct Version {
 impl Version {
     pub(super) fn read(row: &rusqlite::Row) -> rusqlite::Result<Self> {
         let (id, host, origin, digest, first_seen, last_seen, change) = row.try_into()?;
-        Ok(Self { id, host, origin, digest, first_seen, last_seen, change })
+        Ok(Self {
+            id,
+            host,
+            origin,
+            digest,
+            first_seen,
+            last_seen,
+            change,
+        })
     }
 }
 
 pub fn store(
     db: &Connection,
-    Sighting { host, origin, digest, body, time }: &Sighting,
+    Sighting {
+        host,
+        origin,
+        digest,
+        body,
+        time,
+    }: &Sighting,
 ) -> Result<()> {
     let mut latest = db.prepare_cached("SELECT id, digest FROM robots_versions WHERE host = ? AND origin = ? ORDER BY id DESC LIMIT 1")?;
-    let change =
-        match latest.query_row([host, origin], |row| <(i64, i64)>::try_from(row)).optional()? {
-            Some((id, before)) if before == *digest => {
-                db.prepare_cached("UPDATE robots_versions SET last_seen = ? WHERE id = ?")?
-                    .execute([*time, id])?;
-                return Ok(());
-            }
-            Some((_, before)) => Some(changes::describe(&text(db, before)?, &plain_text(body))),
-            None => None,
-        };
+    let change = match latest
+        .query_row([host, origin], |row| <(i64, i64)>::try_from(row))
+        .optional()?
+    {
+        Some((id, before)) if before == *digest => {
+            db.prepare_cached("UPDATE robots_versions SET last_seen = ? WHERE id = ?")?
+                .execute([*time, id])?;
+            return Ok(());
+        }
+        Some((_, before)) => Some(changes::describe(&text(db, before)?, &plain_text(body))),
+        None => None,
+    };
     db.prepare_cached("INSERT OR IGNORE INTO robots_texts VALUES (?, ?)")?
         .execute(params![digest, body])?;
     db.prepare_cached("INSERT INTO robots_versions VALUES (NULL, ?1, ?2, ?3, ?4, ?4, ?5)")?
@@ -68,7 +84,11 @@ pub fn store(
 
 fn text(db: &Connection, digest: i64) -> Result<String> {
     let body: Option<Vec<u8>> = db
-        .query_row("SELECT body FROM robots_texts WHERE digest = ?", [digest], |row| row.get(0))
+        .query_row(
+            "SELECT body FROM robots_texts WHERE digest = ?",
+            [digest],
+            |row| row.get(0),
+        )
         .optional()?;
     Ok(plain_text(&body.unwrap_or_default()))
 }
@@ -89,9 +109,13 @@ impl Reader {
 
     /// The text, and for each line how many requests it decided.
     pub fn robots_txt(&self, version: &Version) -> Result<(String, HashMap<u32, i64>)> {
-        let mut hits =
-            self.db.prepare("SELECT line, count FROM rule_hits WHERE host = ? AND digest = ?")?;
+        let mut hits = self
+            .db
+            .prepare("SELECT line, count FROM rule_hits WHERE host = ? AND digest = ?")?;
         let hits = hits.query_map(params![version.host, version.digest], |row| row.try_into())?;
-        Ok((text(&self.db, version.digest)?, hits.collect::<Result<_, _>>()?))
+        Ok((
+            text(&self.db, version.digest)?,
+            hits.collect::<Result<_, _>>()?,
+        ))
     }
 }

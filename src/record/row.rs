@@ -100,12 +100,17 @@ impl Row {
 }
 
 pub fn show_gap(millis: Option<i64>) -> String {
-    millis.map_or("-".into(), |millis| duration(Duration::from_millis(millis.unsigned_abs())))
+    millis.map_or("-".into(), |millis| {
+        duration(Duration::from_millis(millis.unsigned_abs()))
+    })
 }
 
 /// RFC 3339, in UTC.
 pub fn show_time(time: i64) -> String {
-    format!("{:.3}", jiff::Timestamp::from_millisecond(time).unwrap_or_default())
+    format!(
+        "{:.3}",
+        jiff::Timestamp::from_millisecond(time).unwrap_or_default()
+    )
 }
 
 pub fn serialize_time<S: Serializer>(time: &i64, serializer: S) -> Result<S::Ok, S::Error> {

@@ -28,12 +28,17 @@ struct Fixture {
 impl Fixture {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { db: schema::open_for_writing(&path_in(folder.path())).unwrap(), folder }
+        Self {
+            db: schema::open_for_writing(&path_in(folder.path())).unwrap(),
+            folder,
+        }
     }
 
     fn store(&mut self, entries: impl IntoIterator<Item = Entry>) {
         let mut batch = Batch::default();
-        entries.into_iter().for_each(|entry| batch.entries.push(&entry));
+        entries
+            .into_iter()
+            .for_each(|entry| batch.entries.push(&entry));
         insert::store(&mut self.db, &batch, START).unwrap();
     }
 
@@ -67,7 +72,12 @@ impl Fixture {
     }
 
     fn report(&self, since: i64) -> Report {
-        self.reader().report(&Period { since, ..Period::default() }).unwrap()
+        self.reader()
+            .report(&Period {
+                since,
+                ..Period::default()
+            })
+            .unwrap()
     }
 }
 
@@ -80,7 +90,10 @@ fn entry(time: i64, host: &str, decision: &str) -> Entry {
         url: Some(format!("http://{host}/")),
         ..Row::default()
     };
-    Entry { row, ..Entry::default() }
+    Entry {
+        row,
+        ..Entry::default()
+    }
 }
 
 #[test]
@@ -98,7 +111,11 @@ fn gaps_are_measured_across_batches_and_whatever_order_the_answers_came_in() {
     record.store([sent(4700, 2000), sent(9000, 3000)]);
     let figures = record.report(START).hosts[0].figures;
     assert_eq!(
-        (figures.min_gap_ms, figures.crawl_delay_ms, figures.short_gaps),
+        (
+            figures.min_gap_ms,
+            figures.crawl_delay_ms,
+            figures.short_gaps
+        ),
         (Some(300), Some(2000), 1)
     );
 }
@@ -107,8 +124,11 @@ fn gaps_are_measured_across_batches_and_whatever_order_the_answers_came_in() {
 fn a_url_is_lost_until_the_same_job_gets_it() {
     let mut record = Fixture::new();
     let attempt = |client: &str, mark, is_loss| {
-        let mut entry =
-            Entry { is_loss: Some(is_loss), mark, ..entry(START, "a.test", "abandoned") };
+        let mut entry = Entry {
+            is_loss: Some(is_loss),
+            mark,
+            ..entry(START, "a.test", "abandoned")
+        };
         entry.row.client = client.into();
         entry
     };
@@ -122,7 +142,10 @@ fn a_url_is_lost_until_the_same_job_gets_it() {
     record.store([attempt("ann", 1, false)]);
     assert_eq!(
         record
-            .rows(&Filter { lost: true, ..Filter::default() })
+            .rows(&Filter {
+                lost: true,
+                ..Filter::default()
+            })
             .iter()
             .map(|row| row.id)
             .collect::<Vec<_>>(),
@@ -143,17 +166,25 @@ fn findings_name_what_to_act_on() {
     record.store([
         with(0, "a.test", "refused", disallowed),
         with(1, "a.test", "refused", disallowed),
-        with(1, "once.test", "refused", |entry| entry.row.status = Some(429)),
+        with(1, "once.test", "refused", |entry| {
+            entry.row.status = Some(429)
+        }),
         with(1, "busy.test", "allowed", |entry| {
             (entry.row.status, entry.lacks_contact) = (Some(429), true)
         }),
         with(1, "new.test", "would-refuse", disallowed),
-        with(1, "api.test", "exempt", |entry| entry.row.cause = Some("our API".into())),
-        with(1, "slow.test", "abandoned", |entry| entry.is_loss = Some(true)),
+        with(1, "api.test", "exempt", |entry| {
+            entry.row.cause = Some("our API".into())
+        }),
+        with(1, "slow.test", "abandoned", |entry| {
+            entry.is_loss = Some(true)
+        }),
     ]);
-    for (digest, body) in
-        [(1, "User-agent: *"), (1, "User-agent: *"), (2, "User-agent: *\nDisallow: /")]
-    {
+    for (digest, body) in [
+        (1, "User-agent: *"),
+        (1, "User-agent: *"),
+        (2, "User-agent: *\nDisallow: /"),
+    ] {
         record.see(START, digest, body);
     }
     let line = |finding: &Finding| {
@@ -164,7 +195,10 @@ fn findings_name_what_to_act_on() {
             .collect::<String>()
     };
     assert_eq!(
-        findings(&record.report(START)).iter().map(line).collect::<Vec<_>>(),
+        findings(&record.report(START))
+            .iter()
+            .map(line)
+            .collect::<Vec<_>>(),
         [
             "Refused day after day: a.test 2 of 2 refused, on 2 days (robots-disallow)",
             "Jobs that lose pages: job 1 URL never fetched",
@@ -180,11 +214,13 @@ fn findings_name_what_to_act_on() {
 #[test]
 fn an_entry_is_suggested_for_a_refused_api() {
     let mut record = Fixture::new();
-    record.store(["api.github.com", "api.shop.example", "www.shop.example"].map(|host| {
-        let mut entry = entry(START, host, "refused");
-        entry.row.reason = Some("robots-disallow".into());
-        entry
-    }));
+    record.store(
+        ["api.github.com", "api.shop.example", "www.shop.example"].map(|host| {
+            let mut entry = entry(START, host, "refused");
+            entry.row.reason = Some("robots-disallow".into());
+            entry
+        }),
+    );
     let details: Vec<_> = findings(&record.report(START))
         .remove(0)
         .items
@@ -210,11 +246,20 @@ fn keep_prunes_to_the_millisecond_and_the_totals_follow() {
     }));
     record.see(START - 2 * DAY, 1, "old");
     record.see(START, 2, "in use");
-    record
-        .prune(RecordConfig { keep: Duration::from_secs(100 * 60), ..ROOMY }, START + 300 * 60_000);
+    record.prune(
+        RecordConfig {
+            keep: Duration::from_secs(100 * 60),
+            ..ROOMY
+        },
+        START + 300 * 60_000,
+    );
     let host = &record.report(0).hosts[0];
     assert_eq!(
-        (record.rows(&Filter::default()).len(), host.figures.requests, host.lost),
+        (
+            record.rows(&Filter::default()).len(),
+            host.figures.requests,
+            host.lost
+        ),
         (100, 100, 100)
     );
     assert_eq!(record.reader().versions("a.test", None).unwrap().len(), 1);
@@ -222,7 +267,13 @@ fn keep_prunes_to_the_millisecond_and_the_totals_follow() {
 
 #[test]
 fn max_size_drops_the_oldest_and_huge_robots_files_cannot_push_out_decisions() {
-    let (mut record, config) = (Fixture::new(), RecordConfig { max_size: 1 << 20, ..ROOMY });
+    let (mut record, config) = (
+        Fixture::new(),
+        RecordConfig {
+            max_size: 1 << 20,
+            ..ROOMY
+        },
+    );
     record.store((0..3000).map(|n| entry(START + n, "a.test", "allowed")));
     (0..30).for_each(|n| record.see(START + n, n, &"#".repeat(100_000)));
     record.prune(config, START);
@@ -237,7 +288,11 @@ fn max_size_drops_the_oldest_and_huge_robots_files_cannot_push_out_decisions() {
     record.store((3000..30_000).map(|n| entry(START + n, "a.test", "allowed")));
     record.prune(config, START);
     let rows = record.rows(&Filter::default());
-    assert!(rows.len() > 5000 && rows[0].id == 30_001 - rows.len() as i64, "{}", rows.len());
+    assert!(
+        rows.len() > 5000 && rows[0].id == 30_001 - rows.len() as i64,
+        "{}",
+        rows.len()
+    );
     drop(record.db);
     assert!(path_in(record.folder.path()).metadata().unwrap().len() <= 1 << 20);
 }
@@ -290,7 +345,13 @@ fn while_the_record_is_locked_decisions_wait_and_then_are_dropped_and_counted() 
 
 #[test]
 fn many_hosts_leave_room_for_decisions_under_max_size() {
-    let (mut record, config) = (Fixture::new(), RecordConfig { max_size: 300_000, ..ROOMY });
+    let (mut record, config) = (
+        Fixture::new(),
+        RecordConfig {
+            max_size: 300_000,
+            ..ROOMY
+        },
+    );
     for round in 0..30 {
         let hosts = (round * 100..(round + 1) * 100).map(|n| (START + n, format!("s{n}.test")));
         for (time, host) in hosts.clone() {
@@ -319,10 +380,22 @@ fn many_hosts_leave_room_for_decisions_under_max_size() {
 #[test]
 fn a_process_with_no_limits_of_its_own_follows_the_records() {
     let record = Fixture::new();
-    let defaults = RecordConfig { keep: Duration::ZERO, sets_limits: false, ..ROOMY };
-    assert_eq!(prune::shared_limits(&record.db, defaults, true).unwrap(), defaults);
+    let defaults = RecordConfig {
+        keep: Duration::ZERO,
+        sets_limits: false,
+        ..ROOMY
+    };
+    assert_eq!(
+        prune::shared_limits(&record.db, defaults, true).unwrap(),
+        defaults
+    );
     prune::shared_limits(&record.db, ROOMY, true).unwrap();
-    assert_eq!(prune::shared_limits(&record.db, defaults, true).unwrap().keep, ROOMY.keep);
+    assert_eq!(
+        prune::shared_limits(&record.db, defaults, true)
+            .unwrap()
+            .keep,
+        ROOMY.keep
+    );
 }
 
 #[test]
@@ -330,8 +403,10 @@ fn a_run_whose_row_was_pruned_is_found_again_once_it_makes_a_request() {
     let (mut record, mut entry) = (Fixture::new(), entry(START, "a.test", "allowed"));
     entry.row.run = Some("quiet".into());
     record.store([entry]);
-    let filter =
-        record.reader().resolve_run(Filter { run: Some("last".into()), ..Filter::default() });
+    let filter = record.reader().resolve_run(Filter {
+        run: Some("last".into()),
+        ..Filter::default()
+    });
     assert_eq!(record.rows(&filter.unwrap().unwrap()).len(), 1);
 }
 
@@ -345,7 +420,10 @@ fn strangers_can_put_little_into_the_record() {
             "x".repeat(60_000)
         ))
         .ok(),
-        ending: Ending::Refused(Some(407), crate::rules::refusal::Reason::AuthRequired.because("")),
+        ending: Ending::Refused(
+            Some(407),
+            crate::rules::refusal::Reason::AuthRequired.because(""),
+        ),
         ..Decision::new("192.0.2.1".into(), None, http::Method::GET)
     };
     (0..1000).for_each(|_| recorder.decided(&stranger));

@@ -73,7 +73,9 @@ impl<'a> Total<'a> {
             client: row.client,
             decision: row.decision,
             reason: row.reason.unwrap_or(""),
-            exemption: row.cause.filter(|_| matches!(row.decision, "exempt" | "tunnel")),
+            exemption: row
+                .cause
+                .filter(|_| matches!(row.decision, "exempt" | "tunnel")),
             figures: Figures {
                 requests: 1,
                 answered_429: is_sites_429.into(),
@@ -120,10 +122,14 @@ impl Period {
 impl Reader {
     /// Hour by hour, oldest first.
     pub(super) fn each_total(&self, period: &Period, mut visit: impl FnMut(&Total)) -> Result<()> {
-        let first_whole_hour =
-            (period.since + HOUR - 1).div_euclid(HOUR).max(self.first_unpruned_hour()?);
+        let first_whole_hour = (period.since + HOUR - 1)
+            .div_euclid(HOUR)
+            .max(self.first_unpruned_hour()?);
         let until = (!period.is_fine).then_some(first_whole_hour * HOUR - 1);
-        let partial = Filter { until, ..period.filter() };
+        let partial = Filter {
+            until,
+            ..period.filter()
+        };
         for stretch in self.stretches(&partial)? {
             let conditions = stretch.within(partial.on_decisions());
             let mut query = self.db.prepare_cached(&format!(
@@ -131,13 +137,20 @@ impl Reader {
             ))?;
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
-                visit(&Total::of(&Row::read(row)?.map_text(String::as_str), row.get(18)?));
+                visit(&Total::of(
+                    &Row::read(row)?.map_text(String::as_str),
+                    row.get(18)?,
+                ));
             }
         }
         if !period.is_fine {
-            let conditions = period.filter().on_kind().and("hour >= ?", Some(first_whole_hour));
-            let mut query =
-                self.db.prepare(&format!("SELECT * FROM totals {conditions} ORDER BY hour"))?;
+            let conditions = period
+                .filter()
+                .on_kind()
+                .and("hour >= ?", Some(first_whole_hour));
+            let mut query = self
+                .db
+                .prepare(&format!("SELECT * FROM totals {conditions} ORDER BY hour"))?;
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
                 visit(&Total::read(row)?);

@@ -12,7 +12,10 @@ fn path_beside(record: &Path) -> PathBuf {
 
 /// The process also says so itself, so a failure here is not the only word of it.
 pub fn leave_note(record: &Path, time: i64, count: u64) {
-    if let Ok(mut file) = File::options().create(true).append(true).open(path_beside(record))
+    if let Ok(mut file) = File::options()
+        .create(true)
+        .append(true)
+        .open(path_beside(record))
         && file.metadata().is_ok_and(|file| file.len() < MAX_BYTES)
     {
         let _ = file.write_all(format!("{time} {count}\n").as_bytes());
@@ -24,7 +27,10 @@ pub fn count_since(record: &Path, since: i64) -> i64 {
     let notes = fs::read_to_string(path_beside(record)).unwrap_or_default();
     let count = |line: &str| {
         let (time, count) = line.split_once(' ')?;
-        count.parse::<u32>().ok().filter(|_| time.parse().is_ok_and(|time: i64| time >= since))
+        count
+            .parse::<u32>()
+            .ok()
+            .filter(|_| time.parse().is_ok_and(|time: i64| time >= since))
     };
     notes.lines().filter_map(count).map(i64::from).sum()
 }

@@ -25,7 +25,10 @@ pub struct Text {
 
 impl Text {
     pub fn small(bytes: Vec<u8>) -> Self {
-        Self { bytes: bytes.into(), _turn: None }
+        Self {
+            bytes: bytes.into(),
+            _turn: None,
+        }
     }
 }
 
@@ -37,8 +40,9 @@ pub async fn read(
     let (mut decoder, mut body, mut turn) = (Decoder::new(framing), Vec::new(), None);
     let cut_short = |broken| format!("its body was cut short: {broken}");
     while body.len() < MAX_BODY
-        && let Piece::Data(data) =
-            poll_fn(|cx| connection.wire.poll_piece(cx, &mut decoder)).await.map_err(cut_short)?
+        && let Piece::Data(data) = poll_fn(|cx| connection.wire.poll_piece(cx, &mut decoder))
+            .await
+            .map_err(cut_short)?
     {
         let data = &data[..data.len().min(MAX_BODY - body.len())];
         if body.len() + data.len() > LARGE_FILE && turn.is_none() {
@@ -56,7 +60,13 @@ pub async fn read(
     let (robots, text) = decoded
         .unwrap_or(Err("it was cut off".into()))
         .map_err(|cause| format!("its body cannot be decoded: {cause}"))?;
-    Ok((robots, Text { bytes: text, _turn: turn }))
+    Ok((
+        robots,
+        Text {
+            bytes: text,
+            _turn: turn,
+        },
+    ))
 }
 
 /// The largest files take milliseconds, which other requests should not wait for.
@@ -68,7 +78,9 @@ pub async fn parse<T: Send + 'static>(
         return Some(work());
     }
     let turn = LARGE_PARSES.acquire().await;
-    tokio::task::spawn_blocking(move || (work(), turn).0).await.ok()
+    tokio::task::spawn_blocking(move || (work(), turn).0)
+        .await
+        .ok()
 }
 
 fn decode(fields: &Fields, body: Vec<u8>) -> Result<(Robots, Bytes), String> {
@@ -78,9 +90,12 @@ fn decode(fields: &Fields, body: Vec<u8>) -> Result<(Robots, Bytes), String> {
         .into_iter()
         .find(|coding| fields.lists("Content-Encoding", coding));
     match foreign {
-        Some(coding) if str::from_utf8(&text).is_err() => {
-            Err(format!("it is compressed with {coding}, though only gzip was accepted"))
-        }
-        _ => Ok((Robots::parse_with_digest(&text), Bytes::copy_from_slice(&text))),
+        Some(coding) if str::from_utf8(&text).is_err() => Err(format!(
+            "it is compressed with {coding}, though only gzip was accepted"
+        )),
+        _ => Ok((
+            Robots::parse_with_digest(&text),
+            Bytes::copy_from_slice(&text),
+        )),
     }
 }

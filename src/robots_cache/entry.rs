@@ -49,11 +49,17 @@ impl Entry {
         origin: &Origin,
         agent: &Agent,
     ) -> Option<Standing> {
-        let shut_out = self.shut_out.iter().find(|shut_out| agent.is_named(Some(&shut_out.name)));
+        let shut_out = self
+            .shut_out
+            .iter()
+            .find(|shut_out| agent.is_named(Some(&shut_out.name)));
         if let Some(shut_out) = shut_out {
             let standing = shut_out.standing(config, origin);
-            let kept_for =
-                if standing.is_ok() { config.robots.ttl } else { config.robots.error_ttl };
+            let kept_for = if standing.is_ok() {
+                config.robots.ttl
+            } else {
+                config.robots.error_ttl
+            };
             if now < shut_out.at + kept_for {
                 return Some(standing);
             }
@@ -75,7 +81,8 @@ impl Entry {
         fetched: Fetched,
     ) -> Standing {
         if !matches!(fetched, Fetched::Failed { .. }) {
-            self.shut_out.retain(|shut_out| !agent.is_named(Some(&shut_out.name)));
+            self.shut_out
+                .retain(|shut_out| !agent.is_named(Some(&shut_out.name)));
             self.failure = None;
         }
         match fetched {
@@ -84,8 +91,11 @@ impl Entry {
                 if self.shut_out.len() == MAX_SHUT_OUT_AGENTS {
                     self.shut_out.remove(0);
                 }
-                let shut_out =
-                    ShutOut { name: agent.name.clone().unwrap_or_default(), status, at: now };
+                let shut_out = ShutOut {
+                    name: agent.name.clone().unwrap_or_default(),
+                    status,
+                    at: now,
+                };
                 let standing = shut_out.standing(config, origin);
                 self.shut_out.push(shut_out);
                 standing
@@ -116,24 +126,39 @@ impl Entry {
     }
 
     pub fn has_shut_out(&self, name: Option<&str>) -> bool {
-        self.shut_out.iter().any(|shut_out| shut_out.name.eq_ignore_ascii_case(name.unwrap_or("")))
+        self.shut_out
+            .iter()
+            .any(|shut_out| shut_out.name.eq_ignore_ascii_case(name.unwrap_or("")))
     }
 
     pub fn bytes_held(&self) -> usize {
-        let rules = self.good.as_ref().map_or(0, |(_, robots)| robots.bytes_held());
-        let names: usize =
-            self.shut_out.iter().map(|shut_out| size_of::<ShutOut>() + shut_out.name.len()).sum();
+        let rules = self
+            .good
+            .as_ref()
+            .map_or(0, |(_, robots)| robots.bytes_held());
+        let names: usize = self
+            .shut_out
+            .iter()
+            .map(|shut_out| size_of::<ShutOut>() + shut_out.name.len())
+            .sum();
         OVERHEAD
             + size_of::<Self>()
             + rules
             + names
-            + self.failure.as_ref().map_or(0, |failure| failure.cause.len())
+            + self
+                .failure
+                .as_ref()
+                .map_or(0, |failure| failure.cause.len())
     }
 
     /// With no recent copy the rules are unknown, so nothing may be fetched (RFC 9309 §2.3.1.4).
     /// Another agent's copy does not stand in for one that the site last shut out.
     fn despite(&self, failure: &Failure, now: Instant, agent: &Agent) -> Standing {
-        match self.good.as_ref().filter(|_| !self.has_shut_out(agent.name.as_deref())) {
+        match self
+            .good
+            .as_ref()
+            .filter(|_| !self.has_shut_out(agent.name.as_deref()))
+        {
             Some((fetched, robots)) if now < *fetched + MAX_AGE => Ok(robots.clone()),
             _ => Err(Reason::RobotsUnreachable
                 .because(&failure.cause)
@@ -144,7 +169,10 @@ impl Entry {
 
 impl Failure {
     fn new(origin: &Origin, cause: &str, until: Instant) -> Self {
-        Self { cause: format!("the rules in {origin}/robots.txt are unknown: {cause}"), until }
+        Self {
+            cause: format!("the rules in {origin}/robots.txt are unknown: {cause}"),
+            until,
+        }
     }
 }
 

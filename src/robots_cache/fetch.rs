@@ -29,7 +29,11 @@ tokio::task_local! {
 
 /// Also returns, in words, each answer that the work's fetches got.
 pub async fn with_trail<T>(work: impl Future<Output = T>) -> (T, Vec<String>) {
-    TRAIL.scope(RefCell::default(), async { (work.await, TRAIL.with(RefCell::take)) }).await
+    TRAIL
+        .scope(RefCell::default(), async {
+            (work.await, TRAIL.with(RefCell::take))
+        })
+        .await
 }
 
 pub enum Fetched {
@@ -44,14 +48,18 @@ pub enum Fetched {
 
 impl Fetched {
     pub fn rules(text: Vec<u8>) -> Self {
-        Self::Rules(Arc::new(Robots::parse_with_digest(&text)), Text::small(text))
+        Self::Rules(
+            Arc::new(Robots::parse_with_digest(&text)),
+            Text::small(text),
+        )
     }
 
     pub fn result(&self) -> FetchResult<'_> {
         match self {
-            Self::Rules(robots, text) => {
-                FetchResult::Rules { digest: robots.digest, text: &text.bytes }
-            }
+            Self::Rules(robots, text) => FetchResult::Rules {
+                digest: robots.digest,
+                text: &text.bytes,
+            },
             Self::AuthError(_) => FetchResult::AuthError,
             Self::Failed { .. } => FetchResult::Failed,
         }
@@ -89,7 +97,12 @@ impl Fetch for Upstream {
                 Some(pause) if miss.may_pass && Instant::now() + pause < deadline => {
                     sleep(pause).await
                 }
-                _ => return Fetched::Failed { cause: miss.cause, retry_after: miss.retry_after },
+                _ => {
+                    return Fetched::Failed {
+                        cause: miss.cause,
+                        retry_after: miss.retry_after,
+                    };
+                }
             }
         }
     }
@@ -105,7 +118,11 @@ struct Miss {
 
 impl Miss {
     fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), retry_after: None, may_pass: false }
+        Self {
+            cause: cause.into(),
+            retry_after: None,
+            may_pass: false,
+        }
     }
 }
 
@@ -140,12 +157,15 @@ async fn follow_redirects(
         let (connection, response, framing) = get(upstream, config, &target, agent).await?;
         let _ = TRAIL.try_with(|trail| {
             let (origin, path, status) = (&target.origin, target.path_and_query(), response.status);
-            trail.borrow_mut().push(format!("{origin}{path} answered {status}"));
+            trail
+                .borrow_mut()
+                .push(format!("{origin}{path} answered {status}"));
         });
         match (response.status.as_u16(), response.fields.get("Location")) {
             (200..300, _) => {
-                let (robots, text) =
-                    body::read(connection, response, framing).await.map_err(Miss::new)?;
+                let (robots, text) = body::read(connection, response, framing)
+                    .await
+                    .map_err(Miss::new)?;
                 return Ok(Fetched::Rules(robots.into(), text));
             }
             (300..400, Some(location)) => {
@@ -179,7 +199,11 @@ async fn get(
     fields.append("Host", target.origin.authority());
     fields.append(
         "User-Agent",
-        agent.user_agent.clone().filter(|value| !value.is_empty()).unwrap_or(OWN_USER_AGENT),
+        agent
+            .user_agent
+            .clone()
+            .filter(|value| !value.is_empty())
+            .unwrap_or(OWN_USER_AGENT),
     );
     fields.append("Accept", "*/*");
     fields.append("Accept-Encoding", "gzip");
@@ -193,7 +217,10 @@ async fn get(
     let mut connection = upstream.connect(config, &target.origin).await?;
     match connection.ask(request).await {
         Ok((response, framing)) => Ok((connection, response, framing)),
-        Err(refusal) => Err(Miss { may_pass: !connection.was_answered(), ..refusal.into() }),
+        Err(refusal) => Err(Miss {
+            may_pass: !connection.was_answered(),
+            ..refusal.into()
+        }),
     }
 }
 

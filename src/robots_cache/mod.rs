@@ -72,7 +72,12 @@ impl RobotsCache {
             RandomState::default(),
             DefaultLifecycle::default(),
         );
-        Arc::new(Self { shelf, observer, entries, flights: DashMap::new() })
+        Arc::new(Self {
+            shelf,
+            observer,
+            entries,
+            flights: DashMap::new(),
+        })
     }
 
     /// The rules for this agent, after a fetch if none are fresh.
@@ -83,8 +88,11 @@ impl RobotsCache {
         origin: &Origin,
         agent: &Agent,
     ) -> Standing {
-        let cached =
-            || self.entries.get(origin)?.standing(Instant::now().into_std(), config, origin, agent);
+        let cached = || {
+            self.entries
+                .get(origin)?
+                .standing(Instant::now().into_std(), config, origin, agent)
+        };
         let overloaded = || {
             Reason::Overloaded
                 .because("too many robots.txt files are being fetched")
@@ -100,14 +108,15 @@ impl RobotsCache {
                 // Another fetch may have landed since the first look.
                 Slot::Vacant(_) if let Some(standing) = cached() => return standing,
                 Slot::Vacant(_) if is_full => return Err(overloaded()),
-                Slot::Vacant(slot) => {
-                    slot.insert(self.start_fetch(fetcher.clone(), config, origin, agent)).clone()
-                }
+                Slot::Vacant(slot) => slot
+                    .insert(self.start_fetch(fetcher.clone(), config, origin, agent))
+                    .clone(),
             };
             let Ok(Some(landed)) = flight.wait_for(Option::is_some).await.as_deref().cloned()
             else {
                 // The fetch was cut off, as at shutdown.
-                self.flights.remove_if(origin, |_, current| current.same_channel(&flight));
+                self.flights
+                    .remove_if(origin, |_, current| current.same_channel(&flight));
                 return Err(overloaded());
             };
             let fetched_as = landed.fetched_as.as_deref();
@@ -144,8 +153,11 @@ impl RobotsCache {
             (self.clone(), config.clone(), origin.clone(), agent.clone());
         tokio::spawn(async move {
             // The copy that may have to stand in could be evicted during the fetch.
-            let mut entry =
-                cache.entries.peek(&origin).map(Arc::unwrap_or_clone).unwrap_or_default();
+            let mut entry = cache
+                .entries
+                .peek(&origin)
+                .map(Arc::unwrap_or_clone)
+                .unwrap_or_default();
             let now = || Instant::now().into_std();
             if let Some(shelf) = &cache.shelf {
                 sharing::adopt(shelf, &config, &origin, &mut entry).await;
@@ -164,7 +176,11 @@ impl RobotsCache {
             let entry = Arc::new(entry);
             cache.entries.insert(origin.clone(), entry.clone());
             cache.flights.remove(&origin);
-            sender.send_replace(Some(Landed { fetched_as: agent.name, entry, standing }));
+            sender.send_replace(Some(Landed {
+                fetched_as: agent.name,
+                entry,
+                standing,
+            }));
         });
         receiver
     }

@@ -15,8 +15,10 @@ pub async fn adopt(shelf: &Shelf, config: &Config, origin: &Origin, entry: &mut 
     let shelved = shelf.load(key(config, origin)).await;
     if let Some((text, age)) = shelved.good
         && let Some(fetched_at) = asked.checked_sub(age)
-        && let Some(robots) =
-            body::parse(text.len() > LARGE_FILE, move || Robots::parse_with_digest(&text)).await
+        && let Some(robots) = body::parse(text.len() > LARGE_FILE, move || {
+            Robots::parse_with_digest(&text)
+        })
+        .await
     {
         entry.adopt_rules(fetched_at, robots);
     }
@@ -31,18 +33,29 @@ pub async fn publish(shelf: &Shelf, config: &Config, origin: &Origin, fetched: &
     match fetched {
         Fetched::Rules(_, text) => shelf.save_rules(key, text.bytes.clone()).await,
         Fetched::AuthError(_) => shelf.stop_sharing(key).await,
-        Fetched::Failed { cause, retry_after: Some(wait) } => {
-            shelf.save_failure(key, cause.clone(), *wait).await
-        }
+        Fetched::Failed {
+            cause,
+            retry_after: Some(wait),
+        } => shelf.save_failure(key, cause.clone(), *wait).await,
         Fetched::Failed { .. } => {}
     }
 }
 
 /// What a parent proxy or a stand-in from `[network.resolve]` says must not pass for the site's word.
 fn key(config: &Config, origin: &Origin) -> String {
-    let address =
-        config.network.resolve.get(&origin.host, origin.port).map(|it| format!(" at {it}"));
-    let parent =
-        config.network.upstream_proxy.as_ref().map(|it| format!(" via {}:{}", it.host, it.port));
-    format!("{origin}{}{}", address.unwrap_or_default(), parent.unwrap_or_default())
+    let address = config
+        .network
+        .resolve
+        .get(&origin.host, origin.port)
+        .map(|it| format!(" at {it}"));
+    let parent = config
+        .network
+        .upstream_proxy
+        .as_ref()
+        .map(|it| format!(" via {}:{}", it.host, it.port));
+    format!(
+        "{origin}{}{}",
+        address.unwrap_or_default(),
+        parent.unwrap_or_default()
+    )
 }

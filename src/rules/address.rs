@@ -31,12 +31,19 @@ impl AddressPolicy {
     ) -> Result<(), Denial> {
         let given = address.ip().to_canonical();
         let reached = reached_by(given);
-        let is_in =
-            |ranges: &[IpNet]| ranges.iter().any(|r| r.contains(&given) || r.contains(&reached));
+        let is_in = |ranges: &[IpNet]| {
+            ranges
+                .iter()
+                .any(|r| r.contains(&given) || r.contains(&reached))
+        };
         let is_own = |own: IpAddr| {
             own == reached || (own.is_unspecified() && (reached.is_loopback() || is_local(reached)))
         };
-        if self.own.iter().any(|own| own.port() == address.port() && is_own(own.ip())) {
+        if self
+            .own
+            .iter()
+            .any(|own| own.port() == address.port() && is_own(own.ip()))
+        {
             Err(Denial::OwnPort)
         } else if is_in(&self.deny) {
             Err(Denial::Listed)
@@ -65,7 +72,10 @@ impl fmt::Display for Denial {
 
 /// Reads a range or a single address. IPv4-mapped ranges become IPv4 ones, as addresses do.
 pub fn parse_range(text: &str) -> Option<IpNet> {
-    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()?;
+    let range = text
+        .parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .ok()?;
     if let IpNet::V6(range) = range
         && let Some(mapped) = range.addr().to_ipv4_mapped()
         && let Some(prefix) = range.prefix_len().checked_sub(96)
@@ -116,13 +126,19 @@ mod tests {
     }
 
     fn ranges(texts: &[&str]) -> Vec<IpNet> {
-        texts.iter().map(|text| parse_range(text).unwrap()).collect()
+        texts
+            .iter()
+            .map(|text| parse_range(text).unwrap())
+            .collect()
     }
 
     #[test]
     fn private_addresses_are_denied_in_every_form_unless_allowed() {
         let strict = AddressPolicy::default();
-        let lax = AddressPolicy { allow_private: true, ..strict.clone() };
+        let lax = AddressPolicy {
+            allow_private: true,
+            ..strict.clone()
+        };
         for address in [
             "127.8.0.1",
             "10.0.0.1",
@@ -147,7 +163,10 @@ mod tests {
 
     #[test]
     fn link_local_addresses_need_allow() {
-        let mut policy = AddressPolicy { allow_private: true, ..Default::default() };
+        let mut policy = AddressPolicy {
+            allow_private: true,
+            ..Default::default()
+        };
         for address in ["169.254.169.254", "::ffff:169.254.0.1", "fe80::1"] {
             assert_eq!(judge(&policy, address), Err(Denial::LinkLocal), "{address}");
         }
@@ -159,7 +178,11 @@ mod tests {
     fn deny_beats_allow_which_beats_private() {
         let allow = ranges(&["10.0.0.0/8", "127.0.0.0/8"]);
         let deny = ranges(&["::ffff:10.1.0.0/112", "127.0.0.1"]);
-        let policy = AddressPolicy { allow, deny, ..Default::default() };
+        let policy = AddressPolicy {
+            allow,
+            deny,
+            ..Default::default()
+        };
         assert_eq!(judge(&policy, "10.2.0.1"), Ok(()));
         for address in ["10.1.0.1", "::ffff:10.1.0.1", "0.0.0.0"] {
             assert_eq!(judge(&policy, address), Err(Denial::Listed), "{address}");
@@ -169,15 +192,28 @@ mod tests {
     #[test]
     fn the_proxys_own_port_is_denied_whatever_allow_says() {
         let own = vec!["127.0.0.1:80".parse().unwrap()];
-        let policy = AddressPolicy { allow: ranges(&["0.0.0.0/0"]), own, ..Default::default() };
+        let policy = AddressPolicy {
+            allow: ranges(&["0.0.0.0/0"]),
+            own,
+            ..Default::default()
+        };
         for address in ["127.0.0.1", "::ffff:127.0.0.1", "0.0.0.0"] {
             assert_eq!(judge(&policy, address), Err(Denial::OwnPort), "{address}");
         }
-        assert_eq!(policy.judge("127.0.0.1:81".parse().unwrap(), |_| true), Ok(()));
+        assert_eq!(
+            policy.judge("127.0.0.1:81".parse().unwrap(), |_| true),
+            Ok(())
+        );
 
-        let everywhere = AddressPolicy { own: vec!["0.0.0.0:80".parse().unwrap()], ..policy };
+        let everywhere = AddressPolicy {
+            own: vec!["0.0.0.0:80".parse().unwrap()],
+            ..policy
+        };
         let verdicts =
             ["127.0.0.9", "192.0.2.1", "192.0.2.2"].map(|address| judge(&everywhere, address));
-        assert_eq!(verdicts, [Err(Denial::OwnPort), Err(Denial::OwnPort), Ok(())]);
+        assert_eq!(
+            verdicts,
+            [Err(Denial::OwnPort), Err(Denial::OwnPort), Ok(())]
+        );
     }
 }

@@ -36,11 +36,19 @@ impl SecretHash {
     }
 
     pub fn from_hex(text: &str) -> Option<Self> {
-        let digits: Vec<u32> =
-            text.chars().map(|digit| digit.to_digit(16)).collect::<Option<_>>()?;
-        let bytes: Vec<u8> =
-            digits.chunks_exact(2).map(|pair| (pair[0] * 16 + pair[1]) as u8).collect();
-        bytes.try_into().ok().filter(|_| digits.len() == 64).map(Self)
+        let digits: Vec<u32> = text
+            .chars()
+            .map(|digit| digit.to_digit(16))
+            .collect::<Option<_>>()?;
+        let bytes: Vec<u8> = digits
+            .chunks_exact(2)
+            .map(|pair| (pair[0] * 16 + pair[1]) as u8)
+            .collect();
+        bytes
+            .try_into()
+            .ok()
+            .filter(|_| digits.len() == 64)
+            .map(Self)
     }
 }
 
@@ -103,7 +111,11 @@ pub struct Client {
 impl Client {
     /// The prefix length of the narrowest range that holds the address.
     fn closeness(&self, address: IpAddr) -> Option<u8> {
-        self.from.iter().filter(|range| range.contains(&address)).map(IpNet::prefix_len).max()
+        self.from
+            .iter()
+            .filter(|range| range.contains(&address))
+            .map(IpNet::prefix_len)
+            .max()
     }
 }
 
@@ -137,7 +149,9 @@ pub fn identify<'a>(
             "the request has no proxy credentials, and no client is known by the address {address}"
         ),
     };
-    found.map(Some).ok_or_else(|| Reason::AuthRequired.because(cause()))
+    found
+        .map(Some)
+        .ok_or_else(|| Reason::AuthRequired.because(cause()))
 }
 
 #[cfg(test)]

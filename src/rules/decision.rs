@@ -33,8 +33,15 @@ const SECRET_ENDINGS: &[&str] = &[
 const USUAL_ORIGIN: usize = 48;
 
 /// Every value of a decision's `decision` field.
-pub const WORDS: [&str; 7] =
-    ["allowed", "refused", "would-refuse", "exempt", "tunnel", "failed", "abandoned"];
+pub const WORDS: [&str; 7] = [
+    "allowed",
+    "refused",
+    "would-refuse",
+    "exempt",
+    "tunnel",
+    "failed",
+    "abandoned",
+];
 
 /// Learns of each decision, on the request's own path, so it must not block.
 pub trait Observer: Send + Sync {
@@ -81,11 +88,13 @@ impl Observer for Observers {
     }
 
     fn unfinished(&self, host: &Host, what: Unfinished) {
-        self.iter().for_each(|observer| observer.unfinished(host, what));
+        self.iter()
+            .for_each(|observer| observer.unfinished(host, what));
     }
 
     fn fetched(&self, origin: &Origin, result: FetchResult) {
-        self.iter().for_each(|observer| observer.fetched(origin, result));
+        self.iter()
+            .for_each(|observer| observer.fetched(origin, result));
     }
 }
 
@@ -159,7 +168,11 @@ impl Decision {
     pub fn set_sender(&mut self, agent: &Agent, entry: &HostEntry) {
         (self.action, self.has_contact) = (entry.action, agent.has_contact);
         self.agent.clone_from(&agent.name);
-        self.exemption = entry.reason.as_ref().filter(|_| entry.action.skips_robots_txt()).cloned();
+        self.exemption = entry
+            .reason
+            .as_ref()
+            .filter(|_| entry.action.skips_robots_txt())
+            .cloned();
     }
 
     pub fn word(&self) -> &'static str {
@@ -177,11 +190,13 @@ impl Decision {
     /// What report mode let pass. It outweighs a later failure, unless the site was just as
     /// unreachable for the page as for its robots.txt.
     pub fn reported(&self) -> Option<&Refusal> {
-        self.would_refuse.as_ref().filter(|reported| match &self.ending {
-            Ending::Allowed(_) => true,
-            Ending::Refused(_, later) if !later.reason.is_failure() => false,
-            _ => reported.retry_after.is_none(),
-        })
+        self.would_refuse
+            .as_ref()
+            .filter(|reported| match &self.ending {
+                Ending::Allowed(_) => true,
+                Ending::Refused(_, later) if !later.reason.is_failure() => false,
+                _ => reported.retry_after.is_none(),
+            })
     }
 
     pub fn is_from_a_stranger(&self) -> bool {
@@ -207,7 +222,10 @@ impl Decision {
         match (&self.ending, self.with_site) {
             (Ending::Abandoned, Some(_)) => Some("the client left before the site answered"),
             (Ending::Abandoned, None) => Some("the client left before the request was sent"),
-            _ => self.refusal().map(|refusal| &*refusal.cause).or(self.exemption.as_deref()),
+            _ => self
+                .refusal()
+                .map(|refusal| &*refusal.cause)
+                .or(self.exemption.as_deref()),
         }
     }
 
@@ -225,7 +243,8 @@ impl Decision {
 
     /// The robots.txt line that decided.
     pub fn rule(&self) -> Option<&Citation> {
-        self.refusal().map_or(self.allowed_by.as_ref(), |refusal| refusal.rule.as_ref())
+        self.refusal()
+            .map_or(self.allowed_by.as_ref(), |refusal| refusal.rule.as_ref())
     }
 
     /// The URL without its secrets. APIs and webhooks keep them in the path, so they get none.
@@ -242,15 +261,24 @@ impl Decision {
 }
 
 pub fn push_redacted(url: &mut String, path_and_query: &str) {
-    let query_start = path_and_query.find('?').map_or(path_and_query.len(), |mark| mark + 1);
+    let query_start = path_and_query
+        .find('?')
+        .map_or(path_and_query.len(), |mark| mark + 1);
     let (path, query) = path_and_query.split_at(query_start);
     url.push_str(path);
     for pair in query.split_inclusive('&') {
         // Any `=` counts: a secret may follow a `;`, or sit in a URL that is itself a value.
-        match pair.match_indices('=').find(|&(equals, _)| is_secret(&pair[..equals])) {
+        match pair
+            .match_indices('=')
+            .find(|&(equals, _)| is_secret(&pair[..equals]))
+        {
             Some((equals, _)) => {
                 url.push_str(&pair[..=equals]);
-                url.push_str(if pair.ends_with('&') { "REDACTED&" } else { "REDACTED" });
+                url.push_str(if pair.ends_with('&') {
+                    "REDACTED&"
+                } else {
+                    "REDACTED"
+                });
             }
             None => url.push_str(pair),
         }
@@ -273,7 +301,11 @@ mod tests {
 
     fn logged(method: Method, action: Action, path: &str) -> String {
         let target = Target::parse(&format!("https://ann:hush@a.test{path}")).ok();
-        let decision = Decision { target, action, ..Decision::new("job".into(), None, method) };
+        let decision = Decision {
+            target,
+            action,
+            ..Decision::new("job".into(), None, method)
+        };
         decision.url().unwrap()
     }
 
@@ -286,7 +318,10 @@ mod tests {
                 "/?API_Key=REDACTED&a=1&X-Amz-Signature=REDACTED",
             ),
             ("/?a=1;token=hu;sh&b", "/?a=1;token=REDACTED&b"),
-            ("/?to%6Ben=hush&key%5B%5D=hush", "/?to%6Ben=REDACTED&key%5B%5D=REDACTED"),
+            (
+                "/?to%6Ben=hush&key%5B%5D=hush",
+                "/?to%6Ben=REDACTED&key%5B%5D=REDACTED",
+            ),
             ("/?next=/in?password=hush", "/?next=/in?password=REDACTED"),
         ] {
             assert_eq!(

@@ -68,9 +68,14 @@ impl fmt::Display for Host {
 /// Whether IDNA would change nothing, and it cannot be an address. Nearly every host is so.
 fn is_plain_name(text: &str) -> bool {
     let bytes = text.as_bytes();
-    let last_label = bytes.rsplit(|&byte| byte == b'.').next().unwrap_or_default();
+    let last_label = bytes
+        .rsplit(|&byte| byte == b'.')
+        .next()
+        .unwrap_or_default();
     last_label.first().is_some_and(u8::is_ascii_lowercase)
-        && bytes.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+        && bytes
+            .iter()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
         && !bytes.windows(2).any(|pair| pair == b"--")
 }
 
@@ -136,7 +141,11 @@ pub struct HostMap<T> {
 
 impl<T> Default for HostMap<T> {
     fn default() -> Self {
-        Self { exact: HashMap::new(), subdomains: HashMap::new(), any: None }
+        Self {
+            exact: HashMap::new(),
+            subdomains: HashMap::new(),
+            any: None,
+        }
     }
 }
 
@@ -158,7 +167,11 @@ impl<T> HostMap<T> {
         };
         let parents = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
         let wildcards = parents.filter_map(|parent| self.subdomains.get(parent));
-        self.exact.get(host).into_iter().chain(wildcards).chain(&self.any)
+        self.exact
+            .get(host)
+            .into_iter()
+            .chain(wildcards)
+            .chain(&self.any)
     }
 }
 
@@ -184,9 +197,17 @@ mod tests {
 
     #[test]
     fn what_is_no_host_is_rejected() {
-        for text in
-            ["", ".", "a..test", "a.test..", "a b", "*.a.test", "a\"b", "[::1", &"a".repeat(254)]
-        {
+        for text in [
+            "",
+            ".",
+            "a..test",
+            "a.test..",
+            "a b",
+            "*.a.test",
+            "a\"b",
+            "[::1",
+            &"a".repeat(254),
+        ] {
             assert_eq!(Host::parse(text), None, "{text}");
         }
     }
@@ -207,7 +228,10 @@ mod tests {
             map.insert(HostPattern::parse(pattern).unwrap(), pattern);
         }
         for (host, expected) in [
-            ("x.b.a.test", &["x.b.a.test", "*.b.a.test", "*.a.test", "*"][..]),
+            (
+                "x.b.a.test",
+                &["x.b.a.test", "*.b.a.test", "*.a.test", "*"][..],
+            ),
             ("b.a.test", &["*.a.test", "*"]),
             ("a.test", &["*"]),
             ("nota.test", &["*"]),

@@ -41,10 +41,14 @@ impl Window {
 }
 
 fn read_time(text: &str) -> Option<(u16, &str)> {
-    let length = text.bytes().take_while(|byte| byte.is_ascii_digit() || *byte == b':').count();
+    let length = text
+        .bytes()
+        .take_while(|byte| byte.is_ascii_digit() || *byte == b':')
+        .count();
     let (time, rest) = text.split_at(length);
-    let (hour, minute) =
-        time.split_once(':').or(time.split_at_checked(time.len().saturating_sub(2)))?;
+    let (hour, minute) = time
+        .split_once(':')
+        .or(time.split_at_checked(time.len().saturating_sub(2)))?;
     let number = |digits: &str| digits.parse::<u8>().ok().map(u16::from);
     let minutes = number(hour)? * 60 + number(minute).filter(|it| minute.len() == 2 && *it < 60)?;
     (minutes <= DAY).then_some((minutes, rest))
@@ -60,14 +64,23 @@ impl Hours {
                 "{zone:?} is no time zone; use an IANA name such as Europe/Berlin, or none for UTC"
             )
         };
-        let zone =
-            if zone.is_empty() { TimeZone::UTC } else { TimeZone::get(zone).map_err(unknown)? };
-        Ok(Self { windows: vec![window], zone })
+        let zone = if zone.is_empty() {
+            TimeZone::UTC
+        } else {
+            TimeZone::get(zone).map_err(unknown)?
+        };
+        Ok(Self {
+            windows: vec![window],
+            zone,
+        })
     }
 
     /// The union of the windows. `None` if there are none.
     pub fn in_utc(windows: Vec<Window>) -> Option<Self> {
-        (!windows.is_empty()).then_some(Self { windows, zone: TimeZone::UTC })
+        (!windows.is_empty()).then_some(Self {
+            windows,
+            zone: TimeZone::UTC,
+        })
     }
 
     pub fn is_open(&self, time: Timestamp) -> bool {
@@ -81,7 +94,9 @@ impl Hours {
 pub fn until_open(all: &[&Hours], now: Timestamp) -> Option<Duration> {
     // Trying each real minute needs no special case for daylight saving.
     let minute = |ahead| Timestamp::from_second((now.as_second().div_euclid(60) + ahead) * 60).ok();
-    let mut times = [now].into_iter().chain((1..=LOOK_AHEAD_MINUTES).map_while(minute));
+    let mut times = [now]
+        .into_iter()
+        .chain((1..=LOOK_AHEAD_MINUTES).map_while(minute));
     let open = times.find(|&time| all.iter().all(|hours| hours.is_open(time)))?;
     Some(open.duration_since(now).unsigned_abs())
 }
@@ -91,7 +106,12 @@ impl fmt::Display for Hours {
         let time = |minutes: u16| format!("{:02}:{:02}", minutes / 60, minutes % 60);
         let show = |window: &Window| format!("{}-{}", time(window.start), time(window.end));
         let windows: Vec<_> = self.windows.iter().map(show).collect();
-        write!(f, "{} {}", windows.join(", "), self.zone.iana_name().unwrap_or("UTC"))
+        write!(
+            f,
+            "{} {}",
+            windows.join(", "),
+            self.zone.iana_name().unwrap_or("UTC")
+        )
     }
 }
 
@@ -115,23 +135,41 @@ mod tests {
             ("22:00 - 6:00 europe/berlin", "2026-07-01T19:00Z", 60),
             // 02:00 to 03:00 is skipped in March, and comes twice in October.
             ("02:30-04:00 Europe/Berlin", "2026-03-29T00:00Z", 60),
-            ("02:10-02:50 Europe/Berlin", "2026-03-29T00:00Z", 24 * 60 + 10),
+            (
+                "02:10-02:50 Europe/Berlin",
+                "2026-03-29T00:00Z",
+                24 * 60 + 10,
+            ),
             ("02:10-02:50 Europe/Berlin", "2026-10-25T00:50Z", 20),
         ] {
-            assert_eq!(minutes_until(&[hours], now), Some(minutes), "{hours} at {now}");
+            assert_eq!(
+                minutes_until(&[hours], now),
+                Some(minutes),
+                "{hours} at {now}"
+            );
         }
     }
 
     #[test]
     fn all_hours_must_be_open_at_once() {
         let now = "2026-01-01T00:00Z";
-        assert_eq!(minutes_until(&["01:00-05:00", "04:00-09:00"], now), Some(240));
+        assert_eq!(
+            minutes_until(&["01:00-05:00", "04:00-09:00"], now),
+            Some(240)
+        );
         assert_eq!(minutes_until(&["01:00-04:00", "04:00-09:00"], now), None);
     }
 
     #[test]
     fn what_is_no_window_is_an_error() {
-        for text in ["", "9-17", "09:00-09:00", "09:60-11:00", "09:00-25:00", "1:00-2:00 Mars"] {
+        for text in [
+            "",
+            "9-17",
+            "09:00-09:00",
+            "09:60-11:00",
+            "09:00-25:00",
+            "1:00-2:00 Mars",
+        ] {
             assert!(Hours::parse(text).is_err(), "{text}");
         }
     }

@@ -63,8 +63,14 @@ pub struct Agent {
 impl Agent {
     pub fn new(user_agent: HeaderValue) -> Self {
         let text = String::from_utf8_lossy(user_agent.as_bytes());
-        let has_contact = text.split(is_separator).any(|word| contact_start(word).is_some());
-        Self { name: name_in(&text).map(str::to_owned), has_contact, user_agent: Some(user_agent) }
+        let has_contact = text
+            .split(is_separator)
+            .any(|word| contact_start(word).is_some());
+        Self {
+            name: name_in(&text).map(str::to_owned),
+            has_contact,
+            user_agent: Some(user_agent),
+        }
     }
 
     /// Reads a User-Agent that a person typed.
@@ -75,7 +81,10 @@ impl Agent {
 
     /// Whether robots.txt treats both as one agent.
     pub fn is_named(&self, other: Option<&str>) -> bool {
-        self.name.as_deref().unwrap_or("").eq_ignore_ascii_case(other.unwrap_or(""))
+        self.name
+            .as_deref()
+            .unwrap_or("")
+            .eq_ignore_ascii_case(other.unwrap_or(""))
     }
 }
 
@@ -95,7 +104,9 @@ fn name_in(user_agent: &str) -> Option<&str> {
         if name.eq_ignore_ascii_case("compatible") {
             after_compatible = true;
         } else if !name.is_empty() {
-            let is_browsers = BROWSER_WORDS.iter().any(|word| word.eq_ignore_ascii_case(name));
+            let is_browsers = BROWSER_WORDS
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case(name));
             if !is_browsers && after_compatible {
                 return Some(name);
             }
@@ -122,9 +133,17 @@ fn is_separator(character: char) -> bool {
 fn contact_start(word: &str) -> Option<usize> {
     if let Some((before, host)) = word.split_once("://") {
         let has_host = host.starts_with(char::is_alphanumeric);
-        return has_host.then(|| before.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
+        return has_host.then(|| {
+            before
+                .trim_end_matches(|c: char| c.is_ascii_alphabetic())
+                .len()
+        });
     }
-    if word.trim_start_matches('+').strip_prefix("www.").is_some_and(is_domain) {
+    if word
+        .trim_start_matches('+')
+        .strip_prefix("www.")
+        .is_some_and(is_domain)
+    {
         return Some(0);
     }
     let (before, domain) = word.split_once('@')?;
@@ -136,7 +155,8 @@ fn contact_start(word: &str) -> Option<usize> {
 /// Tells `bot.example` from a version such as the one in `node-fetch@2.6.1`.
 fn is_domain(text: &str) -> bool {
     let host = text.split('/').next().unwrap_or(text).trim_end_matches('.');
-    host.rsplit_once('.').is_some_and(|(_, top)| top.starts_with(char::is_alphabetic))
+    host.rsplit_once('.')
+        .is_some_and(|(_, top)| top.starts_with(char::is_alphabetic))
 }
 
 #[cfg(test)]
@@ -146,7 +166,10 @@ mod tests {
     #[test]
     fn the_name_is_the_crawlers_and_never_a_browsers_or_a_contacts() {
         for (user_agent, name) in [
-            ("MyResearchBot/1.0 (contact: me@example.org)", Some("MyResearchBot")),
+            (
+                "MyResearchBot/1.0 (contact: me@example.org)",
+                Some("MyResearchBot"),
+            ),
             ("python-requests/2.32.3", Some("python-requests")),
             ("n8n", Some("n8n")),
             ("Dot.Bot/1", Some("Dot")),
@@ -155,17 +178,32 @@ mod tests {
                 "Mozilla/5.0 (compatible; AcmeBot/2.1; +https://acme.example/googlebot)",
                 Some("AcmeBot"),
             ),
-            ("Suite/1 (KHTML, like Gecko; Compatible;AcmeBot/1)", Some("AcmeBot")),
-            ("Mozilla/5.0 (compatible; me@bot.example; AcmeBot)", Some("AcmeBot")),
-            ("Mozilla/5.0 (compatible) Chrome/130.0 AcmeBot/1", Some("AcmeBot")),
-            ("https://acme.example/bot mailto:me@acme.example AcmeBot", Some("AcmeBot")),
+            (
+                "Suite/1 (KHTML, like Gecko; Compatible;AcmeBot/1)",
+                Some("AcmeBot"),
+            ),
+            (
+                "Mozilla/5.0 (compatible; me@bot.example; AcmeBot)",
+                Some("AcmeBot"),
+            ),
+            (
+                "Mozilla/5.0 (compatible) Chrome/130.0 AcmeBot/1",
+                Some("AcmeBot"),
+            ),
+            (
+                "https://acme.example/bot mailto:me@acme.example AcmeBot",
+                Some("AcmeBot"),
+            ),
             ("AcmeBot/1.0+https://acme.example", Some("AcmeBot")),
             (
                 "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/130.0 Safari/537.36",
                 None,
             ),
             ("Mozilla/4.0 (compatible; MSIE 8.0; Windows NT 6.1)", None),
-            ("Mozilla/5.0 (Windows NT 10.0; Trident/7.0; rv:11.0) like Gecko", None),
+            (
+                "Mozilla/5.0 (Windows NT 10.0; Trident/7.0; rv:11.0) like Gecko",
+                None,
+            ),
             ("me@bot.example", None),
             ("ボット))((", None),
         ] {
@@ -184,7 +222,11 @@ mod tests {
             ("Bot/1 (@handle.example)", false),
             ("node-fetch@2.6.1", false),
         ] {
-            assert_eq!(Agent::parse(user_agent).unwrap().has_contact, expected, "{user_agent}");
+            assert_eq!(
+                Agent::parse(user_agent).unwrap().has_contact,
+                expected,
+                "{user_agent}"
+            );
         }
         assert!(!Agent::default().has_contact);
     }

@@ -15,8 +15,10 @@ const NEGLIGIBLE_BACKOFF: Duration = Duration::from_millis(1);
 
 /// A finite number of seconds, 0 or more, cut to the longest that a site may ask for.
 pub fn seconds_asked(text: &str) -> Option<Duration> {
-    let seconds =
-        text.parse::<f64>().ok().filter(|seconds| seconds.is_finite() && *seconds >= 0.0)?;
+    let seconds = text
+        .parse::<f64>()
+        .ok()
+        .filter(|seconds| seconds.is_finite() && *seconds >= 0.0)?;
     Duration::try_from_secs_f64(seconds.abs().min(LONGEST_ASKED.as_secs_f64())).ok()
 }
 
@@ -95,14 +97,17 @@ impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
         // A back-off is left out of this bound, since the pending answer may shorten it.
         let after_pending = now + pending.unwrap_or_default();
         NextTurn {
-            earliest: self.clear_at(gap).map_or(after_pending, |clear| clear.max(after_pending)),
+            earliest: self
+                .clear_at(gap)
+                .map_or(after_pending, |clear| clear.max(after_pending)),
             awaits_a_gap: pending.is_some_and(|gap| !self.gap_with_backoff(gap).is_zero()),
         }
     }
 
     /// When the gaps that have started let a request with this gap go. `None` if there are none.
     fn clear_at(&self, gap: Duration) -> Option<T> {
-        self.not_before.max(self.last.map(|last| last + self.gap_with_backoff(gap)))
+        self.not_before
+            .max(self.last.map(|last| last + self.gap_with_backoff(gap)))
     }
 
     fn gap_with_backoff(&self, gap: Duration) -> Duration {
@@ -147,7 +152,9 @@ impl HostPace {
     pub fn gap_and_pause(&self, now: Instant) -> (Option<Duration>, Duration) {
         (
             self.last_gap.map(|gap| self.gap_with_backoff(gap)),
-            self.paused_until.map(|until| until - now).unwrap_or_default(),
+            self.paused_until
+                .map(|until| until - now)
+                .unwrap_or_default(),
         )
     }
 
@@ -169,7 +176,11 @@ mod tests {
     }
 
     fn terms(gap: u64) -> Terms {
-        Terms { gap: seconds(gap), longest_gap: seconds(100), concurrency: 1 }
+        Terms {
+            gap: seconds(gap),
+            longest_gap: seconds(100),
+            concurrency: 1,
+        }
     }
 
     /// The wait after each answer, when every request goes as early as it may.
@@ -206,23 +217,39 @@ mod tests {
             ((turn.earliest - now).as_secs() - 9, turn.awaits_a_gap)
         };
         assert_eq!([turn(&pace, 3, &[]), turn(&pace, 0, &[0])], [(0, false); 2]);
-        assert_eq!([turn(&pace, 3, &[1]), turn(&pace, 1, &[3, 2])], [(3, true); 2]);
+        assert_eq!(
+            [turn(&pace, 3, &[1]), turn(&pace, 1, &[3, 2])],
+            [(3, true); 2]
+        );
         pace.hear(now, Duration::ZERO, Feedback::SlowDown(None));
-        assert_eq!([turn(&pace, 0, &[]), turn(&pace, 0, &[0])], [(0, false), (0, true)]);
+        assert_eq!(
+            [turn(&pace, 0, &[]), turn(&pace, 0, &[0])],
+            [(0, false), (0, true)]
+        );
     }
 
     #[test]
     fn a_backoff_doubles_within_its_bounds_and_halves_back() {
         let (busy, fine) = (Feedback::SlowDown(None), Feedback::Fine);
         assert_eq!(waits(0, &[busy, busy, fine, fine]), [1.0, 2.0, 1.0, 0.5]);
-        assert_eq!(waits(20, &[busy, busy, fine, fine]), [40.0, 60.0, 30.0, 20.0]);
-        assert_eq!(waits(90, &[busy]), [90.0], "a back-off never shortens the gap");
+        assert_eq!(
+            waits(20, &[busy, busy, fine, fine]),
+            [40.0, 60.0, 30.0, 20.0]
+        );
+        assert_eq!(
+            waits(90, &[busy]),
+            [90.0],
+            "a back-off never shortens the gap"
+        );
     }
 
     #[test]
     fn retry_after_pauses_once_and_never_shortens_the_gap() {
         let pause = |count| Feedback::SlowDown(Some(seconds(count)));
-        assert_eq!(waits(2, &[pause(30), Feedback::Fine, pause(0)]), [30.0, 2.0, 2.0]);
+        assert_eq!(
+            waits(2, &[pause(30), Feedback::Fine, pause(0)]),
+            [30.0, 2.0, 2.0]
+        );
     }
 
     #[test]

@@ -8,8 +8,10 @@ use super::host::{Host, HostMap, HostPattern};
 pub struct Preset(&'static str);
 
 pub const APIS: Preset = Preset(include_str!("../../presets/apis.toml"));
-pub const PRESETS: &[(&str, Preset)] =
-    &[("n8n", Preset(include_str!("../../presets/n8n.toml"))), ("apis", APIS)];
+pub const PRESETS: &[(&str, Preset)] = &[
+    ("n8n", Preset(include_str!("../../presets/n8n.toml"))),
+    ("apis", APIS),
+];
 
 impl Preset {
     /// Each pattern with its reason.
@@ -17,7 +19,10 @@ impl Preset {
         let groups: BTreeMap<String, Vec<String>> =
             toml::from_str(self.0).expect("a test reads every preset");
         let entry = |host: &String, reason: &String| {
-            (HostPattern::parse(host).expect("a test reads every preset"), reason.clone())
+            (
+                HostPattern::parse(host).expect("a test reads every preset"),
+                reason.clone(),
+            )
         };
         groups
             .iter()
@@ -86,9 +91,12 @@ mod tests {
         ] {
             assert!(looks_like_an_api(host), "{host}");
         }
-        for host in
-            ["api.example", "rapid.shop.example", "www.capital.example", "storage.googleapis.com"]
-        {
+        for host in [
+            "api.example",
+            "rapid.shop.example",
+            "www.capital.example",
+            "storage.googleapis.com",
+        ] {
             assert!(!looks_like_an_api(host), "{host}");
         }
     }

@@ -31,21 +31,30 @@ pub struct ProxyUrl {
 impl ProxyUrl {
     /// The error never repeats the text, which may hold a secret.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
+        let (scheme, rest) = text
+            .trim()
+            .split_once("://")
+            .unwrap_or(("http", text.trim()));
         let (protocol, default_port) = match &*scheme.to_ascii_lowercase() {
             "http" => (Protocol::Http, 80),
             "socks5" | "socks5h" => (Protocol::Socks5, 1080),
             _ => return Err("a proxy's URL starts with http:// or socks5://".into()),
         };
-        let (userinfo, authority) =
-            rest.rsplit_once('@').map_or((None, rest), |(userinfo, rest)| (Some(userinfo), rest));
+        let (userinfo, authority) = rest
+            .rsplit_once('@')
+            .map_or((None, rest), |(userinfo, rest)| (Some(userinfo), rest));
         let (host, port) = Host::parse_with_port(authority.trim_end_matches('/'))
             .ok_or("this is no proxy's URL; write it like http://name:secret@proxy.example:3128")?;
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let credentials =
             userinfo.map(|userinfo| userinfo.split_once(':').unwrap_or((userinfo, "")));
         let credentials = credentials.map(|(name, secret)| (decode(name), decode(secret)));
-        Ok(Self { protocol, host, port: port.unwrap_or(default_port), credentials })
+        Ok(Self {
+            protocol,
+            host,
+            port: port.unwrap_or(default_port),
+            credentials,
+        })
     }
 
     /// How this machine reaches a listener of its own.
@@ -66,20 +75,32 @@ impl ProxyUrl {
     /// The value of a Proxy-Authorization header.
     pub fn authorization(&self) -> Option<HeaderValue> {
         let (name, secret) = self.credentials.as_ref()?;
-        format!("Basic {}", BASE64_STANDARD.encode(format!("{name}:{secret}"))).try_into().ok()
+        format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("{name}:{secret}"))
+        )
+        .try_into()
+        .ok()
     }
 
     /// For a client's environment, and never for a message.
     pub fn with_credentials(&self) -> String {
-        let Some((name, secret)) = &self.credentials else { return self.to_string() };
+        let Some((name, secret)) = &self.credentials else {
+            return self.to_string();
+        };
         let [name, secret] = [name, secret].map(|text| utf8_percent_encode(text, ESCAPED));
-        self.to_string().replacen("://", &format!("://{name}:{secret}@"), 1)
+        self.to_string()
+            .replacen("://", &format!("://{name}:{secret}@"), 1)
     }
 }
 
 impl fmt::Display for ProxyUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.protocol == Protocol::Http { "http" } else { "socks5" };
+        let scheme = if self.protocol == Protocol::Http {
+            "http"
+        } else {
+            "socks5"
+        };
         write!(f, "{scheme}://{}:{}", self.host, self.port)
     }
 }
@@ -96,21 +117,38 @@ mod tests {
 
     #[test]
     fn credentials_are_read_raw_or_escaped_and_shown_only_on_request() {
-        for text in ["http://ann:p%40s%2F@Proxy.test:3128/", "ann:p@s/@proxy.test:3128"] {
+        for text in [
+            "http://ann:p%40s%2F@Proxy.test:3128/",
+            "ann:p@s/@proxy.test:3128",
+        ] {
             let url = ProxyUrl::parse(text).unwrap();
-            assert_eq!(format!("{url} {url:?}"), "http://proxy.test:3128 http://proxy.test:3128");
-            assert_eq!(url.with_credentials(), "http://ann:p%40s%2F@proxy.test:3128");
+            assert_eq!(
+                format!("{url} {url:?}"),
+                "http://proxy.test:3128 http://proxy.test:3128"
+            );
+            assert_eq!(
+                url.with_credentials(),
+                "http://ann:p%40s%2F@proxy.test:3128"
+            );
             assert_eq!(url.authorization().unwrap(), "Basic YW5uOnBAcy8=");
         }
-        assert_eq!(ProxyUrl::parse("socks5h://[::1]").unwrap().to_string(), "socks5://[::1]:1080");
+        assert_eq!(
+            ProxyUrl::parse("socks5h://[::1]").unwrap().to_string(),
+            "socks5://[::1]:1080"
+        );
     }
 
     #[test]
     fn an_error_does_not_repeat_the_secret() {
-        for text in
-            ["https://ann:hush@proxy.test", "http://ann:hush", "http://ann:hush@proxy.test/path"]
-        {
-            assert!(!ProxyUrl::parse(text).unwrap_err().contains("hush"), "{text}");
+        for text in [
+            "https://ann:hush@proxy.test",
+            "http://ann:hush",
+            "http://ann:hush@proxy.test/path",
+        ] {
+            assert!(
+                !ProxyUrl::parse(text).unwrap_err().contains("hush"),
+                "{text}"
+            );
         }
     }
 }

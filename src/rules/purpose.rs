@@ -7,8 +7,11 @@ pub enum Purpose {
     AiTrain,
 }
 
-pub const PURPOSES: &[(&str, Purpose)] =
-    &[("search", Purpose::Search), ("ai-input", Purpose::AiInput), ("ai-train", Purpose::AiTrain)];
+pub const PURPOSES: &[(&str, Purpose)] = &[
+    ("search", Purpose::Search),
+    ("ai-input", Purpose::AiInput),
+    ("ai-train", Purpose::AiTrain),
+];
 
 impl Purpose {
     pub fn name(self) -> &'static str {

@@ -131,7 +131,12 @@ impl Reason {
     }
 
     pub fn because(self, cause: impl Into<String>) -> Refusal {
-        Refusal { reason: self, cause: cause.into(), rule: None, retry_after: None }
+        Refusal {
+            reason: self,
+            cause: cause.into(),
+            rule: None,
+            retry_after: None,
+        }
     }
 }
 
@@ -146,6 +151,9 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_after: Some(wait), ..self }
+        Self {
+            retry_after: Some(wait),
+            ..self
+        }
     }
 }

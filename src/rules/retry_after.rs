@@ -15,10 +15,17 @@ pub fn retry_after(fields: &Fields, now: SystemTime) -> Option<Duration> {
     let read = |text: &str| {
         seconds_asked(text).or_else(|| {
             let date = httpdate::parse_http_date(text).ok()?;
-            Some(date.duration_since(now).unwrap_or_default().min(LONGEST_ASKED))
+            Some(
+                date.duration_since(now)
+                    .unwrap_or_default()
+                    .min(LONGEST_ASKED),
+            )
         })
     };
-    fields.all("Retry-After").filter_map(|value| read(str::from_utf8(value).ok()?.trim())).max()
+    fields
+        .all("Retry-After")
+        .filter_map(|value| read(str::from_utf8(value).ok()?.trim()))
+        .max()
 }
 
 #[cfg(test)]
@@ -27,7 +34,9 @@ mod tests {
 
     fn read(lines: &[(&str, &str)]) -> Option<f64> {
         let mut fields = Fields::default();
-        lines.iter().for_each(|(name, value)| fields.append(name, value));
+        lines
+            .iter()
+            .for_each(|(name, value)| fields.append(name, value));
         let now = httpdate::parse_http_date("Sun, 06 Nov 1994 08:00:00 GMT").unwrap();
         retry_after(&fields, now).map(|wait| wait.as_secs_f64())
     }
@@ -53,6 +62,9 @@ mod tests {
     #[test]
     fn a_site_whose_clock_is_behind_still_gets_its_pause() {
         let date = ("date", "Sun, 06 Nov 1994 07:00:00 GMT");
-        assert_eq!(read(&[date, ("retry-after", "Sun, 06 Nov 1994 07:00:30 GMT")]), Some(30.0));
+        assert_eq!(
+            read(&[date, ("retry-after", "Sun, 06 Nov 1994 07:00:30 GMT")]),
+            Some(30.0)
+        );
     }
 }

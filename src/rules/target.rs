@@ -48,9 +48,15 @@ impl Origin {
         if authority.contains('\\') {
             return Err(BadUrl::Host);
         }
-        let authority = authority.rsplit_once('@').map_or(authority, |(_, rest)| rest);
+        let authority = authority
+            .rsplit_once('@')
+            .map_or(authority, |(_, rest)| rest);
         let (host, port) = Host::parse_with_port(authority).ok_or(BadUrl::Host)?;
-        Ok(Self { scheme, host, port: port.unwrap_or(scheme.default_port()) })
+        Ok(Self {
+            scheme,
+            host,
+            port: port.unwrap_or(scheme.default_port()),
+        })
     }
 
     /// The value of a Host header.
@@ -77,7 +83,11 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}", self.scheme.as_str(), self.host)?;
-        if self.port == self.scheme.default_port() { Ok(()) } else { write!(f, ":{}", self.port) }
+        if self.port == self.scheme.default_port() {
+            Ok(())
+        } else {
+            write!(f, ":{}", self.port)
+        }
     }
 }
 
@@ -89,8 +99,15 @@ pub struct Target {
 
 impl Target {
     pub fn new(origin: Origin, path_and_query: &str) -> Self {
-        let slash = if path_and_query.starts_with('/') { "" } else { "/" };
-        Self { origin, path_and_query: [slash, path_and_query].concat() }
+        let slash = if path_and_query.starts_with('/') {
+            ""
+        } else {
+            "/"
+        };
+        Self {
+            origin,
+            path_and_query: [slash, path_and_query].concat(),
+        }
     }
 
     /// Unlike a URL library, it leaves the path as it is.
@@ -142,13 +159,20 @@ mod tests {
     #[test]
     fn the_origin_is_normalised_and_the_path_is_not() {
         for (url, origin, path) in [
-            ("HTTP://A.test:80/x/../%7e?b#c", "http://a.test", "/x/../%7e?b"),
+            (
+                "HTTP://A.test:80/x/../%7e?b#c",
+                "http://a.test",
+                "/x/../%7e?b",
+            ),
             ("https://ann:p@ss@a.test:8443", "https://a.test:8443", "/"),
             ("https://[::1]?q=/x", "https://[::1]", "/?q=/x"),
             ("http://a.test#/private", "http://a.test", "/"),
         ] {
             let target = Target::parse(url).unwrap();
-            assert_eq!((&*target.origin.to_string(), target.path_and_query()), (origin, path));
+            assert_eq!(
+                (&*target.origin.to_string(), target.path_and_query()),
+                (origin, path)
+            );
         }
     }
 

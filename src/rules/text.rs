@@ -16,28 +16,39 @@ pub fn decode_saved(bytes: &[u8]) -> String {
     let encoding = Encoding::for_bom(bytes).map_or(unmarked, |(marked, _)| marked);
     // By line, so that one Latin-1 comment does not garble the UTF-8 around it.
     let decode_line = |line| {
-        str::from_utf8(line)
-            .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(line).0, Cow::Borrowed)
+        str::from_utf8(line).map_or_else(
+            |_| WINDOWS_1252.decode_without_bom_handling(line).0,
+            Cow::Borrowed,
+        )
     };
     let text: String = if encoding == UTF_8 {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        bytes.split_inclusive(|byte| b"\r\n".contains(byte)).map(decode_line).collect()
+        bytes
+            .split_inclusive(|byte| b"\r\n".contains(byte))
+            .map(decode_line)
+            .collect()
     } else {
         encoding.decode_without_bom_handling(bytes).0.into()
     };
     // DOS tools end a file with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}');
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Escapes whatever could start a new line, drive a terminal or reorder the text around it.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    escape_unprintable(text, |out, character| write!(out, "{}", character.escape_default()))
+    escape_unprintable(text, |out, character| {
+        write!(out, "{}", character.escape_default())
+    })
 }
 
 /// Does the same for one line of JSON, whose own escaping stops at U+001F.
 pub fn printable_json(json: &str) -> Cow<'_, str> {
-    escape_unprintable(json, |out, character| write!(out, "\\u{:04x}", u32::from(character)))
+    escape_unprintable(json, |out, character| {
+        write!(out, "\\u{:04x}", u32::from(character))
+    })
 }
 
 fn escape_unprintable(text: &str, escape: fn(&mut String, char) -> fmt::Result) -> Cow<'_, str> {
@@ -119,7 +130,10 @@ mod tests {
 
     #[test]
     fn printable_text_cannot_drive_a_terminal() {
-        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\n\u{9b}\u{202e}é");
+        assert_eq!(
+            printable("a\x1b[2J\n\u{9b}\u{202e}é"),
+            r"a\u{1b}[2J\n\u{9b}\u{202e}é"
+        );
         assert_eq!(printable_json("\"\u{9b}é\""), r#""\u009bé""#);
     }
 

@@ -13,8 +13,14 @@ pub struct Reading {
 impl Reading {
     pub fn now() -> Self {
         let (boot, since_boot) = boot_clock().unwrap_or_default();
-        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { boot, since_boot, wall: wall.as_nanos() as i64 }
+        let wall = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        Self {
+            boot,
+            since_boot,
+            wall: wall.as_nanos() as i64,
+        }
     }
 
     /// Only across a reboot does the wall clock count, and never backwards.
@@ -54,8 +60,11 @@ mod tests {
 
     #[test]
     fn a_wall_clock_that_jumps_counts_only_across_a_reboot_and_only_forwards() {
-        let reading =
-            |boot: &str, since_boot, wall| Reading { boot: boot.into(), since_boot, wall };
+        let reading = |boot: &str, since_boot, wall| Reading {
+            boot: boot.into(),
+            since_boot,
+            wall,
+        };
         let earlier = reading("a", 100, 5000);
         for (later, elapsed) in [
             (reading("a", 107, 9000), 7),

@@ -21,14 +21,26 @@ pub struct Lease {
 impl Lease {
     pub(super) fn new(store: Arc<Store>, host: Arc<str>, id: u64, terms: Terms) -> Self {
         let checked_at = Instant::now();
-        Self { store, host, id, terms, checked_at, owes_a_gap: false, is_discarded: false }
+        Self {
+            store,
+            host,
+            id,
+            terms,
+            checked_at,
+            owes_a_gap: false,
+            is_discarded: false,
+        }
     }
 
     /// Whether the request may still be written. Nothing may be awaited between this and the write.
     pub async fn confirm(&mut self) -> bool {
         while self.checked_at.elapsed() > FRESH_FOR {
             self.checked_at = Instant::now();
-            match self.store.ask(&self.host, Step::Confirm { lease: self.id }, None).await {
+            match self
+                .store
+                .ask(&self.host, Step::Confirm { lease: self.id }, None)
+                .await
+            {
                 Ok(Answer::Yes) => {}
                 Ok(Answer::No { .. }) => return false,
                 Err(_) => return !self.store.refuses_when_down(),
@@ -46,7 +58,13 @@ impl Lease {
 
     pub fn answered(&mut self, feedback: Feedback) {
         // The pause goes first, or another process could take a turn between the two.
-        self.store.tell(&self.host, Step::Hear { gap: self.terms.gap, feedback });
+        self.store.tell(
+            &self.host,
+            Step::Hear {
+                gap: self.terms.gap,
+                feedback,
+            },
+        );
         self.start_gap();
     }
 
@@ -57,7 +75,13 @@ impl Lease {
 
     fn start_gap(&mut self) {
         if std::mem::take(&mut self.owes_a_gap) {
-            self.store.tell(&self.host, Step::StartGap { lease: self.id, terms: self.terms });
+            self.store.tell(
+                &self.host,
+                Step::StartGap {
+                    lease: self.id,
+                    terms: self.terms,
+                },
+            );
         }
     }
 }
@@ -66,7 +90,8 @@ impl Drop for Lease {
     fn drop(&mut self) {
         if !self.is_discarded {
             self.start_gap();
-            self.store.tell(&self.host, Step::Release { lease: self.id });
+            self.store
+                .tell(&self.host, Step::Release { lease: self.id });
         }
     }
 }
@@ -83,9 +108,17 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let config = Config::from_text(&format!("state_dir = '{}'", folder.path().display()));
         let store = Store::open(&config.unwrap()).unwrap().unwrap();
-        let terms = Terms { gap: FRESH_FOR, longest_gap: FRESH_FOR, concurrency: 1 };
-        let taken = store.take(&Host::parse("a.test").unwrap(), terms, || false).await;
-        let Ok(Permission::Granted(mut lease)) = taken else { panic!("the host is free") };
+        let terms = Terms {
+            gap: FRESH_FOR,
+            longest_gap: FRESH_FOR,
+            concurrency: 1,
+        };
+        let taken = store
+            .take(&Host::parse("a.test").unwrap(), terms, || false)
+            .await;
+        let Ok(Permission::Granted(mut lease)) = taken else {
+            panic!("the host is free")
+        };
         lease.checked_at -= FRESH_FOR;
         assert!(lease.confirm().await);
         store.tell(&lease.host, Step::Expire { lease: lease.id });

@@ -85,7 +85,10 @@ pub enum Step {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Answer {
     Yes,
-    No { earliest: Duration, ask_again: Duration },
+    No {
+        earliest: Duration,
+        ask_again: Duration,
+    },
 }
 
 impl Ledger {
@@ -93,11 +96,16 @@ impl Ledger {
     pub fn apply(&mut self, moment: Moment, age: Duration, step: Step) -> Answer {
         let (now, then) = (moment.now, moment.now.saturating_sub(age));
         if self.leases.iter().any(|held| held.expires <= now) {
-            self.pace.hear(now, Duration::ZERO, Feedback::SlowDown(Some(LAST_WORDS)));
+            self.pace
+                .hear(now, Duration::ZERO, Feedback::SlowDown(Some(LAST_WORDS)));
         }
         self.expire(now);
         match step {
-            Step::Take { lease, process, terms } => {
+            Step::Take {
+                lease,
+                process,
+                terms,
+            } => {
                 return self.take(moment, lease, process, terms);
             }
             Step::Renew { lease, terms } => match self.held(lease) {
@@ -112,16 +120,25 @@ impl Ledger {
             },
             Step::Confirm { lease } => match self.held(lease).filter(|held| !held.was_lost) {
                 Some(held) => held.expires = now + LEASE,
-                None => return Answer::No { earliest: Duration::ZERO, ask_again: Duration::ZERO },
+                None => {
+                    return Answer::No {
+                        earliest: Duration::ZERO,
+                        ask_again: Duration::ZERO,
+                    };
+                }
             },
             Step::StartGap { lease, terms } => {
                 self.pace.start_gap(then, terms);
-                self.held(lease).into_iter().for_each(|held| held.gap_is_pending = false);
+                self.held(lease)
+                    .into_iter()
+                    .for_each(|held| held.gap_is_pending = false);
             }
             Step::Hear { gap, feedback } => self.pace.hear(then, gap, feedback),
             Step::Release { lease } => self.leases.retain(|held| held.id != lease),
             Step::Expire { lease } => {
-                self.held(lease).into_iter().for_each(|held| held.expires = now);
+                self.held(lease)
+                    .into_iter()
+                    .for_each(|held| held.expires = now);
                 self.expire(now);
             }
             Step::Withdraw { process } => self.tickets.retain(|ticket| ticket.process != process),
@@ -132,15 +149,27 @@ impl Ledger {
     /// For text that cannot be read: the host may have been used at this moment.
     pub fn just_used(now: Duration) -> Self {
         let mut ledger = Self::default();
-        let unknown = Terms { gap: Duration::ZERO, longest_gap: Duration::ZERO, concurrency: 1 };
+        let unknown = Terms {
+            gap: Duration::ZERO,
+            longest_gap: Duration::ZERO,
+            concurrency: 1,
+        };
         ledger.pace.start_gap(now + FRESH_FOR, unknown);
         ledger
     }
 
     /// Until forgetting it could not let any request go early.
     pub fn keep_for(&self, now: Duration) -> Duration {
-        let leased = self.leases.iter().map(|held| held.expires + held.terms.longest_gap).max();
-        leased.max(self.pace.idle_from()).unwrap_or(now).saturating_sub(now) + KEPT_WHEN_IDLE
+        let leased = self
+            .leases
+            .iter()
+            .map(|held| held.expires + held.terms.longest_gap)
+            .max();
+        leased
+            .max(self.pace.idle_from())
+            .unwrap_or(now)
+            .saturating_sub(now)
+            + KEPT_WHEN_IDLE
     }
 
     fn take(&mut self, moment: Moment, lease: u64, process: u64, terms: Terms) -> Answer {
@@ -150,12 +179,17 @@ impl Ledger {
             return Answer::Yes;
         }
         let pending = self.leases.iter().filter(|held| held.gap_is_pending);
-        let turn = self.pace.next_turn(now, terms.gap, pending.map(|held| held.terms.gap));
+        let turn = self
+            .pace
+            .next_turn(now, terms.gap, pending.map(|held| held.terms.gap));
         // Leases from before a loss may still be used while they are fresh.
         let after_loss = moment.lost_at.map(|lost| lost + FRESH_FOR + terms.gap);
         let earliest = turn.earliest.max(after_loss.unwrap_or(now)) - now;
 
-        let is_first = self.tickets.first().is_none_or(|first| first.process == process);
+        let is_first = self
+            .tickets
+            .first()
+            .is_none_or(|first| first.process == process);
         let has_room = self.leases.len() < terms.concurrency && !turn.awaits_a_gap;
         if earliest.is_zero() && is_first && has_room {
             self.tickets.retain(|ticket| ticket.process != process);
@@ -177,11 +211,18 @@ impl Ledger {
             earliest.min(ASK_AT_LEAST_EVERY)
         };
         let expires = now + ask_again + TICKET_GRACE;
-        match self.tickets.iter_mut().find(|ticket| ticket.process == process) {
+        match self
+            .tickets
+            .iter_mut()
+            .find(|ticket| ticket.process == process)
+        {
             Some(ticket) => ticket.expires = expires,
             None => self.tickets.push(Ticket { process, expires }),
         }
-        Answer::No { earliest, ask_again }
+        Answer::No {
+            earliest,
+            ask_again,
+        }
     }
 
     /// A process that fell silent may have sent its request until the last moment of its lease.
@@ -204,20 +245,42 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
-    const TERMS: Terms = Terms { gap: SECOND, longest_gap: SECOND, concurrency: 1 };
+    const TERMS: Terms = Terms {
+        gap: SECOND,
+        longest_gap: SECOND,
+        concurrency: 1,
+    };
 
     fn at(ledger: &mut Ledger, millis: u64, step: Step) -> Answer {
-        let moment = Moment { now: Duration::from_millis(millis), lost_at: None };
+        let moment = Moment {
+            now: Duration::from_millis(millis),
+            lost_at: None,
+        };
         ledger.apply(moment, Duration::ZERO, step)
     }
 
     /// Process 1 has the leases 10 to 19, and so on.
     fn takes(ledger: &mut Ledger, millis: u64, lease: u64) -> bool {
-        at(ledger, millis, Step::Take { lease, process: lease / 10, terms: TERMS }) == Answer::Yes
+        at(
+            ledger,
+            millis,
+            Step::Take {
+                lease,
+                process: lease / 10,
+                terms: TERMS,
+            },
+        ) == Answer::Yes
     }
 
     fn finish(ledger: &mut Ledger, millis: u64, lease: u64) {
-        at(ledger, millis, Step::StartGap { lease, terms: TERMS });
+        at(
+            ledger,
+            millis,
+            Step::StartGap {
+                lease,
+                terms: TERMS,
+            },
+        );
         at(ledger, millis, Step::Release { lease });
     }
 
@@ -247,7 +310,14 @@ mod tests {
     #[test]
     fn a_lost_lease_that_is_put_back_holds_the_host_but_is_no_turn() {
         let ledger = &mut Ledger::default();
-        at(ledger, 0, Step::Renew { lease: 10, terms: TERMS });
+        at(
+            ledger,
+            0,
+            Step::Renew {
+                lease: 10,
+                terms: TERMS,
+            },
+        );
         assert!(!takes(ledger, 5000, 20));
         assert_ne!(at(ledger, 5000, Step::Confirm { lease: 10 }), Answer::Yes);
     }
@@ -262,10 +332,24 @@ mod tests {
 
     #[test]
     fn a_backoff_holds_behind_a_request_that_has_no_gap_of_its_own() {
-        let terms = Terms { gap: Duration::ZERO, longest_gap: SECOND, concurrency: 2 };
-        let (ledger, take) =
-            (&mut Ledger::default(), |lease| Step::Take { lease, process: 1, terms });
-        at(ledger, 0, Step::Hear { gap: terms.gap, feedback: Feedback::SlowDown(None) });
+        let terms = Terms {
+            gap: Duration::ZERO,
+            longest_gap: SECOND,
+            concurrency: 2,
+        };
+        let (ledger, take) = (&mut Ledger::default(), |lease| Step::Take {
+            lease,
+            process: 1,
+            terms,
+        });
+        at(
+            ledger,
+            0,
+            Step::Hear {
+                gap: terms.gap,
+                feedback: Feedback::SlowDown(None),
+            },
+        );
         assert_eq!(at(ledger, 1000, take(10)), Answer::Yes);
         assert_ne!(at(ledger, 3000, take(11)), Answer::Yes);
         at(ledger, 3000, Step::StartGap { lease: 10, terms });
@@ -277,20 +361,48 @@ mod tests {
     fn a_short_gap_behind_a_slow_answer_is_not_asked_about_without_rest() {
         let gap = Duration::from_millis(1);
         let terms = Terms { gap, ..TERMS };
-        let (ledger, take) =
-            (&mut Ledger::default(), |lease| Step::Take { lease, process: lease, terms });
+        let (ledger, take) = (&mut Ledger::default(), |lease| Step::Take {
+            lease,
+            process: lease,
+            terms,
+        });
         assert_eq!(at(ledger, 0, take(1)), Answer::Yes);
-        assert_eq!(at(ledger, 3000, take(2)), Answer::No { earliest: gap, ask_again: MIN_POLL });
+        assert_eq!(
+            at(ledger, 3000, take(2)),
+            Answer::No {
+                earliest: gap,
+                ask_again: MIN_POLL
+            }
+        );
         at(ledger, 3000, Step::StartGap { lease: 1, terms });
         at(ledger, 3000, Step::Release { lease: 1 });
-        assert_eq!(at(ledger, 3000, take(2)), Answer::No { earliest: gap, ask_again: gap });
+        assert_eq!(
+            at(ledger, 3000, take(2)),
+            Answer::No {
+                earliest: gap,
+                ask_again: gap
+            }
+        );
     }
 
     #[test]
     fn a_pause_that_is_stored_late_counts_from_when_it_was_asked() {
-        let (mut ledger, moment) = (Ledger::default(), Moment { now: SECOND * 100, lost_at: None });
+        let (mut ledger, moment) = (
+            Ledger::default(),
+            Moment {
+                now: SECOND * 100,
+                lost_at: None,
+            },
+        );
         let feedback = Feedback::SlowDown(Some(SECOND * 3600));
-        ledger.apply(moment, SECOND * 60, Step::Hear { gap: SECOND, feedback });
+        ledger.apply(
+            moment,
+            SECOND * 60,
+            Step::Hear {
+                gap: SECOND,
+                feedback,
+            },
+        );
         assert_eq!(ledger.keep_for(moment.now), SECOND * 3540 + KEPT_WHEN_IDLE);
         assert!(!takes(&mut ledger, 3_639_999, 10) && takes(&mut ledger, 3_640_000, 10));
     }

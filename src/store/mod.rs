@@ -48,7 +48,10 @@ pub struct Store {
 
 pub enum Permission {
     Granted(Lease),
-    Later { earliest: Duration, ask_again: Duration },
+    Later {
+        earliest: Duration,
+        ask_again: Duration,
+    },
 }
 
 #[derive(Debug)]
@@ -86,14 +89,21 @@ struct Health(Mutex<Option<String>>);
 impl Store {
     /// `None` for `memory`, where the process's own queue is all there is.
     pub fn open(config: &Config) -> Result<Option<Arc<Self>>, StoreError> {
-        let state_dir =
-            || config.state_dir().map_err(|error| StoreError::Unusable(error.to_string()));
+        let state_dir = || {
+            config
+                .state_dir()
+                .map_err(|error| StoreError::Unusable(error.to_string()))
+        };
         let (name, mut backend, shelf): (_, Box<dyn Backend>, _) = match &config.pace.store {
             StoreChoice::Memory => return Ok(None),
             StoreChoice::Local => {
                 let path = state_dir()?.join("pace.db");
                 let shelf = Arc::new(Shelf::new(path.clone()));
-                (path.display().to_string(), Box::new(PaceFile::new(path)), Some(shelf))
+                (
+                    path.display().to_string(),
+                    Box::new(PaceFile::new(path)),
+                    Some(shelf),
+                )
             }
             StoreChoice::Valkey(url) => {
                 let valkey = valkey::Valkey::new(url, &config.tls.extra_roots, state_dir()?)?;
@@ -142,20 +152,37 @@ impl Store {
     ) -> Result<Permission, Refusal> {
         let refusal = |fault| {
             let cause = format!("the pace store is down, so no turn can be given: {fault}");
-            Reason::PaceStoreDown.because(cause).retry_after(RETRY_AFTER)
+            Reason::PaceStoreDown
+                .because(cause)
+                .retry_after(RETRY_AFTER)
         };
         if let Some(fault) = self.fault().filter(|_| self.refuses_when_down()) {
             return Err(refusal(fault));
         }
-        let id = self.process.wrapping_add(self.leases.fetch_add(1, Ordering::Relaxed));
+        let id = self
+            .process
+            .wrapping_add(self.leases.fetch_add(1, Ordering::Relaxed));
         // Made first, so that a turn granted to a request that has left is given back.
         let lease = Lease::new(self.clone(), host.to_string().into(), id, terms);
-        let step = Step::Take { lease: id, process: self.process, terms };
-        match self.ask(&lease.host, step, Some(Box::new(has_stalled))).await {
+        let step = Step::Take {
+            lease: id,
+            process: self.process,
+            terms,
+        };
+        match self
+            .ask(&lease.host, step, Some(Box::new(has_stalled)))
+            .await
+        {
             Ok(Answer::Yes) => Ok(Permission::Granted(lease)),
-            Ok(Answer::No { earliest, ask_again }) => {
+            Ok(Answer::No {
+                earliest,
+                ask_again,
+            }) => {
                 lease.discard();
-                Ok(Permission::Later { earliest, ask_again })
+                Ok(Permission::Later {
+                    earliest,
+                    ask_again,
+                })
             }
             Err(fault) if self.refuses_when_down() => Err(refusal(fault)),
             // What this request learns reaches the store once it is back.
@@ -165,7 +192,12 @@ impl Store {
 
     /// Gives up this process's place in the line for a host.
     pub fn withdraw(&self, host: &Host) {
-        self.tell(&host.to_string().into(), Step::Withdraw { process: self.process });
+        self.tell(
+            &host.to_string().into(),
+            Step::Withdraw {
+                process: self.process,
+            },
+        );
     }
 
     /// Ends all leases and stores what is pending, so that no other process waits for this one.
@@ -200,7 +232,9 @@ impl Store {
         let _ = self.messages.send(Message::Do(operation));
         match tokio::time::timeout(PATIENCE, answer).await {
             Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(_)) => Err(self.fault().unwrap_or_else(|| "it failed a moment ago".into())),
+            Ok(Err(_)) => Err(self
+                .fault()
+                .unwrap_or_else(|| "it failed a moment ago".into())),
             Err(_) => {
                 let fault = "it does not answer";
                 self.health.set(Some(fault.into()));

@@ -29,7 +29,11 @@ pub struct PaceFile {
 
 impl PaceFile {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, connection: None, file_id: None }
+        Self {
+            path,
+            connection: None,
+            file_id: None,
+        }
     }
 
     /// Runs `work` with the write lock, so that the clock's readings are in the commits' order.
@@ -109,12 +113,29 @@ impl Clock {
         let (then, boot, since_boot, wall, lost_at): (i64, _, _, _, _) =
             query.query_row([], |row| row.try_into())?;
         let reading = Reading::now();
-        let now = then.saturating_add(reading.since(&Reading { boot, since_boot, wall }));
-        Ok(Self { now, reading, lost_at })
+        let now = then.saturating_add(reading.since(&Reading {
+            boot,
+            since_boot,
+            wall,
+        }));
+        Ok(Self {
+            now,
+            reading,
+            lost_at,
+        })
     }
 
     fn write(&self, transaction: &Transaction) -> rusqlite::Result<usize> {
-        let Self { now, reading: Reading { boot, since_boot, wall }, lost_at } = self;
+        let Self {
+            now,
+            reading:
+                Reading {
+                    boot,
+                    since_boot,
+                    wall,
+                },
+            lost_at,
+        } = self;
         transaction
             .prepare_cached(
                 "UPDATE clock SET (now, boot, since_boot, wall, lost_at) = (?, ?, ?, ?, ?)",
@@ -123,13 +144,20 @@ impl Clock {
     }
 
     fn moment(&self) -> Moment {
-        Moment { now: from_nanos(self.now), lost_at: self.lost_at.map(from_nanos) }
+        Moment {
+            now: from_nanos(self.now),
+            lost_at: self.lost_at.map(from_nanos),
+        }
     }
 }
 
 fn create_tables(connection: &Connection) -> rusqlite::Result<()> {
     connection.execute_batch(include_str!("pace_file.sql"))?;
-    let Reading { boot, since_boot, wall } = Reading::now();
+    let Reading {
+        boot,
+        since_boot,
+        wall,
+    } = Reading::now();
     connection
         .execute(
             "INSERT INTO clock VALUES (?3, ?1, ?2, ?3, NULL, ?3)",

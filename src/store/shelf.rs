@@ -32,14 +32,20 @@ pub struct Shelved {
 
 impl Shelf {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { file: Arc::new(Mutex::new(PaceFile::new(path))), saved_bytes: AtomicUsize::new(0) }
+        Self {
+            file: Arc::new(Mutex::new(PaceFile::new(path))),
+            saved_bytes: AtomicUsize::new(0),
+        }
     }
 
     pub async fn load(&self, origin: String) -> Shelved {
         let find = move |transaction: &Transaction, Moment { now, .. }| {
             let query = "SELECT iif(unshared_until < ?2, text, NULL), fetched_at, cause, failed_until FROM robots WHERE origin = ?1";
             let read = |row: &rusqlite::Row| {
-                let time = |column| row.get(column).map(|time: Option<i64>| time.map(from_nanos));
+                let time = |column| {
+                    row.get(column)
+                        .map(|time: Option<i64>| time.map(from_nanos))
+                };
                 let age = time(1)?
                     .map(|fetched| now.saturating_sub(fetched))
                     .filter(|age| *age < MAX_AGE);
@@ -54,7 +60,10 @@ impl Shelf {
                 .query_row(params![origin, to_nanos(now)], read)
                 .optional()
         };
-        self.with(move |file| file.read(find)).await.flatten().unwrap_or_default()
+        self.with(move |file| file.read(find))
+            .await
+            .flatten()
+            .unwrap_or_default()
     }
 
     pub async fn save_rules(&self, origin: String, text: Bytes) {
@@ -112,7 +121,9 @@ impl Shelf {
     ) -> Option<T> {
         let attempt = async {
             let mut file = self.file.clone().lock_owned().await;
-            tokio::task::spawn_blocking(move || work(&mut file).ok()).await.ok()?
+            tokio::task::spawn_blocking(move || work(&mut file).ok())
+                .await
+                .ok()?
         };
         tokio::time::timeout(PATIENCE, attempt).await.ok()?
     }

@@ -25,7 +25,10 @@ const BETWEEN_STEPS: Duration = Duration::from_millis(4);
 /// True for only one of the processes that share the file.
 pub fn claim_if_due(transaction: &Transaction) -> rusqlite::Result<bool> {
     let claim = "UPDATE clock SET pruned_at = now WHERE now - pruned_at >= ?";
-    Ok(transaction.prepare_cached(claim)?.execute([to_nanos(EVERY)])? > 0)
+    Ok(transaction
+        .prepare_cached(claim)?
+        .execute([to_nanos(EVERY)])?
+        > 0)
 }
 
 pub fn start(path: &Path) {
@@ -37,7 +40,11 @@ pub fn start(path: &Path) {
             let _ = sweep(&mut file, MAX_BYTES);
             IS_RUNNING.store(false, Ordering::Release);
         };
-        if thread::Builder::new().name("pace sweep".into()).spawn(work).is_err() {
+        if thread::Builder::new()
+            .name("pace sweep".into())
+            .spawn(work)
+            .is_err()
+        {
             IS_RUNNING.store(false, Ordering::Release);
         }
     }
@@ -59,7 +66,12 @@ fn sweep(file: &mut PaceFile, max_bytes: i64) -> Result<(), StoreError> {
     let delete = format!("DELETE FROM robots WHERE rowid = ? AND {useful_until} = ?");
     remove(file, &find, [now, max_bytes], &delete)?;
     let find = "SELECT host, expires FROM hosts WHERE expires < ? LIMIT 200000";
-    remove(file, find, [now], "DELETE FROM hosts WHERE host = ? AND expires = ?")
+    remove(
+        file,
+        find,
+        [now],
+        "DELETE FROM hosts WHERE host = ? AND expires = ?",
+    )
 }
 
 /// `find` gives keys with their times, so that `delete` can spare a row that was renewed meanwhile.
@@ -70,12 +82,16 @@ fn remove(
     delete: &str,
 ) -> Result<(), StoreError> {
     let rows: Vec<(Value, i64)> = file.read(|transaction, _| {
-        transaction.prepare(find)?.query_map(arguments, |row| row.try_into())?.collect()
+        transaction
+            .prepare(find)?
+            .query_map(arguments, |row| row.try_into())?
+            .collect()
     })?;
     for step in rows.chunks(ROWS_PER_STEP) {
         file.write(|transaction, _| {
             let mut delete = transaction.prepare_cached(delete)?;
-            step.iter().try_for_each(|(key, time)| delete.execute(params![key, time]).map(drop))
+            step.iter()
+                .try_for_each(|(key, time)| delete.execute(params![key, time]).map(drop))
         })?;
         thread::sleep(BETWEEN_STEPS);
     }
@@ -94,7 +110,9 @@ mod tests {
         let claims = |file: &mut PaceFile| file.write(|transaction, _| claim_if_due(transaction));
         assert!(!claims(&mut first).unwrap());
         let pass = "UPDATE clock SET now = now + ?";
-        first.write(|transaction, _| transaction.execute(pass, [to_nanos(EVERY)])).unwrap();
+        first
+            .write(|transaction, _| transaction.execute(pass, [to_nanos(EVERY)]))
+            .unwrap();
         assert!(claims(&mut second).unwrap() && !claims(&mut first).unwrap());
     }
 
@@ -110,7 +128,8 @@ mod tests {
                     ('expired', {now} - {day} - 1, ''), ('old', {now} - {hour}, zeroblob(5000)), ('new', {now}, zeroblob(5000));"
             ))
         };
-        file.write(|transaction, moment| fill(transaction, to_nanos(moment.now))).unwrap();
+        file.write(|transaction, moment| fill(transaction, to_nanos(moment.now)))
+            .unwrap();
         for (max_bytes, expected) in [(MAX_BYTES, "new old paused"), (10_000, "new paused")] {
             sweep(file, max_bytes).unwrap();
             let left = "SELECT group_concat(key, ' ' ORDER BY key) FROM (SELECT host AS key FROM hosts UNION ALL SELECT origin FROM robots)";

@@ -49,11 +49,16 @@ impl Valkey {
         state_dir: &Path,
     ) -> Result<Self, StoreError> {
         let client = if url.has_tls() {
-            let roots = system_roots().into_iter().chain(extra_roots.iter().cloned());
+            let roots = system_roots()
+                .into_iter()
+                .chain(extra_roots.iter().cloned());
             let root_cert = Some(to_pem(&roots.collect::<Vec<_>>()).into_bytes());
             Client::build_with_tls(
                 url.with_password(),
-                TlsCertificates { client_tls: None, root_cert },
+                TlsCertificates {
+                    client_tls: None,
+                    root_cert,
+                },
             )
         } else {
             Client::open(url.with_password())
@@ -91,7 +96,10 @@ impl Valkey {
                 "the pace store may evict a host's pace unnoticed; set its maxmemory-policy to noeviction"
             );
         }
-        Ok(Link { connection, run_id: field("run_id").unwrap_or_default() })
+        Ok(Link {
+            connection,
+            run_id: field("run_id").unwrap_or_default(),
+        })
     }
 
     fn read(
@@ -113,8 +121,9 @@ impl Valkey {
             .arg(EPOCH_KEPT.as_millis() as u64)
             .invoke(&mut link.connection)?;
         let now = Duration::from_micros(now);
-        self.clock_has_jumped =
-            self.last_reading.is_some_and(|(time, at)| now > time + at.elapsed() + DRIFT);
+        self.clock_has_jumped = self
+            .last_reading
+            .is_some_and(|(time, at)| now > time + at.elapsed() + DRIFT);
         self.last_reading = Some((now, asked));
         if self.clock_has_jumped {
             return self.read(link, keys);
@@ -126,7 +135,10 @@ impl Valkey {
             self.epoch = epoch;
         }
         Ok((
-            Moment { now, lost_at: (lost_at > 0).then(|| Duration::from_micros(lost_at)) },
+            Moment {
+                now,
+                lost_at: (lost_at > 0).then(|| Duration::from_micros(lost_at)),
+            },
             ledgers,
         ))
     }
@@ -147,7 +159,11 @@ impl Valkey {
                 for ((index, key), old) in left.iter().zip(ledgers) {
                     let text = String::from_utf8_lossy(&old);
                     let (new, keep_for) = edit(*index, moment, (!old.is_empty()).then_some(&text));
-                    write.key(key).arg(&old).arg(new).arg(keep_for.as_millis() as u64);
+                    write
+                        .key(key)
+                        .arg(&old)
+                        .arg(new)
+                        .arg(keep_for.as_millis() as u64);
                 }
                 let mut written = write.invoke::<Vec<bool>>(&mut link.connection)?.into_iter();
                 left.retain(|_| written.next() != Some(true));
@@ -163,7 +179,11 @@ impl Valkey {
 
 impl Backend for Valkey {
     fn transact(&mut self, hosts: &[&str], edit: &mut Edit) -> Result<(), StoreError> {
-        let mut left = hosts.iter().map(|host| format!("{HOST_KEY}{host}")).enumerate().collect();
+        let mut left = hosts
+            .iter()
+            .map(|host| format!("{HOST_KEY}{host}"))
+            .enumerate()
+            .collect();
         let was_connected = self.link.is_some();
         match self.attempt(&mut left, edit) {
             // A connection that was merely closed is no outage.

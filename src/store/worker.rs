@@ -38,7 +38,13 @@ pub struct Operation {
 
 impl Operation {
     pub fn new(host: Arc<str>, step: Step) -> Self {
-        Self { host, step, at: Instant::now(), reply: None, has_stalled: None }
+        Self {
+            host,
+            step,
+            at: Instant::now(),
+            reply: None,
+            has_stalled: None,
+        }
     }
 
     fn is_urgent(&self) -> bool {
@@ -46,7 +52,13 @@ impl Operation {
     }
 
     fn is_pause(&self) -> bool {
-        matches!(self.step, Step::Hear { feedback: Feedback::SlowDown(_), .. })
+        matches!(
+            self.step,
+            Step::Hear {
+                feedback: Feedback::SlowDown(_),
+                ..
+            }
+        )
     }
 }
 
@@ -66,8 +78,15 @@ struct Worker {
 
 pub fn start(backend: Box<dyn Backend>, health: Arc<Health>) -> io::Result<Sender<Message>> {
     let (sender, messages) = mpsc::channel();
-    let worker = Worker { backend, health, pending: Vec::new(), leases: HashMap::new() };
-    thread::Builder::new().name("pace store".into()).spawn(move || worker.run(&messages))?;
+    let worker = Worker {
+        backend,
+        health,
+        pending: Vec::new(),
+        leases: HashMap::new(),
+    };
+    thread::Builder::new()
+        .name("pace store".into())
+        .spawn(move || worker.run(&messages))?;
     Ok(sender)
 }
 
@@ -75,7 +94,10 @@ impl Worker {
     fn run(mut self, messages: &Receiver<Message>) {
         let (mut last_tended, mut last_commit) = (Instant::now(), Instant::now());
         loop {
-            let lingering = self.pending.first().filter(|_| self.health.lock().is_none());
+            let lingering = self
+                .pending
+                .first()
+                .filter(|_| self.health.lock().is_none());
             let wait = lingering.map_or(TICK, |oldest| LINGER.saturating_sub(oldest.at.elapsed()));
             let first = match messages.recv_timeout(wait) {
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -125,8 +147,12 @@ impl Worker {
             thread::sleep(TICK);
             self.commit();
         }
-        let hosts: BTreeSet<_> =
-            self.pending.iter().filter(|it| it.is_pause()).map(|it| &it.host).collect();
+        let hosts: BTreeSet<_> = self
+            .pending
+            .iter()
+            .filter(|it| it.is_pause())
+            .map(|it| &it.host)
+            .collect();
         for host in hosts {
             tracing::error!(
                 "{host} asked for a pause that could not be stored, so other processes will not keep it"
@@ -142,7 +168,10 @@ impl Worker {
                 let step = if ends {
                     Step::Expire { lease }
                 } else {
-                    Step::Renew { lease, terms: tended.terms }
+                    Step::Renew {
+                        lease,
+                        terms: tended.terms,
+                    }
                 };
                 self.pending.push(Operation::new(tended.host.clone(), step));
             }
@@ -152,13 +181,20 @@ impl Worker {
 
     fn commit(&mut self) {
         let outcome = self.apply_pending();
-        self.health.set(outcome.as_ref().err().map(StoreError::to_string));
-        let Ok(answers) = outcome else { return self.keep_backlog() };
+        self.health
+            .set(outcome.as_ref().err().map(StoreError::to_string));
+        let Ok(answers) = outcome else {
+            return self.keep_backlog();
+        };
         for (operation, answer) in self.pending.drain(..).zip(answers) {
             match (operation.step, answer, operation.has_stalled) {
                 (Step::Take { lease, terms, .. }, Answer::Yes, Some(has_stalled)) => {
-                    let tended =
-                        Tended { host: operation.host, terms, renewed: operation.at, has_stalled };
+                    let tended = Tended {
+                        host: operation.host,
+                        terms,
+                        renewed: operation.at,
+                        has_stalled,
+                    };
                     self.leases.insert(lease, tended);
                 }
                 (Step::Release { lease }, ..) => drop(self.leases.remove(&lease)),
@@ -195,7 +231,10 @@ impl Worker {
     /// Questions fail now. News is kept, and pauses longest.
     fn keep_backlog(&mut self) {
         self.pending.retain(|operation| {
-            !matches!(operation.step, Step::Take { .. } | Step::Renew { .. } | Step::Confirm { .. })
+            !matches!(
+                operation.step,
+                Step::Take { .. } | Step::Renew { .. } | Step::Confirm { .. }
+            )
         });
         let mut excess = self.pending.len().saturating_sub(MAX_BACKLOG);
         self.pending.retain(|operation| {

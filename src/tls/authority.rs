@@ -34,8 +34,10 @@ impl Authority {
     /// Opens the CA in this folder, creating it on first use.
     pub fn open(folder: &Path) -> Result<Self, CaError> {
         let pair = ca_files::read_or_create(folder)?;
-        Self::from_pair(Self::certificate_path(folder), &pair)
-            .map_err(|fault| CaError::Unusable { folder: folder.into(), fault })
+        Self::from_pair(Self::certificate_path(folder), &pair).map_err(|fault| CaError::Unusable {
+            folder: folder.into(),
+            fault,
+        })
     }
 
     pub fn certificate_path(folder: &Path) -> PathBuf {
@@ -46,8 +48,9 @@ impl Authority {
         let damaged = "ca.pem holds no readable PEM certificate";
         let chain = certificates(&pair.certificate).ok_or(damaged)?;
         let (_, ca) = x509_parser::parse_x509_certificate(&chain[0]).or(Err(damaged))?;
-        let may_sign =
-            ca.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
+        let may_sign = ca
+            .key_usage()
+            .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()));
         if !ca.is_ca() || !may_sign {
             return Err("ca.pem is not a certificate that may sign others".into());
         }
@@ -68,7 +71,12 @@ impl Authority {
             return Err("ca.key is not the key of ca.pem".into());
         }
         let signer = Signer::new(&ca, key);
-        Ok(Self { path, chain, signer, servers: Cache::new(MAX_LEAVES) })
+        Ok(Self {
+            path,
+            chain,
+            signer,
+            servers: Cache::new(MAX_LEAVES),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -108,7 +116,8 @@ impl Authority {
         config.send_tls13_tickets = 0;
         config.ignore_client_order = true;
         let config = Arc::new(config);
-        self.servers.insert(host.clone(), (SystemTime::now(), config.clone()));
+        self.servers
+            .insert(host.clone(), (SystemTime::now(), config.clone()));
         Ok(config)
     }
 }

@@ -68,12 +68,20 @@ pub fn read_or_create(folder: &Path) -> Result<Pair, CaError> {
         || [CERTIFICATE_FILE, KEY_FILE].map(|name| folder.join(name).symlink_metadata().is_ok());
     if present() != [true, true] {
         // Half a pair may be another process's work in progress: the lock waits for it.
-        let created = lock(folder)
-            .and_then(|_lock| if present() == [false, false] { create(folder) } else { Ok(()) });
+        let created = lock(folder).and_then(|_lock| {
+            if present() == [false, false] {
+                create(folder)
+            } else {
+                Ok(())
+            }
+        });
         if let Err(error) = created
             && present() == [false, false]
         {
-            return Err(CaError::Unwritable { folder: folder.into(), error });
+            return Err(CaError::Unwritable {
+                folder: folder.into(),
+                error,
+            });
         }
     }
     let read = |name| {
@@ -82,21 +90,29 @@ pub fn read_or_create(folder: &Path) -> Result<Pair, CaError> {
             fault: format!("cannot read {name}: {error}"),
         })
     };
-    let pair = Pair { certificate: read(CERTIFICATE_FILE)?, key: read(KEY_FILE)? };
+    let pair = Pair {
+        certificate: read(CERTIFICATE_FILE)?,
+        key: read(KEY_FILE)?,
+    };
     let format = pair
         .key
         .lines()
         .next()
         .and_then(|line| line.strip_prefix(FORMAT_MARK)?.trim().parse().ok());
     if format > Some(FORMAT) {
-        return Err(CaError::Newer { folder: folder.into() });
+        return Err(CaError::Newer {
+            folder: folder.into(),
+        });
     }
     Ok(pair)
 }
 
 fn lock(folder: &Path) -> io::Result<File> {
     fs::create_dir_all(folder)?;
-    let file = File::options().create(true).append(true).open(folder.join(LOCK_FILE))?;
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .open(folder.join(LOCK_FILE))?;
     file.lock()?;
     Ok(file)
 }
@@ -112,7 +128,9 @@ fn create(folder: &Path) -> io::Result<()> {
     };
     let (key, certificate) = (stage(&pair.key)?, stage(&pair.certificate)?);
     #[cfg(unix)]
-    certificate.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+    certificate
+        .as_file()
+        .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
     key.persist(folder.join(KEY_FILE))?;
     certificate.persist(folder.join(CERTIFICATE_FILE))?;
     Ok(())
@@ -124,8 +142,12 @@ fn generate() -> Result<Pair, rcgen::Error> {
     let mut params = CertificateParams::default();
     // Trust stores mix up CAs of one name, so each gets its own.
     let tag = text::hex(&serial.as_ref()[..4]);
-    params.distinguished_name.push(DnType::CommonName, format!("crawlgate CA {tag}"));
-    params.distinguished_name.push(DnType::OrganizationName, CA_ORGANISATION);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, format!("crawlgate CA {tag}"));
+    params
+        .distinguished_name
+        .push(DnType::OrganizationName, CA_ORGANISATION);
     params.serial_number = Some(serial);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];

@@ -27,10 +27,14 @@ pub struct Signer {
 impl Signer {
     pub fn new(ca: &X509Certificate, key: KeyPair) -> Self {
         let identifier =
-            ca.extensions().iter().find_map(|extension| match extension.parsed_extension() {
-                ParsedExtension::SubjectKeyIdentifier(identifier) => Some(identifier.0.to_vec()),
-                _ => None,
-            });
+            ca.extensions()
+                .iter()
+                .find_map(|extension| match extension.parsed_extension() {
+                    ParsedExtension::SubjectKeyIdentifier(identifier) => {
+                        Some(identifier.0.to_vec())
+                    }
+                    _ => None,
+                });
         let has_key_identifier = identifier.is_some();
         let mut params = CertificateParams::default();
         params.key_identifier_method = KeyIdMethod::PreSpecified(identifier.unwrap_or_default());
@@ -43,9 +47,14 @@ impl Signer {
 
     pub fn issue(&self, host: &Host) -> Result<(CertificateDer<'static>, KeyPair), rcgen::Error> {
         // It signs every handshake, and P-256 does that several times faster than rcgen's default.
-        let (name, key) = (host.bare(), KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
+        let (name, key) = (
+            host.bare(),
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+        );
         let mut params = CertificateParams::new([name.clone()])?;
-        params.distinguished_name.push(DnType::CommonName, text::shorten(&name, MAX_COMMON_NAME));
+        params
+            .distinguished_name
+            .push(DnType::CommonName, text::shorten(&name, MAX_COMMON_NAME));
         params.serial_number = Some(random_serial()?);
         // Python 3.13 insists on both key identifiers; rcgen writes the subject's only with this.
         params.is_ca = IsCa::ExplicitNoCa;
@@ -75,13 +84,18 @@ impl Signer {
 
 pub fn random_serial() -> Result<SerialNumber, rcgen::Error> {
     let mut bytes = [0; 16];
-    PROVIDER.secure_random.fill(&mut bytes).map_err(|_| rcgen::Error::RingUnspecified)?;
+    PROVIDER
+        .secure_random
+        .fill(&mut bytes)
+        .map_err(|_| rcgen::Error::RingUnspecified)?;
     Ok(SerialNumber::from_slice(&bytes))
 }
 
 fn split_sequence(der: &[u8]) -> Result<Vec<Vec<u8>>, rcgen::Error> {
-    yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_der()))
-        .map_err(|_| rcgen::Error::CouldNotParseCertificate)
+    yasna::parse_der(der, |reader| {
+        reader.collect_sequence_of(|item| item.read_der())
+    })
+    .map_err(|_| rcgen::Error::CouldNotParseCertificate)
 }
 
 fn join_sequence(items: &[Vec<u8>]) -> Vec<u8> {

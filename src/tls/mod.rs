@@ -41,7 +41,12 @@ pub fn server_name(host: &Host) -> Result<ServerName<'static>, rustls::Error> {
 }
 
 pub fn to_pem(certificates: &[CertificateDer]) -> String {
-    let blocks: Vec<_> =
-        certificates.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
-    pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+    let blocks: Vec<_> = certificates
+        .iter()
+        .map(|der| pem::Pem::new("CERTIFICATE", der.to_vec()))
+        .collect();
+    pem::encode_many_config(
+        &blocks,
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    )
 }

@@ -11,9 +11,13 @@ use crate::saved::{certificates, read_text};
 
 pub fn site_config(config: &Config) -> Result<Arc<ClientConfig>, rustls::Error> {
     let own = config.ca_dir().ok().and_then(|folder| {
-        certificates(&read_text(Authority::certificate_path(&folder)).ok()?)?.into_iter().next()
+        certificates(&read_text(Authority::certificate_path(&folder)).ok()?)?
+            .into_iter()
+            .next()
     });
-    let system = system_roots().into_iter().filter(|root| Some(root) != own.as_ref());
+    let system = system_roots()
+        .into_iter()
+        .filter(|root| Some(root) != own.as_ref());
     client_config(system.chain(config.tls.extra_roots.iter().cloned()))
 }
 
@@ -22,7 +26,11 @@ pub fn system_roots() -> Vec<CertificateDer<'static>> {
     let mut roots = rustls_native_certs::load_native_certs().certs;
     // SSL_CERT_FILE, set for the clients in the same shell, may name the intercepting CA.
     roots.retain(|root| !is_made_by_crawlgate(root));
-    if roots.is_empty() { webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec() } else { roots }
+    if roots.is_empty() {
+        webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec()
+    } else {
+        roots
+    }
 }
 
 pub fn client_config(
@@ -42,6 +50,8 @@ fn is_made_by_crawlgate(root: &CertificateDer) -> bool {
     // The search spares nearly every root from being parsed.
     memchr::memmem::find(root, CA_ORGANISATION.as_bytes()).is_some()
         && x509_parser::parse_x509_certificate(root).is_ok_and(|(_, root)| {
-            root.subject().iter_organization().any(|name| name.as_str() == Ok(CA_ORGANISATION))
+            root.subject()
+                .iter_organization()
+                .any(|name| name.as_str() == Ok(CA_ORGANISATION))
         })
 }

@@ -58,7 +58,10 @@ impl Connection {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(Response, Framing), Refusal>> {
-        let head = ready!(self.wire.poll_parse(cx, |inbox| self.reader.response(inbox)));
+        let head = ready!(
+            self.wire
+                .poll_parse(cx, |inbox| self.reader.response(inbox))
+        );
         let origin = &self.origin;
         let invalid = |broken: Broken| {
             Reason::UpstreamProtocol
@@ -108,11 +111,14 @@ mod tests {
     #[tokio::test]
     async fn only_an_open_and_silent_connection_is_idle_even_when_the_budget_is_spent() {
         let origin = Origin::parse("http", "a.test").unwrap();
-        let [(mut silent, _open), (mut talkative, mut site), (mut closed, gone)] =
-            [(); 3].map(|()| {
-                let (near, far) = tokio::io::duplex(100);
-                (Connection::over(near, &origin, None), far)
-            });
+        let [
+            (mut silent, _open),
+            (mut talkative, mut site),
+            (mut closed, gone),
+        ] = [(); 3].map(|()| {
+            let (near, far) = tokio::io::duplex(100);
+            (Connection::over(near, &origin, None), far)
+        });
         site.write_all(b"HTTP/1.1 408 Bye\r\n\r\n").await.unwrap();
         drop(gone);
         while has_budget_remaining() {

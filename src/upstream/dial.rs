@@ -29,7 +29,10 @@ pub async fn within<T>(
     step: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
     let too_slow = |_| {
-        io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {}", duration(limit)))
+        io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("no answer within {}", duration(limit)),
+        )
     };
     timeout(limit, step).await.map_err(too_slow)?
 }
@@ -68,11 +71,19 @@ mod tests {
         let addresses = [closed.local_addr().unwrap(), open.local_addr().unwrap()];
         let limit = Duration::from_secs(10);
         assert_eq!(
-            first_to_answer(&addresses, limit).await.unwrap().stream.peer_addr().unwrap(),
+            first_to_answer(&addresses, limit)
+                .await
+                .unwrap()
+                .stream
+                .peer_addr()
+                .unwrap(),
             addresses[1]
         );
         assert_eq!(
-            first_to_answer(&addresses[..1], limit).await.err().map(|error| error.kind()),
+            first_to_answer(&addresses[..1], limit)
+                .await
+                .err()
+                .map(|error| error.kind()),
             Some(io::ErrorKind::ConnectionRefused)
         );
     }

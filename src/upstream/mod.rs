@@ -42,7 +42,11 @@ impl Upstream {
         if config.network.upstream_proxy.is_some() {
             return judge_without_dns(&config.network, &origin.host, origin.port);
         }
-        match self.resolver.permitted(&config.network, &origin.host, origin.port).await {
+        match self
+            .resolver
+            .permitted(&config.network, &origin.host, origin.port)
+            .await
+        {
             Err(refusal) if refusal.reason == Reason::AddressDenied => Err(refusal),
             _ => Ok(()),
         }
@@ -56,13 +60,18 @@ impl Upstream {
             let failed = |error| {
                 Reason::UpstreamConnect.because(format!("cannot connect to {host}:{port}: {error}"))
             };
-            return dial::first_to_answer(&addresses, limit).await.map_err(failed);
+            return dial::first_to_answer(&addresses, limit)
+                .await
+                .map_err(failed);
         };
         let stream = self.dial_parent(config, parent, host, port).await?;
-        dial::within(limit, open_tunnel(stream, parent, host, port)).await.map_err(|error| {
-            Reason::UpstreamConnect
-                .because(format!("upstream_proxy {parent} gave no way to {host}:{port}: {error}"))
-        })
+        dial::within(limit, open_tunnel(stream, parent, host, port))
+            .await
+            .map_err(|error| {
+                Reason::UpstreamConnect.because(format!(
+                    "upstream_proxy {parent} gave no way to {host}:{port}: {error}"
+                ))
+            })
     }
 
     /// The user chose the parent's address, so it is not judged. The host's is, if it is literal.
@@ -75,10 +84,14 @@ impl Upstream {
     ) -> Result<Socket, Refusal> {
         judge_without_dns(&config.network, host, port)?;
         let failed = |cause: String| {
-            Reason::UpstreamConnect
-                .because(format!("cannot connect to upstream_proxy {parent}: {cause}"))
+            Reason::UpstreamConnect.because(format!(
+                "cannot connect to upstream_proxy {parent}: {cause}"
+            ))
         };
-        let addresses = self.resolver.addresses(&config.network, &parent.host, parent.port).await?;
+        let addresses = self
+            .resolver
+            .addresses(&config.network, &parent.host, parent.port)
+            .await?;
         if addresses
             .iter()
             .any(|&address| resolve::judge(&config.network, address) == Err(Denial::OwnPort))
@@ -101,7 +114,9 @@ impl Upstream {
             .as_ref()
             .filter(|parent| parent.protocol == Protocol::Http);
         if let Some(parent) = http_parent.filter(|_| origin.scheme == Scheme::Http) {
-            let stream = self.dial_parent(config, parent, &origin.host, origin.port).await?;
+            let stream = self
+                .dial_parent(config, parent, &origin.host, origin.port)
+                .await?;
             return Ok(Connection::over(stream, origin, Some(parent)));
         }
         let tcp = self.dial(config, &origin.host, origin.port).await?;
@@ -129,7 +144,9 @@ impl Upstream {
         let load = || async {
             let config = config.clone();
             let loaded = tokio::task::spawn_blocking(move || tls::site_config(&config)).await;
-            loaded.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+            loaded
+                .map_err(|error| error.to_string())?
+                .map_err(|error| error.to_string())
         };
         Ok(self.tls.get_or_try_init(load).await?.clone().into())
     }

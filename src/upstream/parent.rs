@@ -23,7 +23,9 @@ pub async fn open_tunnel<S: Stream>(
     port: u16,
 ) -> io::Result<S> {
     if proxy.protocol == Protocol::Http {
-        return http_connect(&mut stream, proxy, &format!("{host}:{port}")).await.map(|()| stream);
+        return http_connect(&mut stream, proxy, &format!("{host}:{port}"))
+            .await
+            .map(|()| stream);
     }
     let target = match host {
         Host::Name(name) => TargetAddr::Domain((&**name).into(), port),
@@ -35,7 +37,9 @@ pub async fn open_tunnel<S: Stream>(
         }
         None => Socks5Stream::connect_with_socket(stream, target).await,
     };
-    opened.map(Socks5Stream::into_inner).map_err(io::Error::other)
+    opened
+        .map(Socks5Stream::into_inner)
+        .map_err(io::Error::other)
 }
 
 async fn http_connect(
@@ -58,11 +62,18 @@ async fn http_connect(
         }
     }
     let head = String::from_utf8_lossy(&head);
-    match head.lines().next().and_then(|line| line.split_once(' ')).map_or("", |(_, status)| status)
+    match head
+        .lines()
+        .next()
+        .and_then(|line| line.split_once(' '))
+        .map_or("", |(_, status)| status)
     {
         status if status.starts_with('2') => Ok(()),
         status if status.starts_with("407") => Err(io::Error::other(WRONG_CREDENTIALS)),
-        status => Err(io::Error::other(format!("it answered {}", shorten(status, 80)))),
+        status => Err(io::Error::other(format!(
+            "it answered {}",
+            shorten(status, 80)
+        ))),
     }
 }
 
@@ -81,7 +92,9 @@ pub fn address_to_parent(request: &mut Request, parent: &ProxyUrl, origin: &Orig
 pub fn own_error(response: &Response) -> Option<String> {
     let (status, fields) = (response.status.as_u16(), &response.fields);
     let is_marked = fields.get("X-Squid-Error").is_some()
-        || fields.all("Proxy-Status").any(|value| memchr::memmem::find(value, b"error=").is_some());
+        || fields
+            .all("Proxy-Status")
+            .any(|value| memchr::memmem::find(value, b"error=").is_some());
     match status {
         407 => Some(WRONG_CREDENTIALS.into()),
         400.. if is_marked => Some(format!("it answered {status}")),

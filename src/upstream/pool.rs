@@ -49,8 +49,10 @@ impl Pool {
     /// Closes at least this many connections, or all.
     pub fn close(&self, count: usize) {
         let idle = &mut *self.lock();
-        let (left, mut surplus) =
-            (idle.count.saturating_sub(count), idle.by_origin.extract_if(|_, _| true));
+        let (left, mut surplus) = (
+            idle.count.saturating_sub(count),
+            idle.by_origin.extract_if(|_, _| true),
+        );
         while idle.count > left
             && let Some((_, closed)) = surplus.next()
         {
@@ -62,10 +64,9 @@ impl Pool {
     pub fn sweep(&self) {
         let (mut idle, mut closed, now) = (self.lock(), Vec::new(), Instant::now());
         idle.by_origin.retain(|_, connections| {
-            closed.extend(
-                connections
-                    .extract_if(.., |(since, kept)| now >= *since + KEEP_FOR || !kept.is_idle()),
-            );
+            closed.extend(connections.extract_if(.., |(since, kept)| {
+                now >= *since + KEEP_FOR || !kept.is_idle()
+            }));
             !connections.is_empty()
         });
         idle.count -= closed.len();

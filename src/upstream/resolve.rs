@@ -34,7 +34,9 @@ struct Lookup {
 
 impl Default for Resolver {
     fn default() -> Self {
-        Self { lookups: Cache::new(MAX_NAMES) }
+        Self {
+            lookups: Cache::new(MAX_NAMES),
+        }
     }
 }
 
@@ -60,7 +62,10 @@ impl Resolver {
             Err(name) => name,
         };
         match &self.lookup(name, network.connect_timeout).await.answer {
-            Ok(addresses) => Ok(addresses.iter().map(|&ip| SocketAddr::new(ip, port)).collect()),
+            Ok(addresses) => Ok(addresses
+                .iter()
+                .map(|&ip| SocketAddr::new(ip, port))
+                .collect()),
             Err(cause) => {
                 Err(Reason::UpstreamDns.because(format!("cannot resolve {host}: {cause}")))
             }
@@ -91,7 +96,9 @@ pub fn judge_without_dns(network: &NetworkConfig, host: &Host, port: u16) -> Res
 
 pub fn judge(network: &NetworkConfig, address: SocketAddr) -> Result<(), Denial> {
     // Only this machine's own addresses can be bound, and trying sends nothing.
-    network.addresses.judge(address, |ip| std::net::UdpSocket::bind((ip, 0)).is_ok())
+    network
+        .addresses
+        .judge(address, |ip| std::net::UdpSocket::bind((ip, 0)).is_ok())
 }
 
 /// The address, or else the name to look up.
@@ -134,13 +141,19 @@ async fn ask_the_system(name: &str, limit: Duration) -> Lookup {
         tokio::task::spawn_blocking(move || ((name, 0).to_socket_addrs(), turn).0).await?
     };
     let answer = match tokio::time::timeout(limit, ask).await {
-        Ok(Ok(addresses)) => {
-            Ok(addresses.map(|address| address.ip()).take(MAX_ADDRESSES).collect())
-        }
+        Ok(Ok(addresses)) => Ok(addresses
+            .map(|address| address.ip())
+            .take(MAX_ADDRESSES)
+            .collect()),
         Ok(Err(error)) => Err(error.to_string()),
         Err(_) => Err(format!("no answer within {}", duration(limit))),
     };
-    let expires = Instant::now() + if answer.is_ok() { KEEP_ANSWER } else { KEEP_FAILURE };
+    let expires = Instant::now()
+        + if answer.is_ok() {
+            KEEP_ANSWER
+        } else {
+            KEEP_FAILURE
+        };
     Lookup { answer, expires }
 }
 
@@ -151,12 +164,19 @@ mod tests {
 
     #[test]
     fn of_a_hosts_addresses_only_the_permitted_are_dialled() {
-        let network = Config::from_text("[network]\nprivate = \"deny\"").unwrap().network;
+        let network = Config::from_text("[network]\nprivate = \"deny\"")
+            .unwrap()
+            .network;
         let host = Host::parse("a.test").unwrap();
         let [private, public] = ["10.0.0.1:80", "203.0.113.7:80"].map(|text| text.parse().unwrap());
-        assert_eq!(permitted_among(&network, &host, [private, public]).unwrap(), [public]);
         assert_eq!(
-            permitted_among(&network, &host, [private]).unwrap_err().reason,
+            permitted_among(&network, &host, [private, public]).unwrap(),
+            [public]
+        );
+        assert_eq!(
+            permitted_among(&network, &host, [private])
+                .unwrap_err()
+                .reason,
             Reason::AddressDenied
         );
     }
@@ -164,8 +184,10 @@ mod tests {
     #[tokio::test]
     async fn a_failed_lookup_is_upstream_dns_with_its_cause() {
         let (resolver, config) = (Resolver::default(), Config::from_text("").unwrap());
-        let failed =
-            Lookup { answer: Err("no such name".into()), expires: Instant::now() + KEEP_ANSWER };
+        let failed = Lookup {
+            answer: Err("no such name".into()),
+            expires: Instant::now() + KEEP_ANSWER,
+        };
         resolver.lookups.insert("a.test".into(), Arc::new(failed));
         let refusal = resolver
             .permitted(&config.network, &Host::parse("a.test").unwrap(), 80)

@@ -132,8 +132,9 @@ impl<S: Stream> Wire<S> {
     pub fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let written = ready!(self.poll_write_all(cx));
         // A broken pipe follows a close that was in order.
-        self.was_reset |=
-            written.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        self.was_reset |= written
+            .as_ref()
+            .is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe);
         Poll::Ready(written)
     }
 

@@ -23,7 +23,12 @@ pub enum Jam {
 
 impl Pump {
     pub fn new(arriving: Framing, onward: Framing, vet_trailers: fn(&mut Fields)) -> Self {
-        Self { decoder: Decoder::new(arriving), onward, vet_trailers, read: None }
+        Self {
+            decoder: Decoder::new(arriving),
+            onward,
+            vet_trailers,
+            read: None,
+        }
     }
 
     /// Ready once the body, and whatever was in the outbox before it, has been written.
@@ -39,7 +44,9 @@ impl Pump {
                 if self.read.is_some() {
                     break;
                 }
-                let Some(piece) = self.decoder.next(&mut from.inbox).transpose() else { break };
+                let Some(piece) = self.decoder.next(&mut from.inbox).transpose() else {
+                    break;
+                };
                 self.pass(piece.map_err(Broken::Malformed), to);
             }
             ready!(to.poll_drain(cx)).map_err(|_| Jam::Writing)?;
@@ -87,7 +94,8 @@ mod tests {
     async fn a_flood_of_tiny_chunks_holds_up_neither_other_tasks_nor_the_head() {
         let (near, mut far) = tokio::io::duplex(1 << 20);
         let (mut from, mut to) = (Wire::new(tokio::io::empty()), Wire::new(near));
-        from.inbox.extend_from_slice(("1\r\nx\r\n".repeat(100_000) + "0\r\n\r\n").as_bytes());
+        from.inbox
+            .extend_from_slice(("1\r\nx\r\n".repeat(100_000) + "0\r\n\r\n").as_bytes());
         to.outbox.extend_from_slice(b"head");
         let (mut pump, mut polls) = (Pump::new(Framing::Chunked, Framing::UntilClose, |_| {}), 0);
         let pumped = poll_fn(|cx| {
@@ -98,6 +106,11 @@ mod tests {
         });
         assert!(pumped.await.is_ok() && polls >= 10);
         drop(to);
-        assert_eq!(tokio::io::copy(&mut far, &mut tokio::io::sink()).await.unwrap(), 100_004);
+        assert_eq!(
+            tokio::io::copy(&mut far, &mut tokio::io::sink())
+                .await
+                .unwrap(),
+            100_004
+        );
     }
 }

@@ -29,7 +29,9 @@ fn it_only_reads_and_only_for_a_loopback_name_or_the_secret() {
         );
     }
     assert_eq!(
-        open.connect().get(&format!("http://a.test:{}/metrics", open.admin_port())).outcome(),
+        open.connect()
+            .get(&format!("http://a.test:{}/metrics", open.admin_port()))
+            .outcome(),
         "address-denied"
     );
 
@@ -44,14 +46,19 @@ fn it_only_reads_and_only_for_a_loopback_name_or_the_secret() {
     ] {
         for path in ["/", "/style.css", "/metrics", "/api/v1/decisions"] {
             assert_eq!(
-                locked.admin(path, &[&format!("Authorization: {offered}")]).outcome(),
+                locked
+                    .admin(path, &[&format!("Authorization: {offered}")])
+                    .outcome(),
                 status
             );
         }
     }
     assert_eq!(locked.admin("/healthz", &[]).outcome(), "200");
     let placeholder = Proxy::start(&format!("admin.token_sha256 = '{}'", "0".repeat(64)));
-    assert_eq!(placeholder.admin("/", &["Authorization: junk"]).outcome(), "401");
+    assert_eq!(
+        placeholder.admin("/", &["Authorization: junk"]).outcome(),
+        "401"
+    );
 }
 
 #[test]
@@ -59,17 +66,26 @@ fn the_api_pages_through_decisions_and_hosts_and_shows_queues() {
     let proxy = Proxy::start("");
     let sites = ["c.test", "a.test", "b.test"].map(|host| Site::http(host, PRIVATE));
     sites[2].on("/", [reply(429, &["Retry-After: 200"], "")]);
-    sites.iter().for_each(|site| drop(proxy.outcomes(site, ["/private/x", "/"])));
+    sites
+        .iter()
+        .for_each(|site| drop(proxy.outcomes(site, ["/private/x", "/"])));
     let _waiting = proxy.start_get(&sites[2], "/waiting");
     proxy.home.recorded(6, &[]);
     for (list, filter, expected) in [
-        ("decisions", "&decision=refused", ["b.test", "a.test", "c.test"]),
+        (
+            "decisions",
+            "&decision=refused",
+            ["b.test", "a.test", "c.test"],
+        ),
         ("hosts", "", ["a.test", "b.test", "c.test"]),
     ] {
         let first = api(&proxy, &format!("{list}?limit=2{filter}"));
         let second = api(
             &proxy,
-            &format!("{list}?limit=2{filter}&cursor={}", first["next"].as_str().unwrap()),
+            &format!(
+                "{list}?limit=2{filter}&cursor={}",
+                first["next"].as_str().unwrap()
+            ),
         );
         let found: Vec<_> = [&first, &second]
             .iter()
@@ -81,7 +97,10 @@ fn the_api_pages_through_decisions_and_hosts_and_shows_queues() {
     let paused = eventually("the queue", || {
         Some(api(&proxy, "hosts")["hosts"][1].clone()).filter(|host| host["waiting"] == 1)
     });
-    assert!(paused["pause_ms"].as_i64() > Some(100_000) && paused["answered_429"] == 1, "{paused}");
+    assert!(
+        paused["pause_ms"].as_i64() > Some(100_000) && paused["answered_429"] == 1,
+        "{paused}"
+    );
     for (query, saying) in [
         ("limit=0", "1 to 1000"),
         ("hots=a.test", "unknown parameter"),
@@ -89,7 +108,10 @@ fn the_api_pages_through_decisions_and_hosts_and_shows_queues() {
         ("cursor=x", "next"),
     ] {
         assert!(
-            api(&proxy, &format!("decisions?{query}"))["error"].as_str().unwrap().contains(saying),
+            api(&proxy, &format!("decisions?{query}"))["error"]
+                .as_str()
+                .unwrap()
+                .contains(saying),
             "{query}"
         );
     }
@@ -103,11 +125,19 @@ fn with_markup_everywhere() -> (Proxy, Site) {
     );
     for (path, robots) in [
         ("/private/x", PRIVATE.into()),
-        ("/'onfocus='x%3Cimg%20src=x", format!("{PRIVATE}Disallow: /*<img src=x\n# {MARKUP}")),
+        (
+            "/'onfocus='x%3Cimg%20src=x",
+            format!("{PRIVATE}Disallow: /*<img src=x\n# {MARKUP}"),
+        ),
     ] {
         site.on("/robots.txt", [ok(&robots)]);
         proxy
-            .send("GET", &site, path, &[&as_client(MARKUP), &format!("User-Agent: {MARKUP}")])
+            .send(
+                "GET",
+                &site,
+                path,
+                &[&as_client(MARKUP), &format!("User-Agent: {MARKUP}")],
+            )
             .response();
     }
     proxy.home.recorded(2, &[]);
@@ -131,7 +161,11 @@ fn every_page_shows_markup_as_text() {
             "{path}: {}",
             page.text()
         );
-        assert!(page.header("content-security-policy").unwrap().starts_with("default-src 'none'"));
+        assert!(
+            page.header("content-security-policy")
+                .unwrap()
+                .starts_with("default-src 'none'")
+        );
     }
 }
 
@@ -139,7 +173,9 @@ fn every_page_shows_markup_as_text() {
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_metrics() {
     let (proxy, site) = with_markup_everywhere();
-    proxy.send("GET", &site, "/", &[&as_client(MARKUP)]).response();
+    proxy
+        .send("GET", &site, "/", &[&as_client(MARKUP)])
+        .response();
     proxy.get(&site, "/");
     let metrics = proxy.admin("/metrics", &[]).text();
     proxy.home.write("metrics", &metrics);
@@ -157,7 +193,10 @@ fn promtool_accepts_the_metrics() {
         "wait_seconds_count 1",
         r#"fetches_total{result="rules"} 3"#,
     ] {
-        assert!(metrics.contains(sample) && !metrics.contains("a.test"), "{sample}: {metrics}");
+        assert!(
+            metrics.contains(sample) && !metrics.contains("a.test"),
+            "{sample}: {metrics}"
+        );
     }
 }
 
@@ -165,8 +204,10 @@ fn promtool_accepts_the_metrics() {
 #[ignore = "needs chromium, and npm install in tests/clients"]
 fn the_dashboard_works_in_a_browser() {
     let (proxy, site) = (Proxy::start("robots.ttl = 0"), Site::http("a.test", ""));
-    site.on("/robots.txt", [ok(PRIVATE)])
-        .then("/robots.txt", [ok(&format!("{PRIVATE}Disallow: /cart\n# {MARKUP}"))]);
+    site.on("/robots.txt", [ok(PRIVATE)]).then(
+        "/robots.txt",
+        [ok(&format!("{PRIVATE}Disallow: /cart\n# {MARKUP}"))],
+    );
     let script = format!("{}/tests/clients/dashboard.mjs", env!("CARGO_MANIFEST_DIR"));
     let ended = finish(proxy.home.program("node").args([
         script,

@@ -6,7 +6,9 @@ use crate::harness::*;
 
 fn home_with(files: &[(&str, &str)]) -> Home {
     let home = Home::new("tls.ca_dir = 'own'");
-    files.iter().for_each(|(name, content)| home.write(&format!("own/{name}"), content));
+    files
+        .iter()
+        .for_each(|(name, content)| home.write(&format!("own/{name}"), content));
     home
 }
 
@@ -18,8 +20,14 @@ fn serve(home: Home) -> Proxy {
 #[test]
 fn processes_that_start_together_make_one_ca_with_a_private_key() {
     let home = Home::new("");
-    let children: Vec<_> =
-        (0..8).map(|_| home.crawlgate(&["ca"]).stdout(Stdio::piped()).spawn().unwrap()).collect();
+    let children: Vec<_> = (0..8)
+        .map(|_| {
+            home.crawlgate(&["ca"])
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap()
+        })
+        .collect();
     for child in children {
         assert_eq!(
             child.wait_with_output().unwrap().stdout,
@@ -44,8 +52,16 @@ fn the_users_own_pair_is_used_and_its_key_is_never_handed_out() {
     let both = format!("\u{feff}{}{}", own.key_pem(), own.pem()).replace('\n', "\r\n");
     let proxy = serve(home_with(&[("ca.pem", &both), ("ca.key", &own.key_pem())]));
     assert_eq!(proxy.ca(), own.pem());
-    for host in ["a.test", "127.0.0.1", &format!("{0}.{0}.test", "x".repeat(60))] {
-        assert_eq!(proxy.get(&Site::https(host, ""), "/").outcome(), "200", "{host}");
+    for host in [
+        "a.test",
+        "127.0.0.1",
+        &format!("{0}.{0}.test", "x".repeat(60)),
+    ] {
+        assert_eq!(
+            proxy.get(&Site::https(host, ""), "/").outcome(),
+            "200",
+            "{host}"
+        );
     }
 }
 
@@ -58,10 +74,18 @@ fn a_pair_that_cannot_serve_exits_2_and_stays_untouched() {
     for (certificate, key, fault) in [
         (Some(own.pem()), None, "cannot read ca.key"),
         (None, Some(own.key_pem()), "cannot read ca.pem"),
-        (Some("junk".into()), Some(own.key_pem()), "no readable PEM certificate"),
+        (
+            Some("junk".into()),
+            Some(own.key_pem()),
+            "no readable PEM certificate",
+        ),
         (Some(own.pem()), Some("junk".into()), "no readable PEM key"),
         (Some(own.pem()), Some(other.key_pem()), "not the key of"),
-        (Some(expired.pem()), Some(expired.key_pem()), "valid only from"),
+        (
+            Some(expired.pem()),
+            Some(expired.key_pem()),
+            "valid only from",
+        ),
         (Some(no_ca.pem()), Some(no_ca.key_pem()), "may sign others"),
         (Some(own.pem()), Some(newer), "newer crawlgate"),
     ] {
@@ -74,7 +98,10 @@ fn a_pair_that_cannot_serve_exits_2_and_stays_untouched() {
         );
         home.call(&["serve"]).assert_exit(2, &[fault, "own"]);
         for (name, content) in files {
-            assert_eq!(std::fs::read_to_string(home.path("own").join(name)).ok(), content);
+            assert_eq!(
+                std::fs::read_to_string(home.path("own").join(name)).ok(),
+                content
+            );
         }
     }
 }
@@ -82,7 +109,8 @@ fn a_pair_that_cannot_serve_exits_2_and_stays_untouched() {
 #[test]
 fn a_folder_that_cannot_be_written_says_what_to_do() {
     let home = Home::new("state_dir = 'site-root.pem/state'");
-    home.call(&["ca"]).assert_exit(1, &["site-root.pem", "--state-dir"]);
+    home.call(&["ca"])
+        .assert_exit(1, &["site-root.pem", "--state-dir"]);
 }
 
 #[test]
@@ -93,7 +121,10 @@ fn the_intercepting_ca_is_never_trusted_for_sites_even_if_the_environment_names_
     let impostor = Site::start(
         "a.test",
         "",
-        Some(server_signed_by(&rcgen::Issuer::from_ca_cert_pem(&pem, key).unwrap(), "a.test")),
+        Some(server_signed_by(
+            &rcgen::Issuer::from_ca_cert_pem(&pem, key).unwrap(),
+            "a.test",
+        )),
     );
     let system = Root::new("system");
     let honest = Site::start("b.test", "", Some(system.server("b.test")));
@@ -110,9 +141,17 @@ fn the_intercepting_ca_is_never_trusted_for_sites_even_if_the_environment_names_
 #[test]
 fn a_client_that_rejects_the_ca_is_logged_with_the_host_and_the_cure() {
     let proxy = Proxy::start("");
-    assert!(proxy.open_tunnel("a.test:443").start_tls("a.test", &SITE_ROOT.pem()).is_err());
+    assert!(
+        proxy
+            .open_tunnel("a.test:443")
+            .start_tls("a.test", &SITE_ROOT.pem())
+            .is_err()
+    );
     let line = proxy.wait_for_log("TLS handshake for a.test");
-    assert!(line.contains("make it trust") && line.contains("ca.pem"), "{line}");
+    assert!(
+        line.contains("make it trust") && line.contains("ca.pem"),
+        "{line}"
+    );
 }
 
 #[test]

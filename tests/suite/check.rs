@@ -7,23 +7,39 @@ use crate::harness::*;
 #[test]
 fn allowed_urls_go_to_stdout_as_typed_and_the_rest_to_stderr_with_their_cause() {
     let home = Home::new("hosts = [{match = 'c.test', action = 'block'}]");
-    let (slow, secure, down) =
-        (Site::http("a.test", ""), Site::https("b.test", PRIVATE), Site::http("a.test", ""));
+    let (slow, secure, down) = (
+        Site::http("a.test", ""),
+        Site::https("b.test", PRIVATE),
+        Site::http("a.test", ""),
+    );
     slow.on("/robots.txt", [Step::Sleep(ms(200)), ok(PRIVATE)]);
     down.on("/robots.txt", [reply(500, &[], "")]);
-    let allowed =
-        [slow.url("/z/../%7e é").replace("a.test", "A.test"), secure.url("/a,b"), slow.url("")];
+    let allowed = [
+        slow.url("/z/../%7e é").replace("a.test", "A.test"),
+        secure.url("/a,b"),
+        slow.url(""),
+    ];
     let skipped = [
         (secure.url("/private/x"), "robots-disallow (line 2 of"),
         (down.url("/"), "robots-unreachable (the rules in"),
         ("http://c.test/".into(), "host-blocked (c.test is blocked)"),
-        ("a.test/page".into(), "invalid-url (the URL does not start with"),
+        (
+            "a.test/page".into(),
+            "invalid-url (the URL does not start with",
+        ),
     ];
-    let lines: Vec<_> = allowed.iter().chain(skipped.iter().map(|(url, _)| url)).cloned().collect();
+    let lines: Vec<_> = allowed
+        .iter()
+        .chain(skipped.iter().map(|(url, _)| url))
+        .cloned()
+        .collect();
     home.write("urls.txt", lines.join("\n"));
 
     let ended = home.call(&["check", "urls.txt"]);
-    assert_eq!(ended.ok(), format!("url\n{}\n\"{}\"\n{}\n", allowed[0], allowed[1], allowed[2]));
+    assert_eq!(
+        ended.ok(),
+        format!("url\n{}\n\"{}\"\n{}\n", allowed[0], allowed[1], allowed[2])
+    );
     let stderr: Vec<_> = ended.stderr.lines().collect();
     for (line, (url, cause)) in stderr.iter().zip(&skipped) {
         assert!(line.starts_with(&format!("skip {url}: {cause}")), "{line}");
@@ -33,7 +49,10 @@ fn allowed_urls_go_to_stdout_as_typed_and_the_rest_to_stderr_with_their_cause() 
             && stderr[4].contains("7 URLs as crawlgate: 3 allowed, 4 skipped"),
         "{stderr:?}"
     );
-    assert_eq!([&slow, &secure, &down].map(|site| site.requests().len()), [1; 3]);
+    assert_eq!(
+        [&slow, &secure, &down].map(|site| site.requests().len()),
+        [1; 3]
+    );
     assert!(!home.path("state").exists(), "it needs no state");
     assert_eq!(home.call(&["check", "--strict", "urls.txt"]).code, Some(1));
 }
@@ -43,29 +62,62 @@ fn a_spreadsheets_table_keeps_its_columns_if_it_is_the_one_input() {
     let home = Home::new("");
     home.write("robots.txt", PRIVATE);
     let table = "\u{feff}Pages\r\n\r\nid\tURL\tNote\r\n1\thttp://a.test/private/\tno\r\n2\thttp://a.test/\tcafé, two\r\n";
-    home.write("list.csv", table.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    home.write(
+        "list.csv",
+        table
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
     let check = |more: &[&str]| {
-        finish(home.crawlgate(&["check", "--robots", "robots.txt", "list.csv"]).args(more))
+        finish(
+            home.crawlgate(&["check", "--robots", "robots.txt", "list.csv"])
+                .args(more),
+        )
     };
-    assert_eq!(check(&[]).ok(), "id,url,Note\n2,http://a.test/,\"café, two\"\n");
-    assert_eq!(check(&["http://b.test/"]).ok(), "url\nhttp://a.test/\nhttp://b.test/\n");
+    assert_eq!(
+        check(&[]).ok(),
+        "id,url,Note\n2,http://a.test/,\"café, two\"\n"
+    );
+    assert_eq!(
+        check(&["http://b.test/"]).ok(),
+        "url\nhttp://a.test/\nhttp://b.test/\n"
+    );
 }
 
 #[test]
 fn json_has_an_object_for_every_url_on_stdin() {
     let home = Home::new("identity.user_agent = 'Configured/1'");
-    let site =
-        Site::http("a.test", "User-agent: Acme\nCrawl-delay: 2.5\nDisallow: /\nAllow: /open");
-    home.write("urls", [site.url("/open"), site.url("/shut"), "junk".into()].join("\n"));
+    let site = Site::http(
+        "a.test",
+        "User-agent: Acme\nCrawl-delay: 2.5\nDisallow: /\nAllow: /open",
+    );
+    home.write(
+        "urls",
+        [site.url("/open"), site.url("/shut"), "junk".into()].join("\n"),
+    );
     let stdin = std::fs::File::open(home.path("urls")).unwrap();
-    let ended = finish(home.crawlgate(&["check", "--json", "--agent", "Acme/1"]).stdin(stdin));
+    let ended = finish(
+        home.crawlgate(&["check", "--json", "--agent", "Acme/1"])
+            .stdin(stdin),
+    );
     let row = |url: String, reason: Option<&str>, rule: Option<(&str, u32)>, delay: Option<f64>| {
         let (rule, line) = rule.unzip();
         json!({"url": url, "allowed": reason.is_none(), "reason": reason, "rule": rule, "line": line, "agent": "Acme", "crawl_delay": delay})
     };
     let expected = [
-        row(site.url("/open"), None, Some(("Allow: /open", 4)), Some(2.5)),
-        row(site.url("/shut"), Some("robots-disallow"), Some(("Disallow: /", 3)), Some(2.5)),
+        row(
+            site.url("/open"),
+            None,
+            Some(("Allow: /open", 4)),
+            Some(2.5),
+        ),
+        row(
+            site.url("/shut"),
+            Some("robots-disallow"),
+            Some(("Disallow: /", 3)),
+            Some(2.5),
+        ),
         row("junk".into(), Some("invalid-url"), None, None),
     ];
     assert_eq!(json_lines(ended.ok()), expected);

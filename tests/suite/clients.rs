@@ -11,8 +11,16 @@ const URLS: [&str; 4] = [
     "https://a.test/private/x",
 ];
 const STATUSES: &str = "200\n403\n200\n403\n";
-const CURL: &[&str] =
-    &["curl", "-sS", "-m60", "-w%{http_code}\n", "-opage", "-opage", "-opage", "-opage"];
+const CURL: &[&str] = &[
+    "curl",
+    "-sS",
+    "-m60",
+    "-w%{http_code}\n",
+    "-opage",
+    "-opage",
+    "-opage",
+    "-opage",
+];
 
 fn source(name: &str) -> String {
     format!("{}/tests/clients/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -33,7 +41,10 @@ fn paced_sites(seconds: &str) -> [Site; 2] {
 
 fn assert_only_open_pages_came(sites: &[Site; 2], gap: u64, count: usize) {
     let pages: Vec<_> = sites.iter().flat_map(Site::pages).collect();
-    assert!(pages.iter().all(|page| page.target() == "/open"), "{pages:?}");
+    assert!(
+        pages.iter().all(|page| page.target() == "/open"),
+        "{pages:?}"
+    );
     assert_paced(pages, ms(gap), count);
 }
 
@@ -42,14 +53,22 @@ fn assert_only_open_pages_came(sites: &[Site; 2], gap: u64, count: usize) {
 fn assert_gated(flags: &[&str], command: &[&str]) {
     let sites = paced_sites("1");
     // The state folder's name would trip any runtime whose variable is quoted wrongly.
-    let home = Home::new(&format!("state_dir = '''it's a \"$folder\"'''\n{}", usual_ports(&sites)));
+    let home = Home::new(&format!(
+        "state_dir = '''it's a \"$folder\"'''\n{}",
+        usual_ports(&sites)
+    ));
     let ended = home.call(&[&["run"], flags, &["--"], command, &URLS].concat());
     assert_eq!(ended.ok(), STATUSES, "{ended:?}");
     assert!(
-        ended.stderr.ends_with("crawlgate: 4 requests, 2 allowed, 2 refused, 0 lost\n"),
+        ended
+            .stderr
+            .ends_with("crawlgate: 4 requests, 2 allowed, 2 refused, 0 lost\n"),
         "{ended:?}"
     );
-    assert!(!ended.stderr.contains("handshake"), "a false alarm: {ended:?}");
+    assert!(
+        !ended.stderr.contains("handshake"),
+        "a false alarm: {ended:?}"
+    );
     assert_only_open_pages_came(&sites, 1000, 2);
 }
 
@@ -125,15 +144,27 @@ fn the_time_out_that_the_summary_advises_is_enough() {
         let urls: Vec<_> = (0..12).map(|n| format!("https://a.test/{n}")).collect();
         finish(
             Home::new(&usual_ports(&sites))
-                .crawlgate(&["run", "--", "python3", &source("with_httpx_at_once.py"), timeout])
+                .crawlgate(&[
+                    "run",
+                    "--",
+                    "python3",
+                    &source("with_httpx_at_once.py"),
+                    timeout,
+                ])
                 .args(urls),
         )
     };
     let impatient = run("2");
     assert!(impatient.ok().trim().parse::<usize>().unwrap() < 12);
     impatient.assert_exit(0, &["lost at a.test: the client gave up"]);
-    let advised =
-        impatient.stderr.split_once("Raise its time-out to ").unwrap().1.split_once('s').unwrap().0;
+    let advised = impatient
+        .stderr
+        .split_once("Raise its time-out to ")
+        .unwrap()
+        .1
+        .split_once('s')
+        .unwrap()
+        .0;
     assert_eq!(run(advised).ok(), "12\n");
 }
 
@@ -146,7 +177,14 @@ fn a_client_that_distrusts_the_ca_is_logged_however_it_hangs_up() {
         &["wget", "-q", "-t1"],
         &["python3", &source("with_urllib.py")],
     ] {
-        let unset = ["run", "--", "env", "-uNODE_EXTRA_CA_CERTS", "-uWGETRC", "-uSSL_CERT_FILE"];
+        let unset = [
+            "run",
+            "--",
+            "env",
+            "-uNODE_EXTRA_CA_CERTS",
+            "-uWGETRC",
+            "-uSSL_CERT_FILE",
+        ];
         let ended = home.call(&[&unset, command, &[URLS[2]]].concat());
         assert!(
             ended.stderr.contains("TLS handshake for a.test")
@@ -163,7 +201,11 @@ fn chromium() {
     for site in &sites {
         site.on(
             "/open",
-            [reply(200, &["Content-Type: text/html"], "<link rel=icon href=data:,>welcome")],
+            [reply(
+                200,
+                &["Content-Type: text/html"],
+                "<link rel=icon href=data:,>welcome",
+            )],
         );
     }
     let ended = Home::new(&usual_ports(&sites))
@@ -192,9 +234,15 @@ fn chromium_loads_a_page_with_30_assets_within_30_seconds_at_the_default_pace() 
     sites[1].on("/", [reply(200, &["Content-Type: text/html"], page)]);
     let home = Home::new(&format!("pace.delay = '1s'\n{}", usual_ports(&sites)));
     assert!(
-        home.call(&["run", "--", "sh", &source("with_chromium.sh"), "https://a.test/"])
-            .ok()
-            .contains("<title>loaded")
+        home.call(&[
+            "run",
+            "--",
+            "sh",
+            &source("with_chromium.sh"),
+            "https://a.test/"
+        ])
+        .ok()
+        .contains("<title>loaded")
     );
     let (pages, end) = (sites[1].pages(), Instant::now());
     println!("Chromium loaded the page in {:?}", end - pages[0].at);

@@ -6,7 +6,12 @@ use crate::harness::*;
 fn the_config_comes_from_the_flag_the_variable_or_the_users_folder_but_never_from_here() {
     let home = Home::new("");
     let validate = |args: &[&str], variable: &str| {
-        finish(home.program(BINARY).arg("validate").args(args).env("CRAWLGATE_CONFIG", variable))
+        finish(
+            home.program(BINARY)
+                .arg("validate")
+                .args(args)
+                .env("CRAWLGATE_CONFIG", variable),
+        )
     };
     for name in ["config", "variable", "flag"] {
         home.write(&format!("{name}.toml"), format!("from_{name} = 1"));
@@ -22,10 +27,17 @@ fn the_config_comes_from_the_flag_the_variable_or_the_users_folder_but_never_fro
 #[test]
 fn flags_beat_variables_which_beat_the_file() {
     let home = Home::new("");
-    for (args, variable, folder) in
-        [(&[][..], "", "state"), (&[], "v", "v"), (&["--state-dir", "f"], "v", "f")]
-    {
-        finish(home.crawlgate(&["ca"]).args(args).env("CRAWLGATE_STATE_DIR", variable)).ok();
+    for (args, variable, folder) in [
+        (&[][..], "", "state"),
+        (&[], "v", "v"),
+        (&["--state-dir", "f"], "v", "f"),
+    ] {
+        finish(
+            home.crawlgate(&["ca"])
+                .args(args)
+                .env("CRAWLGATE_STATE_DIR", variable),
+        )
+        .ok();
         assert!(home.path(folder).join("ca/ca.pem").exists(), "{folder}");
     }
     let serve = |args: &[&str]| finish(home.crawlgate(args).env("CRAWLGATE_LISTEN", "nowhere"));
@@ -46,9 +58,12 @@ fn a_closed_pipe_ends_every_command_quietly() {
     let home = Home::new("");
     home.write("robots.txt", "");
     home.write("urls", "http://a.test/page\n".repeat(2000));
-    for args in
-        [&["ca"][..], &["validate"], &["--help"], &["check", "--robots", "robots.txt", "urls"]]
-    {
+    for args in [
+        &["ca"][..],
+        &["validate"],
+        &["--help"],
+        &["check", "--robots", "robots.txt", "urls"],
+    ] {
         let (_, writer) = std::io::pipe().unwrap();
         let ended = finish(home.crawlgate(args).stdout(writer));
         assert_eq!(ended.code, Some(0), "{args:?}: {ended:?}");
@@ -72,7 +87,10 @@ fn health_says_whether_the_proxy_answers() {
     let (proxy, (_socket, closed)) = (Proxy::start(""), closed_port());
     let health = |port| {
         finish(
-            proxy.home.crawlgate(&["health"]).env("CRAWLGATE_LISTEN", format!("127.0.0.1:{port}")),
+            proxy
+                .home
+                .crawlgate(&["health"])
+                .env("CRAWLGATE_LISTEN", format!("127.0.0.1:{port}")),
         )
     };
     assert_eq!(health(proxy.port).ok(), "ok\n");
@@ -84,5 +102,6 @@ fn ca_out_writes_the_certificate_but_never_over_a_key() {
     let home = Home::new("");
     home.call(&["ca", "--out", "shared.pem"]).ok();
     assert_eq!(home.read("shared.pem"), home.read("state/ca/ca.pem"));
-    home.call(&["ca", "--out", "state/ca/ca.key"]).assert_exit(1, &["holds a private key"]);
+    home.call(&["ca", "--out", "state/ca/ca.key"])
+        .assert_exit(1, &["holds a private key"]);
 }

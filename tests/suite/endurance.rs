@@ -35,12 +35,18 @@ fn capped(megabytes: u64, prelude: &str, settings: &str) -> Capped {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let kibibytes = (megabytes + RESERVED_MEGABYTES) * 1024;
     let line = format!("export TOKIO_WORKER_THREADS=2; ulimit -d {kibibytes}; {prelude}");
-    Capped { proxy: Proxy::start_after(&line, settings), megabytes }
+    Capped {
+        proxy: Proxy::start_after(&line, settings),
+        megabytes,
+    }
 }
 
 #[track_caller]
 fn assert_enforcing(proxy: &Capped, site: &Site) {
-    assert_eq!(proxy.outcomes(site, ["/a", "/private/a"]), ["200", "robots-disallow"]);
+    assert_eq!(
+        proxy.outcomes(site, ["/a", "/private/a"]),
+        ["200", "robots-disallow"]
+    );
     let peak = proxy.process.bytes("VmHWM") / 1_000_000;
     println!("at most {peak} MB");
     assert!(peak <= proxy.megabytes, "it took {peak} MB");
@@ -51,8 +57,11 @@ fn a_thousand_unfinished_heads_hold_up_nobody() {
     let proxy = capped(300, "exec", "");
     let start_a_head = |_| {
         let mut wire = proxy.connect();
-        wire.write(format!("GET http://a.test/ HTTP/1.1\r\nX-Slow: {}", "x".repeat(60_000)))
-            .unwrap();
+        wire.write(format!(
+            "GET http://a.test/ HTTP/1.1\r\nX-Slow: {}",
+            "x".repeat(60_000)
+        ))
+        .unwrap();
         wire
     };
     let _slow: Vec<_> = (0..1000).map(start_a_head).collect();
@@ -66,15 +75,23 @@ fn hundreds_of_endless_or_inflating_robots_txt_at_once_still_give_their_rules() 
     let mut packer = GzEncoder::new(Vec::new(), Compression::best());
     packer.write_all(&text).unwrap();
     let bomb = vec![reply(200, &[], packer.finish().unwrap())];
-    let endless =
-        vec![raw("HTTP/1.1 200 OK\r\n\r\n"), raw(PRIVATE), Step::Repeat(vec![b'#'; 65_536])];
+    let endless = vec![
+        raw("HTTP/1.1 200 OK\r\n\r\n"),
+        raw(PRIVATE),
+        Step::Repeat(vec![b'#'; 65_536]),
+    ];
     for script in [bomb, endless] {
-        let (proxy, site) =
-            (capped(1024, "exec", "robots.timeout = '2m'"), Site::http("a.test", ""));
+        let (proxy, site) = (
+            capped(1024, "exec", "robots.timeout = '2m'"),
+            Site::http("a.test", ""),
+        );
         site.on("/robots.txt", script);
         let ask = |n| {
             let mut wire = proxy.connect();
-            wire.send(&format!("GET http://h{n}.test:{}/private/a", site.port), &[]);
+            wire.send(
+                &format!("GET http://h{n}.test:{}/private/a", site.port),
+                &[],
+            );
             wire.wait_up_to(4 * PATIENCE);
             wire
         };
@@ -90,14 +107,19 @@ fn five_gigabytes_go_up_and_come_down_in_constant_memory() {
     const MEGABYTES: usize = 5000;
     let length = format!("Content-Length: {MEGABYTES}000000");
     // Each megabyte starts elsewhere in a pattern whose period is a prime.
-    let pattern: Vec<u8> = (0..1_000_000 + MEGABYTES).map(|at| (at % 251) as u8).collect();
+    let pattern: Vec<u8> = (0..1_000_000 + MEGABYTES)
+        .map(|at| (at % 251) as u8)
+        .collect();
     let megabytes = || pattern.windows(1_000_000).take(MEGABYTES);
     let pour = |wire: &mut Wire| megabytes().for_each(|bytes| wire.write(bytes).unwrap());
     let drain = |wire: &mut Wire| {
         assert!(megabytes().all(|bytes| wire.take(bytes.len()).unwrap() == bytes))
     };
-    let proxy =
-        capped(80, "exec", "hosts = [{match = 'big.test', action = 'exempt', reason = 'ours'}]");
+    let proxy = capped(
+        80,
+        "exec",
+        "hosts = [{match = 'big.test', action = 'exempt', reason = 'ours'}]",
+    );
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://big.test:{}/", listener.local_addr().unwrap().port());
     thread::scope(|scope| {
@@ -105,7 +127,8 @@ fn five_gigabytes_go_up_and_come_down_in_constant_memory() {
             let mut site = Wire::new(listener.accept().unwrap().0);
             site.head().unwrap();
             drain(&mut site);
-            site.write(format!("HTTP/1.1 200 OK\r\n{length}\r\n\r\n")).unwrap();
+            site.write(format!("HTTP/1.1 200 OK\r\n{length}\r\n\r\n"))
+                .unwrap();
             pour(&mut site);
         });
         let mut client = proxy.connect();
@@ -126,7 +149,9 @@ fn a_crowd_past_max_connections_takes_no_more_than_its_share() {
     assert_eq!(first.get(&site.url("/a")).outcome(), "200");
     assert!(proxy.process.open_files() < files + 100 + 256 + 20);
     drop(crowd);
-    eventually("room", || (proxy.process.open_files() < files + 20).then_some(()));
+    eventually("room", || {
+        (proxy.process.open_files() < files + 20).then_some(())
+    });
     assert_enforcing(&proxy, &site);
 }
 
@@ -141,7 +166,10 @@ fn with_no_file_descriptors_left_nothing_slips_through_and_it_passes() {
     proxy.wait_for_log("cannot accept connections");
     settle();
     let refusal = first.get(&site.url("/private/a"));
-    assert!(refusal.text().contains("Too many open files"), "{refusal:?}");
+    assert!(
+        refusal.text().contains("Too many open files"),
+        "{refusal:?}"
+    );
     drop(crowd);
     settle();
     assert_enforcing(&proxy, &site);
@@ -151,10 +179,17 @@ fn with_no_file_descriptors_left_nothing_slips_through_and_it_passes() {
 
 #[test]
 fn idle_connections_to_sites_leave_file_descriptors_for_new_ones() {
-    let (proxy, site) = (capped(80, "ulimit -n 128; exec", ""), Site::http("a.test", ""));
+    let (proxy, site) = (
+        capped(80, "ulimit -n 128; exec", ""),
+        Site::http("a.test", ""),
+    );
     let mut wire = proxy.connect();
     for n in 0..200 {
-        assert_eq!(wire.get(&format!("http://h{n}.test:{}/", site.port)).outcome(), "200");
+        assert_eq!(
+            wire.get(&format!("http://h{n}.test:{}/", site.port))
+                .outcome(),
+            "200"
+        );
     }
 }
 
@@ -162,9 +197,14 @@ fn idle_connections_to_sites_leave_file_descriptors_for_new_ones() {
 fn a_stderr_that_nobody_reads_takes_bounded_memory_and_does_not_hold_up_the_exit() {
     // Only the first line is read, since it names the port. The proxy itself keeps the pipe open.
     let clogged = "mkfifo pipe; head -n 1 pipe >&2 & exec 2<>pipe; exec";
-    let (mut proxy, site) =
-        (capped(80, clogged, "log.record = 'off'"), Site::http("a.test", PRIVATE));
-    let (mut wire, long) = (proxy.connect(), site.url(&format!("/private/{}", "x".repeat(60_000))));
+    let (mut proxy, site) = (
+        capped(80, clogged, "log.record = 'off'"),
+        Site::http("a.test", PRIVATE),
+    );
+    let (mut wire, long) = (
+        proxy.connect(),
+        site.url(&format!("/private/{}", "x".repeat(60_000))),
+    );
 
     assert!((0..1500).all(|_| wire.get(&long).outcome() == "robots-disallow"));
     assert_enforcing(&proxy, &site);
@@ -181,7 +221,10 @@ fn on_a_full_disk_paced_requests_are_refused_until_there_is_room_and_no_decision
     let filler = format!("/proc/{}/cwd/state/filler", proxy.process.0.id());
     assert!(fs::write(&filler, vec![0; 2 << 20]).is_err());
 
-    assert_eq!(proxy.outcomes(&site, ["/b", "/private/b"]), ["pace-store-down", "robots-disallow"]);
+    assert_eq!(
+        proxy.outcomes(&site, ["/b", "/private/b"]),
+        ["pace-store-down", "robots-disallow"]
+    );
     proxy.wait_for_log("Requests are still checked and paced");
     fs::remove_file(&filler).unwrap();
     proxy.wait_for_log("the pace store is back");
@@ -198,8 +241,14 @@ fn on_a_full_disk_paced_requests_are_refused_until_there_is_room_and_no_decision
 
 #[test]
 fn a_limit_on_the_size_of_files_is_like_a_full_disk() {
-    let (proxy, site) = (capped(80, "ulimit -f 1000; exec", ""), Site::http("a.test", ""));
-    site.on("/robots.txt", [ok(&[PRIVATE, &"#".repeat(2_000_000)].concat())]);
+    let (proxy, site) = (
+        capped(80, "ulimit -f 1000; exec", ""),
+        Site::http("a.test", ""),
+    );
+    site.on(
+        "/robots.txt",
+        [ok(&[PRIVATE, &"#".repeat(2_000_000)].concat())],
+    );
     assert_enforcing(&proxy, &site);
     proxy.wait_for_log("Requests are still checked and paced");
     assert_enforcing(&proxy, &site);
@@ -208,8 +257,10 @@ fn a_limit_on_the_size_of_files_is_like_a_full_disk() {
 #[test]
 #[ignore = "needs libfaketime"]
 fn a_clock_that_jumps_shortens_no_gap_and_freezes_no_host() {
-    let library =
-        format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    let library = format!(
+        "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
+        std::env::consts::ARCH
+    );
     assert!(Path::new(&library).exists(), "install libfaketime");
     let faked = format!(
         "echo +0 >offset; FAKETIME_TIMESTAMP_FILE=offset FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1 LD_PRELOAD={library} exec"
@@ -225,8 +276,10 @@ fn a_clock_that_jumps_shortens_no_gap_and_freezes_no_host() {
     }
     assert_paced(site.pages(), ms(300), 2 * offsets.len());
     let decisions = proxy.home.recorded(4 * offsets.len(), &["--since", "500d"]);
-    let years: std::collections::BTreeSet<_> =
-        decisions.iter().map(|it| &it["time"].as_str().unwrap()[..4]).collect();
+    let years: std::collections::BTreeSet<_> = decisions
+        .iter()
+        .map(|it| &it["time"].as_str().unwrap()[..4])
+        .collect();
     assert!(years.len() >= 3, "the clock did not jump");
 }
 
@@ -238,10 +291,13 @@ fn uploads_that_were_read_ahead_and_sent_leave_room_to_notice_a_disconnect() {
         .on("/robots.txt", [Step::Sleep(ms(3000)), ok("")])
         .on("/", [head, Gate::default().step()]);
     // Together they pass the budget for reading ahead.
-    let mut open: Vec<_> =
-        (0..260).map(|_| proxy.send("PUT", &streams, "/", &["Content-Length: 1048576"])).collect();
-    open.iter_mut().for_each(|wire| wire.write(vec![b'x'; 1 << 20]).unwrap());
-    open.iter_mut().for_each(|wire| assert_eq!(wire.head().unwrap().outcome(), "200"));
+    let mut open: Vec<_> = (0..260)
+        .map(|_| proxy.send("PUT", &streams, "/", &["Content-Length: 1048576"]))
+        .collect();
+    open.iter_mut()
+        .for_each(|wire| wire.write(vec![b'x'; 1 << 20]).unwrap());
+    open.iter_mut()
+        .for_each(|wire| assert_eq!(wire.head().unwrap().outcome(), "200"));
 
     let site = Site::http("b.test", "");
     let _busy = proxy.occupy(&site);

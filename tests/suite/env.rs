@@ -14,11 +14,18 @@ fn variables(home: &Home, flags: &[&str]) -> BTreeMap<String, String> {
 /// The reader loads the file `settings`, and prints its environment as `env` does.
 fn assert_read_back(format: &str, reader: &[&str]) {
     let home = Home::new("listen = '127.0.0.1:9309'");
-    home.write("settings", home.call(&["env", "--state-dir", AWKWARD, "--format", format]).ok());
+    home.write(
+        "settings",
+        home.call(&["env", "--state-dir", AWKWARD, "--format", format])
+            .ok(),
+    );
     let ended = finish(home.program(reader[0]).args(&reader[1..]));
     for (name, value) in variables(&home, &["--state-dir", AWKWARD]) {
         assert!(
-            ended.ok().lines().any(|line| line == format!("{name}={value}")),
+            ended
+                .ok()
+                .lines()
+                .any(|line| line == format!("{name}={value}")),
             "{name}={value}: {ended:?}"
         );
     }
@@ -47,8 +54,15 @@ fn powershell_reads_back_every_value() {
     ];
     assert_read_back(
         "powershell",
-        &[&offline[..], &["pwsh", "-c", "Get-Content -Raw settings | Invoke-Expression; env"]]
-            .concat(),
+        &[
+            &offline[..],
+            &[
+                "pwsh",
+                "-c",
+                "Get-Content -Raw settings | Invoke-Expression; env",
+            ],
+        ]
+        .concat(),
     );
 }
 
@@ -92,8 +106,9 @@ fn the_bundle_holds_the_systems_roots_and_the_ca_of_the_proxy_that_is_named() {
 fn completions_offer_commands_and_flags() {
     let home = Home::new("");
     home.write("completions", home.call(&["completions", "fish"]).ok());
-    let offered = finish(
-        home.program("fish").args(["-c", "source completions; complete -C 'crawlgate run --cap'"]),
-    );
+    let offered = finish(home.program("fish").args([
+        "-c",
+        "source completions; complete -C 'crawlgate run --cap'",
+    ]));
     assert!(offered.ok().starts_with("--capture"), "{offered:?}");
 }

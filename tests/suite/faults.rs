@@ -46,7 +46,9 @@ fn survive(mut store: Store) {
     let mut random = fastrand::Rng::with_seed(setting("FAULT_SEED", 9309));
     let mut below = |limit: u64| random.u64(..limit);
     let robots = format!("User-agent: *\nCrawl-delay: {}", GAP.as_secs_f64());
-    let sites: Vec<_> = (0..20).map(|n| Site::http(&format!("s{n}.test"), &robots)).collect();
+    let sites: Vec<_> = (0..20)
+        .map(|n| Site::http(&format!("s{n}.test"), &robots))
+        .collect();
     let replicas = [(); 4].map(|()| Mutex::new(store.replica(SETTINGS)));
     let (load, mut thaws) = (Load::default(), Vec::new());
 
@@ -128,10 +130,17 @@ fn check_gaps(sites: &[Site], thaws: &[(String, Instant)]) {
         pages.sort_by_key(|page| page.at);
         count += pages.len();
         let gaps = pages.windows(2).map(|pair| (pair[1].at - pair[0].at, pair));
-        smallest = gaps.clone().map(|(gap, _)| gap).fold(smallest, Duration::min);
+        smallest = gaps
+            .clone()
+            .map(|(gap, _)| gap)
+            .fold(smallest, Duration::min);
         let short: Vec<_> = gaps.filter(|(gap, _)| *gap < GAP).collect();
         for (gap, pair) in &short {
-            assert!(pair.iter().any(came_at_a_thaw), "{} saw a gap of {gap:?}", site.host);
+            assert!(
+                pair.iter().any(came_at_a_thaw),
+                "{} saw a gap of {gap:?}",
+                site.host
+            );
         }
         in_the_window += usize::from(!short.is_empty());
     }

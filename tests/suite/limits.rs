@@ -10,7 +10,12 @@ fn a_head_is_at_most_64_kib() {
     for (size, status) in [(60_000, "200"), (70_000, "431")] {
         assert_eq!(
             proxy
-                .send("GET", &site, "/", &[&format!("X-Big: {}", "x".repeat(size))])
+                .send(
+                    "GET",
+                    &site,
+                    "/",
+                    &[&format!("X-Big: {}", "x".repeat(size))]
+                )
                 .response()
                 .outcome(),
             status
@@ -24,7 +29,8 @@ fn a_head_is_at_most_64_kib() {
 fn a_slow_head_and_a_silent_tunnel_are_closed_after_30_seconds() {
     let (proxy, start) = (Proxy::start(""), Instant::now());
     let mut slow = proxy.connect();
-    slow.write("GET http://a.test/ HTTP/1.1\r\nX-Slow: ").unwrap();
+    slow.write("GET http://a.test/ HTTP/1.1\r\nX-Slow: ")
+        .unwrap();
     let [silent, mut mid_hello] = [(); 2].map(|()| proxy.open_tunnel("a.test:443"));
     mid_hello.write("\x16\x03").unwrap();
     for mut wire in [slow, silent, mid_hello] {
@@ -60,22 +66,38 @@ fn hundreds_of_idle_connections_to_sites_are_reused_unless_closed() {
     let mut wire = proxy.connect();
     for (path, connections) in [("/", 400), ("/", 400), ("/bye", 400), ("/", 600)] {
         for n in 0..200 {
-            assert_eq!(wire.get(&format!("http://h{n}.test:{}{path}", site.port)).outcome(), "200");
+            assert_eq!(
+                wire.get(&format!("http://h{n}.test:{}{path}", site.port))
+                    .outcome(),
+                "200"
+            );
         }
-        assert_eq!(site.connections(), connections, "with one for each robots.txt");
+        assert_eq!(
+            site.connections(),
+            connections,
+            "with one for each robots.txt"
+        );
     }
 }
 
 #[test]
 fn past_max_connections_a_connection_gets_overloaded_until_there_is_room() {
-    let (proxy, site) = (Proxy::start("network.max_connections = 1"), Site::http("a.test", ""));
+    let (proxy, site) = (
+        Proxy::start("network.max_connections = 1"),
+        Site::http("a.test", ""),
+    );
     let mut first = proxy.start_get(&site, "/");
     assert_eq!(first.response().outcome(), "200");
     let refusal = proxy.connect().send("CONNECT a.test:443", &[]).response();
-    assert_eq!((refusal.outcome(), refusal.header("retry-after")), ("overloaded", Some("1")));
+    assert_eq!(
+        (refusal.outcome(), refusal.header("retry-after")),
+        ("overloaded", Some("1"))
+    );
     assert_eq!(proxy.decisions(2)[1]["url"], "https://a.test");
     drop(first);
-    eventually("room", || (proxy.get(&site, "/").outcome() == "200").then_some(()));
+    eventually("room", || {
+        (proxy.get(&site, "/").outcome() == "200").then_some(())
+    });
 }
 
 #[cfg(unix)]
@@ -89,7 +111,13 @@ fn on_a_signal_waiters_are_told_and_requests_in_flight_end() {
         proxy.process.signal(signal);
         assert_eq!(waiting.response().outcome(), "shutting-down");
         gate.open();
-        assert_eq!((busy.response().text(), proxy.process.exit_code()), ("done".into(), Some(0)));
-        assert_eq!((site.paths(), proxy.decisions(2).len()), (vec!["/busy".into()], 2));
+        assert_eq!(
+            (busy.response().text(), proxy.process.exit_code()),
+            ("done".into(), Some(0))
+        );
+        assert_eq!(
+            (site.paths(), proxy.decisions(2).len()),
+            (vec!["/busy".into()], 2)
+        );
     }
 }

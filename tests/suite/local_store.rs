@@ -36,7 +36,8 @@ fn a_shared_copy_expires_by_its_real_age_and_stands_in_for_24_hours() {
     site.on("/robots.txt", [reply(500, &[], "")]);
     for (hours, outcome, fetches) in [(23, "200", 2), (1, "robots-unreachable", 3)] {
         let file = Connection::open(home.path("state/pace.db")).unwrap();
-        file.execute("UPDATE clock SET now = now + ? * 3600000000000", [hours]).unwrap();
+        file.execute("UPDATE clock SET now = now + ? * 3600000000000", [hours])
+            .unwrap();
         assert_eq!(Proxy::start(&settings).outcomes(&site, ["/"]), [outcome]);
         assert_eq!(site.fetches().len(), fetches);
     }
@@ -47,19 +48,27 @@ fn a_retry_after_on_robots_txt_outlives_the_process() {
     let (store, site) = (Store::local(), Site::http("a.test", ""));
     site.on("/robots.txt", [reply(429, &["Retry-After: 3600"], "")]);
     for _ in 0..2 {
-        assert_eq!(store.replica("").outcomes(&site, ["/"]), ["robots-unreachable"]);
+        assert_eq!(
+            store.replica("").outcomes(&site, ["/"]),
+            ["robots-unreachable"]
+        );
     }
     assert_eq!(site.fetches().len(), 1);
 }
 
 #[test]
 fn a_locked_file_is_a_store_that_is_down() {
-    let (proxy, site) = (Proxy::start("pace.delay = '10ms'"), Site::http("a.test", ""));
+    let (proxy, site) = (
+        Proxy::start("pace.delay = '10ms'"),
+        Site::http("a.test", ""),
+    );
     let file = Connection::open(proxy.home.path("state/pace.db")).unwrap();
     file.execute_batch("BEGIN IMMEDIATE").unwrap();
     assert_eq!(proxy.get(&site, "/down").outcome(), "pace-store-down");
     drop(file);
-    eventually("recovery", || (proxy.get(&site, "/up").outcome() == "200").then_some(()));
+    eventually("recovery", || {
+        (proxy.get(&site, "/up").outcome() == "200").then_some(())
+    });
     assert_eq!(site.paths(), ["/up"]);
 }
 
@@ -78,8 +87,14 @@ fn a_newer_or_foreign_file_is_refused_untouched() {
     let home = Home::new("");
     let path = home.path("state/pace.db");
     home.write("state/pace.db", "");
-    Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
-    for (bytes, words) in [(fs::read(&path).unwrap(), "newer"), (vec![b'x'; 999], "damaged")] {
+    Connection::open(&path)
+        .unwrap()
+        .execute_batch("PRAGMA user_version = 2")
+        .unwrap();
+    for (bytes, words) in [
+        (fs::read(&path).unwrap(), "newer"),
+        (vec![b'x'; 999], "damaged"),
+    ] {
         fs::write(&path, &bytes).unwrap();
         home.call(&["serve"]).assert_exit(2, &["pace.db", words]);
         assert_eq!(fs::read(&path).unwrap(), bytes);
@@ -89,9 +104,11 @@ fn a_newer_or_foreign_file_is_refused_untouched() {
 #[test]
 fn another_agents_copy_does_not_let_in_one_that_was_shut_out() {
     let (store, site) = (Store::local(), Site::http("a.test", ""));
-    for (agent, status, outcome) in
-        [("Bad", 403, "robots-auth-error"), ("Good", 200, "200"), ("Bad", 403, "robots-auth-error")]
-    {
+    for (agent, status, outcome) in [
+        ("Bad", 403, "robots-auth-error"),
+        ("Good", 200, "200"),
+        ("Bad", 403, "robots-auth-error"),
+    ] {
         site.on("/robots.txt", [reply(status, &[], "")]);
         let replica = store.replica(&format!("identity.user_agent = '{agent}Bot/1'"));
         assert_eq!(replica.outcomes(&site, ["/"]), [outcome]);
@@ -101,9 +118,15 @@ fn another_agents_copy_does_not_let_in_one_that_was_shut_out() {
 #[test]
 fn a_pause_that_came_during_an_outage_longer_than_the_lease_holds() {
     let (home, site, gate) = (Home::new(""), Site::http("a.test", ""), Gate::default());
-    let settings = format!("pace.delay = '10ms'\nstate_dir = '{}'", home.path("state").display());
+    let settings = format!(
+        "pace.delay = '10ms'\nstate_dir = '{}'",
+        home.path("state").display()
+    );
     let (first, second) = (Proxy::start(&settings), Proxy::start(&settings));
-    site.on("/busy", [gate.step(), reply(429, &["Retry-After: 3600"], "")]);
+    site.on(
+        "/busy",
+        [gate.step(), reply(429, &["Retry-After: 3600"], "")],
+    );
     let mut busy = first.start_get(&site, "/busy");
     site.wait_for("/busy");
     let file = Connection::open(home.path("state/pace.db")).unwrap();

@@ -5,7 +5,10 @@ use crate::harness::*;
 #[cfg(unix)]
 #[test]
 fn a_client_that_is_gone_before_its_request_is_read_still_has_its_decision() {
-    let (proxy, site) = (Proxy::start(&client("job", "")), Site::http("a.test", PRIVATE));
+    let (proxy, site) = (
+        Proxy::start(&client("job", "")),
+        Site::http("a.test", PRIVATE),
+    );
     let job = as_client("job");
     proxy.send("GET", &site, "/first", &[&job]).response();
     for (count, (path, header, expected)) in (2..).zip([
@@ -24,16 +27,24 @@ fn a_client_that_is_gone_before_its_request_is_read_still_has_its_decision() {
         proxy.process.signal("CONT");
         let decisions = proxy.decisions(count);
         let last = &decisions[count - 1];
-        assert_eq!(last["reason"].as_str().or(last["decision"].as_str()), Some(expected));
+        assert_eq!(
+            last["reason"].as_str().or(last["decision"].as_str()),
+            Some(expected)
+        );
     }
-    assert_eq!((site.paths(), proxy.decisions(4).len()), (vec!["/first".into()], 4));
+    assert_eq!(
+        (site.paths(), proxy.decisions(4).len()),
+        (vec!["/first".into()], 4)
+    );
 }
 
 #[test]
 fn crawl_delay_holds_across_schemes_ports_and_connections() {
     let proxy = Proxy::start("pace.delay = '10ms'");
     let sites = Site::both("a.test", "User-agent: *\nCrawl-delay: 0.15");
-    let mut wires: Vec<_> = (0..6).map(|n| proxy.start_get(&sites[n % 2], "/")).collect();
+    let mut wires: Vec<_> = (0..6)
+        .map(|n| proxy.start_get(&sites[n % 2], "/"))
+        .collect();
     let responses: Vec<_> = wires.iter_mut().map(Wire::response).collect();
     assert!(responses.iter().all(|response| response.outcome() == "200"));
     assert_paced(sites.iter().flat_map(Site::pages).collect(), ms(150), 6);
@@ -51,13 +62,19 @@ fn an_entrys_delay_replaces_ours_but_never_the_sites() {
 
 #[test]
 fn a_turn_beyond_max_wait_is_refused_at_once_and_refusals_take_no_turn() {
-    let (proxy, site) = (Proxy::start("pace.delay = '1h'"), Site::http("a.test", PRIVATE));
+    let (proxy, site) = (
+        Proxy::start("pace.delay = '1h'"),
+        Site::http("a.test", PRIVATE),
+    );
     assert_eq!(
         proxy.outcomes(&site, ["/private/", "/1", "/private/"]),
         ["robots-disallow", "200", "robots-disallow"]
     );
     let refusal = proxy.get(&site, "/2");
-    assert_eq!((refusal.target(), refusal.outcome()), ("429", "wait-too-long"));
+    assert_eq!(
+        (refusal.target(), refusal.outcome()),
+        ("429", "wait-too-long")
+    );
     assert!((3500..=3600).contains(&refusal.header("retry-after").unwrap().parse().unwrap()));
 }
 
@@ -81,9 +98,19 @@ fn a_client_that_leaves_is_never_sent_whatever_it_left_unread() {
         drop((uploader, stray));
         half.half_close();
         let left = proxy.decisions(round * 5 + 3).split_off(round * 5);
-        assert!(left.iter().all(|decision| decision["decision"] == "abandoned"), "{left:?}");
+        assert!(
+            left.iter()
+                .all(|decision| decision["decision"] == "abandoned"),
+            "{left:?}"
+        );
         gate.open();
-        assert_eq!((busy.response().outcome(), proxy.get(site, "/next").outcome()), ("200", "200"));
+        assert_eq!(
+            (
+                busy.response().outcome(),
+                proxy.get(site, "/next").outcome()
+            ),
+            ("200", "200")
+        );
         assert_eq!(site.paths(), ["/busy", "/next"]);
     }
 }
@@ -100,14 +127,25 @@ fn a_body_and_a_pipelined_request_survive_being_read_ahead() {
         wire.send(&format!("GET {}", site.url("/private/x")), &[]);
     });
     let first = wire.response();
-    assert!(first.header("server-timing").unwrap().starts_with("crawlgate-wait;dur="));
-    assert_eq!((first.outcome(), wire.response().outcome()), ("200", "robots-disallow"));
+    assert!(
+        first
+            .header("server-timing")
+            .unwrap()
+            .starts_with("crawlgate-wait;dur=")
+    );
+    assert_eq!(
+        (first.outcome(), wire.response().outcome()),
+        ("200", "robots-disallow")
+    );
     assert!(site.pages()[1].body == body, "the body changed");
 }
 
 #[test]
 fn a_request_that_waited_obeys_the_rules_and_the_delay_that_hold_by_then() {
-    let (proxy, site) = (Proxy::start("robots.ttl = '200ms'"), Site::http("a.test", ""));
+    let (proxy, site) = (
+        Proxy::start("robots.ttl = '200ms'"),
+        Site::http("a.test", ""),
+    );
     let (gate, _busy) = proxy.occupy(&site);
     let [mut private, mut open] = ["/private/x", "/open"].map(|path| proxy.start_get(&site, path));
     settle();
@@ -137,11 +175,18 @@ fn a_slot_is_held_to_the_bodys_end_except_by_an_event_stream() {
     let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
     site.on(
         "/slow",
-        [raw("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\no"), Step::Sleep(ms(500)), raw("k")],
+        [
+            raw("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\no"),
+            Step::Sleep(ms(500)),
+            raw("k"),
+        ],
     );
     site.on(
         "/events",
-        [raw("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"), Gate::default().step()],
+        [
+            raw("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"),
+            Gate::default().step(),
+        ],
     );
     let mut slow = proxy.start_get(&site, "/slow");
     slow.head().unwrap();
@@ -156,8 +201,10 @@ fn a_slot_is_held_to_the_bodys_end_except_by_an_event_stream() {
 #[test]
 fn a_client_that_stops_reading_loses_its_slot_after_ten_seconds() {
     let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
-    let mut stalled =
-        proxy.start_get(site.on("/film", [reply(200, &[], vec![0; 48 << 20])]), "/film");
+    let mut stalled = proxy.start_get(
+        site.on("/film", [reply(200, &[], vec![0; 48 << 20])]),
+        "/film",
+    );
     stalled.head().unwrap();
     assert_eq!(proxy.get(&site, "/next").outcome(), "200");
     assert_paced(site.pages(), ms(10_000), 2);
@@ -166,22 +213,40 @@ fn a_client_that_stops_reading_loses_its_slot_after_ten_seconds() {
 
 #[test]
 fn only_a_repeatable_request_is_sent_again_and_it_keeps_the_gap() {
-    let (proxy, site) = (Proxy::start("pace.delay = '150ms'"), Site::http("a.test", ""));
-    site.on("/dies", [Step::Close]).then("/dies", [ok("")]).on("/order", [Step::Close]);
+    let (proxy, site) = (
+        Proxy::start("pace.delay = '150ms'"),
+        Site::http("a.test", ""),
+    );
+    site.on("/dies", [Step::Close])
+        .then("/dies", [ok("")])
+        .on("/order", [Step::Close]);
     site.on("/began", [raw("HTTP/1.1 2"), Step::Close]);
     assert_eq!(proxy.outcomes(&site, ["/warm", "/dies"]), ["200"; 2]);
-    assert_eq!(proxy.send("POST", &site, "/order", &[]).response().outcome(), "upstream-protocol");
-    assert_eq!(proxy.outcomes(&site, ["/warm", "/began"]), ["200", "upstream-protocol"]);
-    assert_eq!(site.paths(), ["/warm", "/dies", "/dies", "/order", "/warm", "/began"]);
+    assert_eq!(
+        proxy
+            .send("POST", &site, "/order", &[])
+            .response()
+            .outcome(),
+        "upstream-protocol"
+    );
+    assert_eq!(
+        proxy.outcomes(&site, ["/warm", "/began"]),
+        ["200", "upstream-protocol"]
+    );
+    assert_eq!(
+        site.paths(),
+        ["/warm", "/dies", "/dies", "/order", "/warm", "/began"]
+    );
     assert_paced(site.pages(), ms(150), 6);
 }
 
 #[test]
 fn a_browsers_assets_get_the_shorter_delay_unless_the_site_asks_for_more() {
     let proxy = Proxy::start("pace.delay = '1h'");
-    for (host, robots, gap) in
-        [("a.test", "", 100), ("b.test", "User-agent: *\nCrawl-delay: 0.3", 300)]
-    {
+    for (host, robots, gap) in [
+        ("a.test", "", 100),
+        ("b.test", "User-agent: *\nCrawl-delay: 0.3", 300),
+    ] {
         let site = Site::http(host, robots);
         let ask = |kind| {
             proxy
@@ -190,7 +255,10 @@ fn a_browsers_assets_get_the_shorter_delay_unless_the_site_asks_for_more() {
                 .outcome()
                 .to_owned()
         };
-        assert_eq!(["image", "font", "document"].map(ask), ["200", "200", "wait-too-long"]);
+        assert_eq!(
+            ["image", "font", "document"].map(ask),
+            ["200", "200", "wait-too-long"]
+        );
         assert_paced(site.pages(), ms(gap), 2);
     }
 }

@@ -11,8 +11,11 @@ fn parent(
     site: &Site,
     greet: fn(&mut Wire, &mut Wire) -> io::Result<String>,
 ) -> (u16, Receiver<String>) {
-    let (listener, (report, asked), site_port) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), channel(), site.port);
+    let (listener, (report, asked), site_port) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        channel(),
+        site.port,
+    );
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for mut near in listener.incoming().flatten() {
@@ -34,7 +37,10 @@ fn http(proxy: &mut Wire, site: &mut Wire) -> io::Result<String> {
     if request.head.starts_with("CONNECT") {
         proxy.write("HTTP/1.0 200 Established\r\n\r\n")?;
     } else {
-        site.send(&format!("GET /{}", request.target().splitn(4, '/').last().unwrap()), &[]);
+        site.send(
+            &format!("GET /{}", request.target().splitn(4, '/').last().unwrap()),
+            &[],
+        );
     }
     Ok(format!(
         "{} {}",
@@ -47,7 +53,9 @@ fn http(proxy: &mut Wire, site: &mut Wire) -> io::Result<String> {
 fn socks(proxy: &mut Wire, _: &mut Wire) -> io::Result<String> {
     let field = |proxy: &mut Wire, after: usize| {
         let length = proxy.take(after + 1)?[after];
-        proxy.take(length.into()).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        proxy
+            .take(length.into())
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     };
     field(proxy, 1)?;
     proxy.write([5, 2])?;
@@ -70,9 +78,15 @@ fn asked_of(
     let proxy = Proxy::start(&format!(
         "network = {{upstream_proxy = '{scheme}://ann:p%40ss@127.0.0.1:{port}', private = 'deny'}}"
     ));
-    assert_eq!(proxy.outcomes(site, ["/private/x", "/open"]), ["robots-disallow", "200"]);
     assert_eq!(
-        proxy.connect().get(&format!("http://127.0.0.1:{}/", site.port)).outcome(),
+        proxy.outcomes(site, ["/private/x", "/open"]),
+        ["robots-disallow", "200"]
+    );
+    assert_eq!(
+        proxy
+            .connect()
+            .get(&format!("http://127.0.0.1:{}/", site.port))
+            .outcome(),
         "address-denied"
     );
     asked.try_iter().collect()
@@ -85,10 +99,16 @@ fn robots_txt_and_pages_go_through_the_parent_with_its_credentials() {
         asked_of("http", &plain, http),
         ["/robots.txt", "/open"].map(|path| format!("{} {basic}", plain.url(path)))
     );
-    assert_eq!(asked_of("http", &secure, http), vec![format!("{} {basic}", secure.authority()); 2]);
+    assert_eq!(
+        asked_of("http", &secure, http),
+        vec![format!("{} {basic}", secure.authority()); 2]
+    );
     assert_eq!(asked_of("socks5", &secure, socks), ["a.test ann:p@ss"; 2]);
     assert!(
-        secure.requests().iter().all(|request| request.header("proxy-authorization").is_none())
+        secure
+            .requests()
+            .iter()
+            .all(|request| request.header("proxy-authorization").is_none())
     );
 }
 
@@ -101,12 +121,18 @@ fn a_parent_that_refuses_or_is_silent_never_reads_as_a_site_with_no_rules() {
             .map(|()| String::new())
     };
     let [plain, secure] = Site::both("a.test", "");
-    let ((refusing, _asked), silent) =
-        (parent(&plain, refuse), TcpListener::bind("127.0.0.1:0").unwrap());
+    let ((refusing, _asked), silent) = (
+        parent(&plain, refuse),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
     for (port, site, cause) in [
         (refusing, &plain, "answered 407"),
         (refusing, &secure, "answered 407"),
-        (silent.local_addr().unwrap().port(), &secure, "no answer within 1s"),
+        (
+            silent.local_addr().unwrap().port(),
+            &secure,
+            "no answer within 1s",
+        ),
     ] {
         let proxy = Proxy::start(&format!(
             "network = {{upstream_proxy = 'http://ann:hush@127.0.0.1:{port}', connect_timeout = 1}}"
@@ -129,7 +155,9 @@ fn an_error_that_the_parent_marks_as_its_own_is_not_the_sites() {
     };
     let site = Site::http("a.test", "");
     let (port, _asked) = parent(&site, answer);
-    let proxy = Proxy::start(&format!("network.upstream_proxy = 'http://127.0.0.1:{port}'"));
+    let proxy = Proxy::start(&format!(
+        "network.upstream_proxy = 'http://127.0.0.1:{port}'"
+    ));
     assert_eq!(
         proxy.outcomes(&site, ["/", "/robots.txt"]),
         ["robots-unreachable", "upstream-connect"]

@@ -18,8 +18,14 @@ fn the_new_config_governs_open_tunnels_and_waiting_requests_and_the_rest_is_kept
     );
     assert_eq!(kept.paths(), ["/busy"]);
     gate.open();
-    assert_eq!((busy.response().outcome(), patient.response().outcome()), ("200", "200"));
-    assert_eq!((kept.fetches().len(), kept.pages()[1].header("user-agent")), (1, Some("New/1")));
+    assert_eq!(
+        (busy.response().outcome(), patient.response().outcome()),
+        ("200", "200")
+    );
+    assert_eq!(
+        (kept.fetches().len(), kept.pages()[1].header("user-agent")),
+        (1, Some("New/1"))
+    );
 }
 
 #[test]
@@ -28,14 +34,19 @@ fn only_the_unread_tunnels_that_are_no_longer_allowed_are_closed() {
         let clients: String = clients.iter().map(|name| client(name, "")).collect();
         format!("hosts = [{{match = [{hosts}], action = 'tunnel', reason = 'pinned'}}]{clients}")
     };
-    let (proxy, site) =
-        (Proxy::start(&tunnels("'a.test', 'b.test'", &["ann", "bob"])), Site::http("a.test", ""));
+    let (proxy, site) = (
+        Proxy::start(&tunnels("'a.test', 'b.test'", &["ann", "bob"])),
+        Site::http("a.test", ""),
+    );
     let [mut kept, mut other_host, mut other_client] =
         [("a.test", "ann"), ("b.test", "ann"), ("a.test", "bob")].map(|(host, name)| {
             let mut wire = proxy.connect();
-            wire.send(&format!("CONNECT {host}:{}", site.port), &[&as_client(name)])
-                .head()
-                .unwrap();
+            wire.send(
+                &format!("CONNECT {host}:{}", site.port),
+                &[&as_client(name)],
+            )
+            .head()
+            .unwrap();
             wire
         });
     proxy.reload(&tunnels("'a.test'", &["ann"]));
@@ -48,14 +59,19 @@ fn only_the_unread_tunnels_that_are_no_longer_allowed_are_closed() {
 
 #[test]
 fn a_bad_config_leaves_the_old_one_and_a_new_address_asks_for_a_restart() {
-    let (proxy, site) =
-        (Proxy::start("hosts = [{match = 'a.test', action = 'block'}]"), Site::http("a.test", ""));
+    let (proxy, site) = (
+        Proxy::start("hosts = [{match = 'a.test', action = 'block'}]"),
+        Site::http("a.test", ""),
+    );
     proxy.reload("mistyped = 1");
     proxy.wait_for_log("mistyped: unknown key");
     assert_eq!(proxy.get(&site, "/").outcome(), "host-blocked");
     proxy.reload("listen = '127.0.0.1:1'\nstate_dir = 'elsewhere'");
     proxy.wait_for_log("these changes need a restart: listen, state_dir");
-    assert_eq!(proxy.connect().get(&format!("{}/", proxy.url())).outcome(), "address-denied");
+    assert_eq!(
+        proxy.connect().get(&format!("{}/", proxy.url())).outcome(),
+        "address-denied"
+    );
 }
 
 #[test]
@@ -71,7 +87,13 @@ fn new_roots_limits_secrets_and_log_settings_apply_at_once() {
         "tls.extra_roots = 'stranger.pem'\nlog.format = 'text'\nadmin.token_sha256 = '{}'",
         sha256("hush")
     ));
-    assert_eq!((proxy.get(&site, "/").outcome(), proxy.admin("/", &[]).outcome()), ("200", "401"));
+    assert_eq!(
+        (
+            proxy.get(&site, "/").outcome(),
+            proxy.admin("/", &[]).outcome()
+        ),
+        ("200", "401")
+    );
     proxy.wait_for_log("decision=allowed");
 }
 
@@ -86,14 +108,25 @@ fn an_empty_file_is_not_taken_for_the_defaults() {
 
 #[test]
 fn a_reload_into_report_mode_lets_the_queue_drain_at_its_pace() {
-    let (proxy, site) = (Proxy::start("pace.delay = '200ms'"), Site::http("a.test", ""));
+    let (proxy, site) = (
+        Proxy::start("pace.delay = '200ms'"),
+        Site::http("a.test", ""),
+    );
     let (gate, _busy) = proxy.occupy(&site);
     let waiting = [(); 3].map(|()| proxy.start_get(&site, "/"));
     eventually("the queue", || {
-        proxy.admin("/metrics", &[]).text().contains("crawlgate_queue_depth 3").then_some(())
+        proxy
+            .admin("/metrics", &[])
+            .text()
+            .contains("crawlgate_queue_depth 3")
+            .then_some(())
     });
     proxy.reload("pace.delay = '200ms'\nmode = 'report'");
     gate.open();
-    assert!(waiting.into_iter().all(|mut wire| wire.response().outcome() == "200"));
+    assert!(
+        waiting
+            .into_iter()
+            .all(|mut wire| wire.response().outcome() == "200")
+    );
     assert_paced(site.pages(), ms(200), 4);
 }

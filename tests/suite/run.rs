@@ -30,8 +30,10 @@ fn stdio_and_the_exit_code_pass_through() {
     );
     assert_eq!(ended.stdout, "typed");
     assert_eq!(sh(&home, &[], "kill -KILL $$").code, Some(137));
-    home.call(&["run", "--", "gone.py"]).assert_exit(127, &["cannot run gone.py", "PATH"]);
-    home.call(&["run", "--", "./input"]).assert_exit(126, &["make it executable"]);
+    home.call(&["run", "--", "gone.py"])
+        .assert_exit(127, &["cannot run gone.py", "PATH"]);
+    home.call(&["run", "--", "./input"])
+        .assert_exit(126, &["make it executable"]);
     home.call(&["run"]).assert_exit(2, &["<COMMAND>"]);
 }
 
@@ -42,21 +44,34 @@ fn a_signal_reaches_the_command_and_an_ignored_one_stays_ignored() {
         let script =
             format!("trap 'exit 9' {signal}; touch {signal}; while :; do sleep 0.05; done");
         let mut run = Running::start(
-            home.crawlgate(&["run", "--", "sh", "-c", &script]).stderr(Stdio::null()),
+            home.crawlgate(&["run", "--", "sh", "-c", &script])
+                .stderr(Stdio::null()),
         );
-        eventually("the command to start", || home.path(signal).exists().then_some(()));
+        eventually("the command to start", || {
+            home.path(signal).exists().then_some(())
+        });
         run.signal(signal);
         assert_eq!(run.exit_code(), Some(9), "{signal}");
     }
     let nohup = "trap '' HUP; ulimit -Sn 300; exec \"$0\" run -- sh -c 'kill -HUP $$; ulimit -Sn'";
-    assert_eq!(finish(home.program("sh").args(["-c", nohup, BINARY])).ok(), "300\n");
+    assert_eq!(
+        finish(home.program("sh").args(["-c", nohup, BINARY])).ok(),
+        "300\n"
+    );
 }
 
 #[test]
 #[ignore = "needs python3"]
 fn on_a_terminal_the_command_can_read_it_and_gets_one_ctrl_c() {
-    let script = format!("{}/tests/clients/on_a_terminal.py", env!("CARGO_MANIFEST_DIR"));
-    let ended = finish(Home::new("").program("python3").args([&script, BINARY, "run", "--"]));
+    let script = format!(
+        "{}/tests/clients/on_a_terminal.py",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    let ended = finish(
+        Home::new("")
+            .program("python3")
+            .args([&script, BINARY, "run", "--"]),
+    );
     assert!(
         ended.ok().contains("read hello, interrupts: 1") && ended.stdout.contains("0 requests"),
         "{ended:?}"
@@ -78,21 +93,30 @@ fn nothing_is_left_running() {
         "-c",
         "echo $$ > new; mv new pid; exec sleep 60",
     ]));
-    eventually("the command to start", || home.path("pid").exists().then_some(()));
+    eventually("the command to start", || {
+        home.path("pid").exists().then_some(())
+    });
     run.signal("KILL");
-    eventually("the command to end", || (!is_alive(&home.read("pid"))).then_some(()));
+    eventually("the command to end", || {
+        (!is_alive(&home.read("pid"))).then_some(())
+    });
 }
 
 #[test]
 fn it_prints_refusals_a_note_on_a_long_hold_and_what_was_lost() {
-    let (home, site) = (Home::new("pace.delay = '1m'"), Site::http("a.test", PRIVATE));
+    let (home, site) = (
+        Home::new("pace.delay = '1m'"),
+        Site::http("a.test", PRIVATE),
+    );
     let job = Job::start(&home, &[]);
     let mut wire = job.connect();
     let outcomes = ["/open", "/private/1?key=hush", "/private/2"]
         .map(|path| wire.get(&site.url(path)).outcome().to_owned());
     assert_eq!(outcomes, ["200", "robots-disallow", "robots-disallow"]);
     wire.send(&format!("GET {}", site.url("/late")), &[]);
-    eventually("the note", || home.read("job.stderr").contains("waiting").then_some(()));
+    eventually("the note", || {
+        home.read("job.stderr").contains("waiting").then_some(())
+    });
     let ended = job.end();
     let lines: Vec<_> = ended.stderr.lines().collect();
     assert!(lines[0].starts_with(&format!(
@@ -113,14 +137,20 @@ fn it_prints_refusals_a_note_on_a_long_hold_and_what_was_lost() {
     );
     assert_eq!(
         (&lines[5..], ended.code),
-        (&["crawlgate: 4 requests, 1 allowed, 2 refused, 1 lost"][..], Some(0))
+        (
+            &["crawlgate: 4 requests, 1 allowed, 2 refused, 1 lost"][..],
+            Some(0)
+        )
     );
 }
 
 #[test]
 fn fail_on_and_quiet_let_cron_speak_only_of_trouble() {
-    let (home, site, down) =
-        (Home::new(""), Site::http("a.test", PRIVATE), Site::http("b.test", ""));
+    let (home, site, down) = (
+        Home::new(""),
+        Site::http("a.test", PRIVATE),
+        Site::http("b.test", ""),
+    );
     down.on("/robots.txt", [reply(500, &[], "")]);
     for (listed, url, code, speaks) in [
         ("lost,no-requests", Some(site.url("/private/x")), 0, false),
@@ -137,7 +167,10 @@ fn fail_on_and_quiet_let_cron_speak_only_of_trouble() {
             "{listed}: {ended:?}"
         );
     }
-    assert_eq!(sh(&home, &["--fail-on", "no-requests"], "exit 7").code, Some(7));
+    assert_eq!(
+        sh(&home, &["--fail-on", "no-requests"], "exit 7").code,
+        Some(7)
+    );
 }
 
 #[test]
@@ -148,10 +181,18 @@ fn an_exemption_needs_a_reason_and_a_host_of_its_own() {
     );
     let job = Job::start(&home, &["--exempt", "a.test=ours", "--verbose"]);
     assert_eq!(job.connect().get(&site.url("/private/x")).outcome(), "200");
-    job.end().assert_exit(0, &[&format!("exempt {}: 200", site.url("")), "1 requests, 1 allowed"]);
-    for (exemption, saying) in
-        [("a.test", "give a reason"), ("*=all", "name the hosts"), ("b.test=ours", "keep one")]
-    {
+    job.end().assert_exit(
+        0,
+        &[
+            &format!("exempt {}: 200", site.url("")),
+            "1 requests, 1 allowed",
+        ],
+    );
+    for (exemption, saying) in [
+        ("a.test", "give a reason"),
+        ("*=all", "name the hosts"),
+        ("b.test=ours", "keep one"),
+    ] {
         sh(&home, &["--exempt", exemption], "true").assert_exit(2, &[saying]);
     }
 }
@@ -163,7 +204,10 @@ fn with_json_logs_each_decision_names_the_job_and_the_run() {
     job.connect().get(&site.url("/private/x"));
     let decision: serde_json::Value =
         serde_json::from_str(job.end().stderr.lines().next().unwrap()).unwrap();
-    assert!(decision["client"] == "nightly" && decision["run"].is_string(), "{decision}");
+    assert!(
+        decision["client"] == "nightly" && decision["run"].is_string(),
+        "{decision}"
+    );
 }
 
 #[test]
@@ -182,7 +226,10 @@ fn the_environment_replaces_what_would_lead_around_the_proxy() {
         ("HTTPS_PROXY", "stale"),
         ("KEPT", "yes"),
     ]));
-    assert_eq!(ended.ok(), "localhost,127.0.0.1,::1 localhost,127.0.0.1,::1 yes\n");
+    assert_eq!(
+        ended.ok(),
+        "localhost,127.0.0.1,::1 localhost,127.0.0.1,::1 yes\n"
+    );
     ended.assert_exit(0, &["dropped wiki.test, * from no_proxy"]);
 }
 
@@ -208,12 +255,23 @@ fn a_teams_proxy_is_tried_before_the_command_starts() {
             1,
             "that crawlgate serve runs there",
         ),
-        (run(&team.url(), "site-root.pem"), 2, "is not the proxy's CA"),
-        (run(&team.url(), "crawlgate.toml"), 2, "holds no PEM certificate"),
+        (
+            run(&team.url(), "site-root.pem"),
+            2,
+            "is not the proxy's CA",
+        ),
+        (
+            run(&team.url(), "crawlgate.toml"),
+            2,
+            "holds no PEM certificate",
+        ),
         (run("https://a.test", "team.pem"), 2, "write it like"),
     ] {
         ended.assert_exit(code, &[saying]);
-        assert!(ended.stdout.is_empty() && !ended.stderr.contains("hush"), "{ended:?}");
+        assert!(
+            ended.stdout.is_empty() && !ended.stderr.contains("hush"),
+            "{ended:?}"
+        );
     }
     assert!(!team.log().contains("handshake"), "{}", team.log());
 }
@@ -221,25 +279,45 @@ fn a_teams_proxy_is_tried_before_the_command_starts() {
 #[test]
 fn a_body_that_was_broken_off_is_in_the_summary_and_can_fail_the_run() {
     let (home, site) = (Home::new(""), Site::http("a.test", ""));
-    site.on("/", [raw("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"), Gate::default().step()]);
+    site.on(
+        "/",
+        [
+            raw("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"),
+            Gate::default().step(),
+        ],
+    );
     let job = Job::start(&home, &["--quiet", "--fail-on", "unfinished"]);
-    job.connect().send(&format!("GET {}", site.url("/")), &[]).head().unwrap();
-    job.end()
-        .assert_exit(1, &["1 unfinished at a.test: the site or the client broke off the body"]);
+    job.connect()
+        .send(&format!("GET {}", site.url("/")), &[])
+        .head()
+        .unwrap();
+    job.end().assert_exit(
+        1,
+        &["1 unfinished at a.test: the site or the client broke off the body"],
+    );
 }
 
 #[test]
 #[ignore = "needs python3 and bash"]
 fn ctrl_c_ends_a_shells_loop_and_a_command_in_a_process_group_of_its_own() {
-    let script = format!("{}/tests/clients/on_a_terminal.py", env!("CARGO_MANIFEST_DIR"));
+    let script = format!(
+        "{}/tests/clients/on_a_terminal.py",
+        env!("CARGO_MANIFEST_DIR")
+    );
     let ready = "sh -c 'echo ready; exec sleep 20'";
     for line in [
         format!("for n in 1 2; do \"$0\" run -- {ready}; echo went on; done"),
         format!("exec \"$0\" run -- timeout 15 {ready}"),
     ] {
         let start = std::time::Instant::now();
-        let ended =
-            finish(Home::new("").program("python3").args([&script, "bash", "-c", &line, BINARY]));
-        assert!(!ended.stdout.contains("went on") && start.elapsed() < ms(15_000), "{ended:?}");
+        let ended = finish(
+            Home::new("")
+                .program("python3")
+                .args([&script, "bash", "-c", &line, BINARY]),
+        );
+        assert!(
+            !ended.stdout.contains("went on") && start.elapsed() < ms(15_000),
+            "{ended:?}"
+        );
     }
 }

@@ -7,14 +7,29 @@ use crate::harness::*;
 fn pair(store: &Store, settings: &str) -> [Arc<Proxy>; 2] {
     let first = Arc::new(store.replica(settings));
     let is_alone = matches!(store, Store::Memory);
-    [first.clone(), if is_alone { first } else { Arc::new(store.replica(settings)) }]
+    [
+        first.clone(),
+        if is_alone {
+            first
+        } else {
+            Arc::new(store.replica(settings))
+        },
+    ]
 }
 
 fn the_gap_holds(store: &Store) {
-    let (proxies, site) =
-        (pair(store, ""), Site::http("a.test", "User-agent: *\nCrawl-delay: 0.1"));
-    let mut wires: Vec<_> = (0..10).map(|n| proxies[n % 2].start_get(&site, "/")).collect();
-    assert!(wires.iter_mut().all(|wire| wire.response().outcome() == "200"));
+    let (proxies, site) = (
+        pair(store, ""),
+        Site::http("a.test", "User-agent: *\nCrawl-delay: 0.1"),
+    );
+    let mut wires: Vec<_> = (0..10)
+        .map(|n| proxies[n % 2].start_get(&site, "/"))
+        .collect();
+    assert!(
+        wires
+            .iter_mut()
+            .all(|wire| wire.response().outcome() == "200")
+    );
     assert_paced(site.pages(), ms(100), 10);
 }
 
@@ -41,7 +56,10 @@ fn a_backoff_holds(store: &Store) {
     let ([first, second], site) = (pair(store, "pace.delay = '10ms'"), Site::http("a.test", ""));
     site.on("/busy", [reply(503, &[], "")]);
     assert_eq!(
-        [first.outcomes(&site, ["/busy"]), second.outcomes(&site, ["/"])],
+        [
+            first.outcomes(&site, ["/busy"]),
+            second.outcomes(&site, ["/"])
+        ],
         [["503"], ["200"]]
     );
     assert_paced(site.pages(), ms(1000), 2);
@@ -63,7 +81,10 @@ fn a_stalled_response_gives_up_its_slot(store: &Store) {
     let ([first, second], site) = (pair(store, "pace.delay = '10ms'"), Site::http("a.test", ""));
     site.on(
         "/stalls",
-        [raw("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"), Step::Sleep(ms(60_000))],
+        [
+            raw("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"),
+            Step::Sleep(ms(60_000)),
+        ],
     );
     let _stalled = first.start_get(&site, "/stalls");
     site.wait_for("/stalls");

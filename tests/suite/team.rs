@@ -12,9 +12,15 @@ fn token_prints_a_new_secret_and_the_entry_that_accepts_it() {
             && !entry.contains(secret)
             && !home.call(&["token", "x"]).ok().contains(secret)
     );
-    let credentials = format!("Proxy-Authorization: {}", basic(&format!("it's \"n8n\":{secret}")));
+    let credentials = format!(
+        "Proxy-Authorization: {}",
+        basic(&format!("it's \"n8n\":{secret}"))
+    );
     assert_eq!(
-        Proxy::start(entry).send("GET", &site, "/", &[&credentials]).response().outcome(),
+        Proxy::start(entry)
+            .send("GET", &site, "/", &[&credentials])
+            .response()
+            .outcome(),
         "200"
     );
     home.call(&["token", "a:b"]).assert_exit(2, &["colon"]);
@@ -42,7 +48,12 @@ fn a_wrong_secret_gets_407_before_anything_else_and_is_not_logged() {
                 ("407", "auth-required"),
                 "{request}"
             );
-            assert!(refusal.header("proxy-authenticate").unwrap().starts_with("Basic realm="));
+            assert!(
+                refusal
+                    .header("proxy-authenticate")
+                    .unwrap()
+                    .starts_with("Basic realm=")
+            );
         }
     }
     assert_eq!(
@@ -60,13 +71,26 @@ fn a_tunnels_requests_belong_to_whoever_opened_it() {
     for (opener, other, outcome) in [("ann", "bob", "robots-disallow"), ("bob", "ann", "200")] {
         let mut tunnel = proxy.connect();
         tunnel
-            .send(&format!("CONNECT {}", site.authority()), &[&as_client(opener)])
+            .send(
+                &format!("CONNECT {}", site.authority()),
+                &[&as_client(opener)],
+            )
             .head()
             .unwrap();
-        assert_eq!(tunnel.send("GET /x", &[&as_client(other)]).response().outcome(), outcome);
+        assert_eq!(
+            tunnel
+                .send("GET /x", &[&as_client(other)])
+                .response()
+                .outcome(),
+            outcome
+        );
     }
     assert_eq!(
-        proxy.decisions(2).iter().map(|line| line["client"].as_str().unwrap()).collect::<Vec<_>>(),
+        proxy
+            .decisions(2)
+            .iter()
+            .map(|line| line["client"].as_str().unwrap())
+            .collect::<Vec<_>>(),
         ["ann", "bob"]
     );
     assert_eq!(
@@ -88,7 +112,11 @@ fn a_client_that_fills_a_queue_neither_shuts_out_nor_starves_another() {
     assert_eq!(proxy.decisions(1)[0]["reason"], "queue-full");
     let mut bob = proxy.send("GET", &site, "/bob", &[&as_client("bob")]);
     eventually("bob to wait", || {
-        proxy.admin("/metrics", &[]).text().contains("crawlgate_queue_depth 4").then_some(())
+        proxy
+            .admin("/metrics", &[])
+            .text()
+            .contains("crawlgate_queue_depth 4")
+            .then_some(())
     });
     gate.open();
     assert_eq!(bob.response().outcome(), "200");
@@ -113,9 +141,14 @@ fn report_mode_marks_and_forwards_but_still_blocks_and_touches_no_queue() {
         ("old", &site, "/", "200", None),
         ("new", &site, "/", "200", None),
     ] {
-        let response = proxy.send("GET", site, path, &[&as_client(name)]).response();
+        let response = proxy
+            .send("GET", site, path, &[&as_client(name)])
+            .response();
         assert_eq!(
-            (response.outcome(), response.header("crawlgate-would-refuse")),
+            (
+                response.outcome(),
+                response.header("crawlgate-would-refuse")
+            ),
             (outcome, mark),
             "{name} {path}"
         );
@@ -129,7 +162,10 @@ fn report_mode_marks_and_forwards_but_still_blocks_and_touches_no_queue() {
 
 #[test]
 fn a_forbidden_request_that_then_fails_in_report_mode_is_still_reported_and_not_lost() {
-    let (proxy, site) = (Proxy::start("mode = 'report'"), Site::http("a.test", PRIVATE));
+    let (proxy, site) = (
+        Proxy::start("mode = 'report'"),
+        Site::http("a.test", PRIVATE),
+    );
     let failure = proxy.get(site.on("/private/x", [Step::Close]), "/private/x");
     assert_eq!(
         (failure.outcome(), failure.header("crawlgate-would-refuse")),

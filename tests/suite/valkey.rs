@@ -7,7 +7,9 @@ fn replica(valkey: &Valkey, settings: &str) -> Proxy {
 }
 
 fn wait_for_health(proxy: &Proxy, status: &str) {
-    eventually(status, || (proxy.connect().get("/healthz").target() == status).then_some(()));
+    eventually(status, || {
+        (proxy.connect().get("/healthz").target() == status).then_some(())
+    });
 }
 
 #[test]
@@ -29,15 +31,26 @@ fn a_wrong_url_fails_at_the_start_without_its_password() {
 fn a_password_and_tls_are_checked() {
     let (home, key) = (Home::new(""), rcgen::KeyPair::generate().unwrap());
     let params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
-    home.write("cert.pem", params.signed_by(&key, SITE_ROOT.issuer()).unwrap().pem());
+    home.write(
+        "cert.pem",
+        params.signed_by(&key, SITE_ROOT.issuer()).unwrap().pem(),
+    );
     home.write("key.pem", key.serialize_pem());
     let arguments = "--port 0 --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no --requirepass hunter/2";
-    let valkey = Valkey::start_with("--tls-port", home, &arguments.split(' ').collect::<Vec<_>>());
+    let valkey = Valkey::start_with(
+        "--tls-port",
+        home,
+        &arguments.split(' ').collect::<Vec<_>>(),
+    );
     let store = |login| format!("pace.store = 'rediss://{login}127.0.0.1:{}'", valkey.port);
     for (settings, code, words) in [
         (store(":hunter3@"), 2, "password is wrong"),
         (store(""), 2, "password is wrong or missing"),
-        (store(":hunter%2F2@") + "\ntls.extra_roots = []", 1, "certificate"),
+        (
+            store(":hunter%2F2@") + "\ntls.extra_roots = []",
+            1,
+            "certificate",
+        ),
     ] {
         let ended = Home::new(&settings).call(&["serve"]);
         ended.assert_exit(code, &[words]);
@@ -53,24 +66,47 @@ fn a_password_and_tls_are_checked() {
 #[cfg(unix)]
 #[ignore = "needs redis-server"]
 fn a_store_that_hangs_is_shown_as_down_and_then_hears_of_a_pause_that_it_missed() {
-    let (valkey, site, gate) = (Valkey::start(&[]), Site::http("a.test", ""), Gate::default());
+    let (valkey, site, gate) = (
+        Valkey::start(&[]),
+        Site::http("a.test", ""),
+        Gate::default(),
+    );
     let [first, second] = [(); 2].map(|()| replica(&valkey, "pace.delay = '10ms'"));
-    site.on("/busy", [gate.step(), reply(429, &["Retry-After: 3600"], "")]);
+    site.on(
+        "/busy",
+        [gate.step(), reply(429, &["Retry-After: 3600"], "")],
+    );
     let mut busy = first.start_get(&site, "/busy");
     site.wait_for("/busy");
     valkey.process.signal("STOP");
     assert_eq!(second.get(&site, "/").outcome(), "pace-store-down");
     wait_for_health(&first, "503");
     assert_eq!(first.admin("/healthz", &[]).target(), "503");
-    assert!(first.admin("/metrics", &[]).text().contains("crawlgate_pace_store_up 0"));
-    assert!(first.admin("/", &[]).text().contains("paced requests are refused"));
+    assert!(
+        first
+            .admin("/metrics", &[])
+            .text()
+            .contains("crawlgate_pace_store_up 0")
+    );
+    assert!(
+        first
+            .admin("/", &[])
+            .text()
+            .contains("paced requests are refused")
+    );
     gate.open();
     assert_eq!(busy.response().outcome(), "429");
     valkey.process.signal("CONT");
-    [&first, &second].into_iter().for_each(|proxy| wait_for_health(proxy, "200"));
+    [&first, &second]
+        .into_iter()
+        .for_each(|proxy| wait_for_health(proxy, "200"));
     assert_eq!(second.get(&site, "/").outcome(), "wait-too-long");
     let unused = Site::http("b.test", "User-agent: *\nCrawl-delay: 3600");
-    assert_eq!(second.get(&unused, "/").outcome(), "200", "a hang loses no data");
+    assert_eq!(
+        second.get(&unused, "/").outcome(),
+        "200",
+        "a hang loses no data"
+    );
 }
 
 #[test]
@@ -96,21 +132,36 @@ fn after_lost_data_every_host_counts_as_just_used() {
 #[ignore = "needs redis-server"]
 fn a_replica_that_was_stopped_during_the_loss_notices_it_too() {
     let (valkey, home, site) = (Valkey::start(&[]), Home::new(""), Site::http("a.test", ""));
-    let settings = format!("pace.delay = '1h'\nstate_dir = '{}'", home.path("state").display());
+    let settings = format!(
+        "pace.delay = '1h'\nstate_dir = '{}'",
+        home.path("state").display()
+    );
     assert_eq!(replica(&valkey, &settings).outcomes(&site, ["/"]), ["200"]);
     valkey.command(&["FLUSHALL"]);
-    assert_eq!(replica(&valkey, &settings).outcomes(&site, ["/"]), ["wait-too-long"]);
+    assert_eq!(
+        replica(&valkey, &settings).outcomes(&site, ["/"]),
+        ["wait-too-long"]
+    );
 }
 
 #[test]
 #[ignore = "needs redis-server"]
 fn on_store_down_memory_paces_alone() {
     let (mut valkey, site) = (Valkey::start(&[]), Site::http("a.test", ""));
-    let proxy = replica(&valkey, "pace.delay = '100ms'\npace.on_store_down = 'memory'");
+    let proxy = replica(
+        &valkey,
+        "pace.delay = '100ms'\npace.on_store_down = 'memory'",
+    );
     valkey.kill();
     assert_eq!(proxy.outcomes(&site, ["/"; 3]), ["200"; 3]);
     assert_paced(site.pages(), ms(100), 3);
-    assert!(proxy.connect().get("/healthz").text().starts_with("ok, but"));
+    assert!(
+        proxy
+            .connect()
+            .get("/healthz")
+            .text()
+            .starts_with("ok, but")
+    );
 }
 
 #[test]
@@ -125,7 +176,9 @@ fn keys_have_a_prefix_and_expire_and_a_newer_format_is_refused() {
         assert!(key.starts_with("crawlgate:") && ttl > 0, "{key}");
     }
     valkey.command(&["SET", "crawlgate:format", "2"]);
-    Home::new(&valkey.setting()).call(&["serve"]).assert_exit(2, &["newer"]);
+    Home::new(&valkey.setting())
+        .call(&["serve"])
+        .assert_exit(2, &["newer"]);
     assert_eq!(valkey.command(&["GET", "crawlgate:format"]), "2");
 }
 

@@ -13,7 +13,9 @@ pub fn chart(report: &Report, range: Range) -> Markup {
     let mut bars = vec![Counts::default(); (range.length / range.step) as usize];
     for (time, counts) in &report.timeline {
         if let Some(bar) = bars.get_mut(((time - report.since) / range.step) as usize) {
-            bar.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+            bar.iter_mut()
+                .zip(counts)
+                .for_each(|(sum, count)| *sum += count);
         }
     }
     let top = round_up(bars.iter().map(|bar| bar.iter().sum()).max().unwrap_or(0));
@@ -51,7 +53,11 @@ pub fn chart(report: &Report, range: Range) -> Markup {
 }
 
 fn stack(x: usize, bar: &Counts, top: i64, label: &str) -> Markup {
-    let parts: Vec<_> = WORDS.iter().zip(bar).filter(|&(_, &count)| count > 0).collect();
+    let parts: Vec<_> = WORDS
+        .iter()
+        .zip(bar)
+        .filter(|&(_, &count)| count > 0)
+        .collect();
     let height = |count: i64| count as f64 / top as f64 * HEIGHT;
     html! {
         g {
@@ -68,5 +74,8 @@ fn stack(x: usize, bar: &Counts, top: i64, label: &str) -> Markup {
 fn round_up(peak: i64) -> i64 {
     let candidates =
         (0..18).flat_map(|power| [2, 4, 6, 8, 10].map(|digit| digit * 10_i64.pow(power)));
-    candidates.into_iter().find(|&round| round >= peak).unwrap_or(peak)
+    candidates
+        .into_iter()
+        .find(|&round| round >= peak)
+        .unwrap_or(peak)
 }

@@ -18,22 +18,46 @@ const MAX_LINES: u32 = 2000;
 const MAX_LINE: usize = 400;
 const LATEST: usize = 15;
 
-pub fn page(Context { admin, reader, query }: &Context, host: &str) -> Result<Markup, Problem> {
+pub fn page(
+    Context {
+        admin,
+        reader,
+        query,
+    }: &Context,
+    host: &str,
+) -> Result<Markup, Problem> {
     let range = Range::of(query);
     let report = reader.report(&range.period(Some(host)))?;
-    let status =
-        admin.proxy.pacer.statuses().into_iter().find(|(other, _)| other.to_string() == host);
+    let status = admin
+        .proxy
+        .pacer
+        .statuses()
+        .into_iter()
+        .find(|(other, _)| other.to_string() == host);
     let view = HostView::new(
-        report.hosts.first().cloned().unwrap_or(HostReport::empty(host.into())),
+        report
+            .hosts
+            .first()
+            .cloned()
+            .unwrap_or(HostReport::empty(host.into())),
         status.map(|(_, status)| status),
     );
-    let (latest, _) =
-        reader.page(&Filter { host: Some(host.into()), ..Filter::default() }, None, LATEST)?;
+    let (latest, _) = reader.page(
+        &Filter {
+            host: Some(host.into()),
+            ..Filter::default()
+        },
+        None,
+        LATEST,
+    )?;
     let wanted = query.get("version", str::parse)?;
     let versions = reader.versions(host, wanted)?;
-    let shown =
-        versions.iter().find(|version| wanted.is_none_or(|digest| version.digest == digest));
-    let robots_txt = shown.map(|version| reader.robots_txt(version)).transpose()?;
+    let shown = versions
+        .iter()
+        .find(|version| wanted.is_none_or(|digest| version.digest == digest));
+    let robots_txt = shown
+        .map(|version| reader.robots_txt(version))
+        .transpose()?;
     let figures = view.report.figures;
     Ok(html! {
         div .heading { h1 { (host) } (range.picker(query)) }

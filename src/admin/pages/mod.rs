@@ -47,7 +47,11 @@ pub fn render(
         }
     };
     let content = reader.map_err(Problem::from).and_then(|reader| {
-        let context = Context { admin, reader: &reader, query };
+        let context = Context {
+            admin,
+            reader: &reader,
+            query,
+        };
         match (path, &host) {
             (_, Some(host)) => host::page(&context, host),
             ("/hosts", _) => overview::all_hosts(&context),
@@ -94,7 +98,10 @@ fn layout(admin: &Admin, title: &str, path: &str, content: &Markup) -> Markup {
 }
 
 fn notices(admin: &Admin) -> Markup {
-    let (config, dropped) = (admin.proxy.config(), admin.recorder.dropped.load(Ordering::Relaxed));
+    let (config, dropped) = (
+        admin.proxy.config(),
+        admin.recorder.dropped.load(Ordering::Relaxed),
+    );
     html! {
         @if let Some(store) = &admin.proxy.pacer.store {
             @if let Some(fault) = store.fault() {

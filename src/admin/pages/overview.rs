@@ -14,12 +14,20 @@ const FEW: usize = 8;
 const ITEMS_PER_FINDING: usize = 3;
 const HOSTS_PER_PAGE: usize = 100;
 
-pub fn page(Context { admin, reader, query }: &Context) -> Result<Markup, Problem> {
+pub fn page(
+    Context {
+        admin,
+        reader,
+        query,
+    }: &Context,
+) -> Result<Markup, Problem> {
     let range = Range::of(query);
     let mut report = reader.report(&range.period(None))?;
     let (latest, _) = reader.page(&Filter::default(), None, FEW)?;
-    let (findings, hosts) =
-        (findings(&report), admin.host_views(std::mem::take(&mut report.hosts)));
+    let (findings, hosts) = (
+        findings(&report),
+        admin.host_views(std::mem::take(&mut report.hosts)),
+    );
     if latest.is_empty() && hosts.is_empty() {
         return Ok(
             html! { div #content data-live { (first_steps(&ProxyUrl::local(admin.proxy_address), !admin.proxy.config().clients.is_empty())) } },
@@ -49,12 +57,21 @@ pub fn page(Context { admin, reader, query }: &Context) -> Result<Markup, Proble
     })
 }
 
-pub fn all_hosts(Context { admin, reader, query }: &Context) -> Result<Markup, Problem> {
+pub fn all_hosts(
+    Context {
+        admin,
+        reader,
+        query,
+    }: &Context,
+) -> Result<Markup, Problem> {
     let (range, search) = (Range::of(query), query.text("search").unwrap_or_default());
     let mut hosts = admin.host_views(reader.report(&range.period(None))?.hosts);
     let wanted = search.to_lowercase();
     hosts.retain(|view| view.report.host.contains(&wanted));
-    let skipped = query.get("cursor", str::parse::<usize>)?.unwrap_or(0).min(hosts.len());
+    let skipped = query
+        .get("cursor", str::parse::<usize>)?
+        .unwrap_or(0)
+        .min(hosts.len());
     let end = hosts.len().min(skipped + HOSTS_PER_PAGE);
     Ok(html! {
         div .heading { h1 { "Hosts" } (range.picker(query)) }
@@ -70,7 +87,13 @@ pub fn all_hosts(Context { admin, reader, query }: &Context) -> Result<Markup, P
     })
 }
 
-fn finding(Finding { title, advice, items }: &Finding) -> Markup {
+fn finding(
+    Finding {
+        title,
+        advice,
+        items,
+    }: &Finding,
+) -> Markup {
     html! {
         div {
             h3 { (title) }
@@ -90,7 +113,11 @@ fn finding(Finding { title, advice, items }: &Finding) -> Markup {
 }
 
 fn first_steps(proxy: &ProxyUrl, needs_credentials: bool) -> Markup {
-    let credentials = if needs_credentials { " -U NAME:SECRET" } else { "" };
+    let credentials = if needs_credentials {
+        " -U NAME:SECRET"
+    } else {
+        ""
+    };
     html! {
         section .first-steps {
             h1 { "No requests yet" }

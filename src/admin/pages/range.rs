@@ -14,10 +14,26 @@ pub struct Range {
 }
 
 const RANGES: [Range; 4] = [
-    Range { name: "1h", length: HOUR, step: 60_000 },
-    Range { name: "24h", length: DAY, step: HOUR },
-    Range { name: "7d", length: 7 * DAY, step: 4 * HOUR },
-    Range { name: "30d", length: 30 * DAY, step: DAY },
+    Range {
+        name: "1h",
+        length: HOUR,
+        step: 60_000,
+    },
+    Range {
+        name: "24h",
+        length: DAY,
+        step: HOUR,
+    },
+    Range {
+        name: "7d",
+        length: 7 * DAY,
+        step: 4 * HOUR,
+    },
+    Range {
+        name: "30d",
+        length: 30 * DAY,
+        step: DAY,
+    },
 ];
 
 impl Range {
@@ -31,7 +47,12 @@ impl Range {
     /// It starts with a whole bar, and ends with the one that is filling.
     pub fn period(self, host: Option<&str>) -> Period {
         let since = (record::now() / self.step + 1) * self.step - self.length;
-        Period { since, host: host.map(str::to_owned), client: None, is_fine: self.step < HOUR }
+        Period {
+            since,
+            host: host.map(str::to_owned),
+            client: None,
+            is_fine: self.step < HOUR,
+        }
     }
 
     pub fn picker(self, query: &Query) -> Markup {

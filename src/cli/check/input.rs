@@ -27,7 +27,10 @@ pub fn read_lists(inputs: &[OsString]) -> Result<List, Failure> {
             for input in inputs {
                 entries.extend(read_list(input)?.entries);
             }
-            Ok(List { entries, ..List::default() })
+            Ok(List {
+                entries,
+                ..List::default()
+            })
         }
     }
 }
@@ -35,7 +38,10 @@ pub fn read_lists(inputs: &[OsString]) -> Result<List, Failure> {
 fn read_list(input: &OsStr) -> Result<List, Failure> {
     let name = input.to_string_lossy();
     if name.contains("://") {
-        return Ok(List { entries: vec![Entry::alone(name.trim())], ..List::default() });
+        return Ok(List {
+            entries: vec![Entry::alone(name.trim())],
+            ..List::default()
+        });
     }
     let (name, bytes) = if name == "-" {
         if io::stdin().is_terminal() {
@@ -43,7 +49,10 @@ fn read_list(input: &OsStr) -> Result<List, Failure> {
         }
         ("stdin".into(), read_at_most(io::stdin(), MAX_LIST))
     } else {
-        (name, File::open(input).and_then(|file| read_at_most(file, MAX_LIST)))
+        (
+            name,
+            File::open(input).and_then(|file| read_at_most(file, MAX_LIST)),
+        )
     };
     let unreadable = |fault: String| Failure::usage(format!("cannot read {name}: {fault}"));
     let bytes = bytes.map_err(|error| {
@@ -56,17 +65,24 @@ fn read_list(input: &OsStr) -> Result<List, Failure> {
     }
     let text = text::decode_saved(&bytes);
     if text.contains('\0') || BINARY_STARTS.iter().any(|start| bytes.starts_with(start)) {
-        return Err(unreadable("it is not text; unpack it, or save it as CSV".into()));
+        return Err(unreadable(
+            "it is not text; unpack it, or save it as CSV".into(),
+        ));
     }
     let list = List::parse(&text).map_err(unreadable)?;
-    list.notes.iter().for_each(|note| say(&format!("{name}: {note}")));
+    list.notes
+        .iter()
+        .for_each(|note| say(&format!("{name}: {note}")));
     Ok(list)
 }
 
 pub fn read_robots(path: &Path) -> Result<Robots, Failure> {
     let robots = Robots::parse(&read_robots_file(path)?);
     if robots.names_nobody() {
-        say(&format!("{} has no User-agent line, so it allows everything", path.display()));
+        say(&format!(
+            "{} has no User-agent line, so it allows everything",
+            path.display()
+        ));
     }
     Ok(robots)
 }

@@ -42,7 +42,13 @@ impl Judge {
         given: Option<Robots>,
         recorder: Option<Arc<Recorder>>,
     ) -> Self {
-        Self { config, agent, given: given.map(Arc::new), upstream: Upstream::default(), recorder }
+        Self {
+            config,
+            agent,
+            given: given.map(Arc::new),
+            upstream: Upstream::default(),
+            recorder,
+        }
     }
 
     /// One finding per entry, in order.
@@ -54,9 +60,10 @@ impl Judge {
                 || Target::parse(&entry.url).map_err(|fault| fault.to_string()),
                 |fault| Err(fault.into()),
             ) {
-                Ok(target) => {
-                    by_origin.entry(target.origin.clone()).or_default().push((position, target))
-                }
+                Ok(target) => by_origin
+                    .entry(target.origin.clone())
+                    .or_default()
+                    .push((position, target)),
                 Err(fault) => findings.push((position, Err(fault))),
             }
         }
@@ -82,7 +89,9 @@ impl Judge {
     }
 
     fn record(&self, target: &Target, verdict: &Ruling) {
-        let Some(recorder) = &self.recorder else { return };
+        let Some(recorder) = &self.recorder else {
+            return;
+        };
         let mut decision = Decision {
             target: Some(target.clone()),
             ..Decision::new("check".into(), None, Method::GET)
@@ -90,14 +99,19 @@ impl Judge {
         decision.set_sender(&self.agent, self.config.entry(&target.origin.host));
         decision.ending = verdict
             .enter_in(&mut decision)
-            .map_or(Ending::Allowed(None), |refusal| Ending::Refused(None, refusal));
+            .map_or(Ending::Allowed(None), |refusal| {
+                Ending::Refused(None, refusal)
+            });
         recorder.wait_for_room();
         recorder.decided(&decision);
     }
 
     async fn judge_origin(&self, targets: Vec<(usize, Target)>) -> Vec<(usize, Judged)> {
-        let observers: Observers =
-            self.recorder.iter().map(|recorder| recorder.clone() as _).collect();
+        let observers: Observers = self
+            .recorder
+            .iter()
+            .map(|recorder| recorder.clone() as _)
+            .collect();
         let facts = FreshFacts::new(&self.upstream, &observers, self.given.clone());
         let mut findings = Vec::with_capacity(targets.len());
         for (position, target) in &targets {

@@ -24,7 +24,11 @@ pub struct Entry {
 
 impl Entry {
     pub fn alone(url: &str) -> Self {
-        Self { url: url.into(), cells: Vec::new(), fault: second_url_fault(url) }
+        Self {
+            url: url.into(),
+            cells: Vec::new(),
+            fault: second_url_fault(url),
+        }
     }
 }
 
@@ -66,7 +70,9 @@ impl List {
         let entry = |line: &str| {
             let line = uncommented(line);
             // A spreadsheet quotes a URL that holds a comma, even in a lone column.
-            let quoted = line.strip_prefix('"').and_then(|line| line.strip_suffix('"'));
+            let quoted = line
+                .strip_prefix('"')
+                .and_then(|line| line.strip_suffix('"'));
             quoted.map_or_else(
                 || Entry::alone(line),
                 |url| Entry::alone(tidy(&url.replace("\"\"", "\""))),
@@ -74,7 +80,10 @@ impl List {
         };
         let lines = || text.lines().filter(|line| has_content(line));
         // Lists that were joined repeat their header.
-        let entries = lines().map(entry).filter(|entry| !is_url_heading(&entry.url)).collect();
+        let entries = lines()
+            .map(entry)
+            .filter(|entry| !is_url_heading(&entry.url))
+            .collect();
         let is_in_every_line = |separator| {
             lines().all(|line| !line.starts_with('"') && uncommented(line).contains(separator))
         };
@@ -92,8 +101,10 @@ impl List {
 impl Header {
     fn find(line: &str) -> Option<Self> {
         // `#` alone is a usual heading for row numbers.
-        let is_numbered =
-            line.trim_start().strip_prefix('#').is_some_and(|rest| rest.starts_with(SEPARATORS));
+        let is_numbered = line
+            .trim_start()
+            .strip_prefix('#')
+            .is_some_and(|rest| rest.starts_with(SEPARATORS));
         if !has_content(line) && !is_numbered {
             return None;
         }
@@ -101,16 +112,25 @@ impl Header {
             let mut columns = take_row(&mut &*line, separator).ok()?;
             let url_column = columns.iter().position(|name| is_url_heading(name))?;
             columns[url_column] = "url".into();
-            Some(Self { columns, url_column, separator })
+            Some(Self {
+                columns,
+                url_column,
+                separator,
+            })
         };
-        SEPARATORS.into_iter().filter_map(split).max_by_key(|header| header.columns.len())
+        SEPARATORS
+            .into_iter()
+            .filter_map(split)
+            .max_by_key(|header| header.columns.len())
     }
 
     fn read_table(mut self, whole: &str, mut rest: &str) -> Result<List, String> {
         let (mut entries, mut commented_rows) = (Vec::new(), 0);
         loop {
             let row_start = rest;
-            let Some(line) = take_line(&mut rest) else { break };
+            let Some(line) = take_line(&mut rest) else {
+                break;
+            };
             if !has_content(line) {
                 // `#1001` and `#N/A` are usual first cells.
                 let cell = line.split(self.separator).nth(self.url_column);
@@ -128,10 +148,14 @@ impl Header {
         entries.retain(|entry| !is_url_heading(&entry.url));
         // Spreadsheets pad every row to the widest that was ever used.
         while self.columns.last().is_some_and(String::is_empty)
-            && entries.iter().all(|entry| entry.cells.last().is_some_and(String::is_empty))
+            && entries
+                .iter()
+                .all(|entry| entry.cells.last().is_some_and(String::is_empty))
         {
             self.columns.pop();
-            entries.iter_mut().for_each(|entry| entry.cells.truncate(self.columns.len()));
+            entries
+                .iter_mut()
+                .for_each(|entry| entry.cells.truncate(self.columns.len()));
         }
         let note = || {
             format!(
@@ -146,7 +170,10 @@ impl Header {
     }
 
     fn entry(&self, line: &str, mut cells: Vec<String>) -> Entry {
-        let overflows = cells.iter().skip(self.columns.len()).any(|cell| !cell.is_empty());
+        let overflows = cells
+            .iter()
+            .skip(self.columns.len())
+            .any(|cell| !cell.is_empty());
         cells.resize(self.columns.len(), String::new());
         let url = uncommented(&cells[self.url_column]).to_owned();
         let fault = match url.as_str() {
@@ -157,13 +184,25 @@ impl Header {
             _ => second_url_fault(&url),
         };
         cells[self.url_column].clone_from(&url);
-        Entry { url: if fault.is_some() { line.trim().into() } else { url }, cells, fault }
+        Entry {
+            url: if fault.is_some() {
+                line.trim().into()
+            } else {
+                url
+            },
+            cells,
+            fault,
+        }
     }
 }
 
 /// Whether most of the first rows have as many cells as this line, and a URL in one of them.
 fn heads_a_table(header: &str, rows: &str) -> bool {
-    let rows: Vec<_> = rows.lines().filter(|line| has_content(line)).take(20).collect();
+    let rows: Vec<_> = rows
+        .lines()
+        .filter(|line| has_content(line))
+        .take(20)
+        .collect();
     SEPARATORS.into_iter().any(|separator| {
         let cells = |mut line: &str| take_row(&mut line, separator).unwrap_or_default();
         let width = cells(header).len();
@@ -184,7 +223,10 @@ fn second_url_fault(url: &str) -> Option<&'static str> {
 }
 
 fn uncommented(text: &str) -> &str {
-    let comment = [" #", "\t#"].iter().filter_map(|mark| text.find(mark)).min();
+    let comment = [" #", "\t#"]
+        .iter()
+        .filter_map(|mark| text.find(mark))
+        .min();
     tidy(&text[..comment.unwrap_or(text.len())])
 }
 
@@ -228,7 +270,12 @@ mod tests {
     const B: &str = "https://b.test/";
 
     fn urls(text: &str) -> Vec<String> {
-        List::parse(text).unwrap().entries.into_iter().map(|entry| entry.url).collect()
+        List::parse(text)
+            .unwrap()
+            .entries
+            .into_iter()
+            .map(|entry| entry.url)
+            .collect()
     }
 
     #[test]
@@ -250,8 +297,10 @@ mod tests {
 
     #[test]
     fn a_table_keeps_its_columns_in_order_without_padding() {
-        let list =
-            List::parse(&format!("id;URL;Note;;\n1; {B} ;\"say \"\"hi\"\"\";;\n2;{B}")).unwrap();
+        let list = List::parse(&format!(
+            "id;URL;Note;;\n1; {B} ;\"say \"\"hi\"\"\";;\n2;{B}"
+        ))
+        .unwrap();
         assert_eq!(list.columns.unwrap(), ["id", "url", "Note"]);
         assert_eq!(list.entries[0].cells, ["1", B, "say \"hi\""]);
         assert_eq!(list.entries[1].cells, ["2", B, ""]);
@@ -260,18 +309,33 @@ mod tests {
     #[test]
     fn a_row_whose_url_is_in_doubt_is_kept_with_its_fault() {
         let list = List::parse(&format!("id,url\n1,{A}\n2,\n3,{B}")).unwrap();
-        let found: Vec<_> =
-            list.entries.iter().map(|entry| (&*entry.url, entry.fault.is_some())).collect();
-        assert_eq!(found, [(&*format!("1,{A}"), true), ("2,", true), (B, false)]);
+        let found: Vec<_> = list
+            .entries
+            .iter()
+            .map(|entry| (&*entry.url, entry.fault.is_some()))
+            .collect();
+        assert_eq!(
+            found,
+            [(&*format!("1,{A}"), true), ("2,", true), (B, false)]
+        );
     }
 
     #[test]
     fn a_file_that_would_be_misread_is_an_error() {
         for (text, fault) in [
             (format!("link,name\n{B},one\n{B},two"), "no url column"),
-            (format!("My list\nname;link\none;{B}\ntwo;\nthree;{B}"), "no url column"),
-            (format!("name,url\n\n\"one,{B}\ntwo,{B}"), "line 3 opens a quote"),
-            (format!("name,url\n\"one,{B}\n\"two\",{B}"), "line 2 opens a quote"),
+            (
+                format!("My list\nname;link\none;{B}\ntwo;\nthree;{B}"),
+                "no url column",
+            ),
+            (
+                format!("name,url\n\n\"one,{B}\ntwo,{B}"),
+                "line 3 opens a quote",
+            ),
+            (
+                format!("name,url\n\"one,{B}\n\"two\",{B}"),
+                "line 2 opens a quote",
+            ),
         ] {
             assert!(List::parse(&text).err().unwrap().contains(fault), "{text}");
         }
@@ -279,14 +343,21 @@ mod tests {
 
     #[test]
     fn with_no_header_a_stray_line_is_an_entry_so_that_it_is_reported() {
-        assert_eq!(urls(&format!("Pages, March\n{B}\n{A}")), ["Pages, March", B, A]);
+        assert_eq!(
+            urls(&format!("Pages, March\n{B}\n{A}")),
+            ["Pages, March", B, A]
+        );
     }
 
     #[test]
     fn a_second_url_on_a_line_does_not_ride_along() {
         let text = format!("{B} {B}\n{B},{B}\n{B}?from={B},{B}\n{B}web/{B}");
-        let faults: Vec<_> =
-            List::parse(&text).unwrap().entries.iter().map(|entry| entry.fault.is_some()).collect();
+        let faults: Vec<_> = List::parse(&text)
+            .unwrap()
+            .entries
+            .iter()
+            .map(|entry| entry.fault.is_some())
+            .collect();
         assert_eq!(faults, [true, true, false, false]);
     }
 
@@ -296,7 +367,10 @@ mod tests {
             (format!("id,url\n#1001,{B}\n2,{B}"), "as comments (1)"),
             (format!("{B};one\n{B};two"), "if this is a table"),
         ] {
-            assert!(List::parse(&text).unwrap().notes[0].contains(note), "{text}");
+            assert!(
+                List::parse(&text).unwrap().notes[0].contains(note),
+                "{text}"
+            );
         }
         assert!(List::parse(&format!("{A}\n{B}")).unwrap().notes.is_empty());
     }

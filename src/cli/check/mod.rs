@@ -61,9 +61,14 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<ExitCode, Failure> {
         let config = Arc::new(config::load(&self.common.overrides())?);
-        config.warnings.iter().for_each(|warning| super::say(warning));
-        let agent =
-            self.agent.or(config.identity.fixed.clone()).unwrap_or(Agent::new(OWN_USER_AGENT));
+        config
+            .warnings
+            .iter()
+            .for_each(|warning| super::say(warning));
+        let agent = self
+            .agent
+            .or(config.identity.fixed.clone())
+            .unwrap_or(Agent::new(OWN_USER_AGENT));
         let given = self.robots.as_deref().map(input::read_robots).transpose()?;
         let list = input::read_lists(&self.inputs)?;
         if self.record && config.record.kept == Kept::Nothing {
@@ -71,7 +76,10 @@ impl Check {
                 "--record cannot work while [log] record is \"off\"; change one of them",
             ));
         }
-        let recorder = self.record.then(|| app::start_recorder(&config, None)).transpose()?;
+        let recorder = self
+            .record
+            .then(|| app::start_recorder(&config, None))
+            .transpose()?;
         let judge = Judge::new(config, agent.clone(), given, recorder.clone());
         let findings = app::block_on(async { Ok(judge.judge_all(&list.entries).await) })?;
         let unstored = recorder.and_then(|recorder| recorder.close().err());

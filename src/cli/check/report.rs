@@ -48,7 +48,10 @@ pub fn write(list: &List, findings: &[Judged], agent: &Agent, as_json: bool) -> 
     }
     drop(stderr);
     let skipped = counts.values().sum();
-    let reasons: Vec<_> = counts.iter().map(|(code, count)| format!("{count} {code}")).collect();
+    let reasons: Vec<_> = counts
+        .iter()
+        .map(|(code, count)| format!("{count} {code}"))
+        .collect();
     say(&format!(
         "{:.0} checked {} URL{} as {}: {} allowed, {skipped} skipped{}",
         jiff::Timestamp::now(),
@@ -56,7 +59,11 @@ pub fn write(list: &List, findings: &[Judged], agent: &Agent, as_json: bool) -> 
         if findings.len() == 1 { "" } else { "s" },
         agent.name.as_deref().unwrap_or("*"),
         findings.len() - skipped,
-        if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
+        if reasons.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", reasons.join(", "))
+        },
     ));
     Ok(skipped)
 }
@@ -64,12 +71,19 @@ pub fn write(list: &List, findings: &[Judged], agent: &Agent, as_json: bool) -> 
 fn write_csv(stdout: impl Write, list: &List, findings: &[Judged]) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(stdout);
     write_csv_row(&mut csv, list.columns.as_deref().unwrap_or(&["url".into()]))?;
-    for (entry, _) in
-        list.entries.iter().zip(findings).filter(|(_, finding)| skip(finding).is_none())
+    for (entry, _) in list
+        .entries
+        .iter()
+        .zip(findings)
+        .filter(|(_, finding)| skip(finding).is_none())
     {
         write_csv_row(
             &mut csv,
-            if list.columns.is_some() { &entry.cells } else { std::slice::from_ref(&entry.url) },
+            if list.columns.is_some() {
+                &entry.cells
+            } else {
+                std::slice::from_ref(&entry.url)
+            },
         )?;
     }
     csv.flush()
@@ -104,9 +118,11 @@ fn write_json(
 /// The code and the cause.
 fn skip(finding: &Judged) -> Option<(&'static str, &str)> {
     match finding {
-        Ok(verdict) => {
-            verdict.outcome.as_ref().err().map(|refusal| (refusal.reason.code(), &*refusal.cause))
-        }
+        Ok(verdict) => verdict
+            .outcome
+            .as_ref()
+            .err()
+            .map(|refusal| (refusal.reason.code(), &*refusal.cause)),
         Err(fault) => Some(("invalid-url", fault)),
     }
 }
@@ -124,8 +140,13 @@ fn citation(finding: &Judged) -> Option<&Citation> {
 fn without_secrets(url: &str, is_valid: bool) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
     // In what is no URL, a password may itself hold a slash.
-    let authority = &rest[..rest.find(['/', '?', '#']).filter(|_| is_valid).unwrap_or(rest.len())];
-    let at = authority.rfind('@').filter(|&at| is_valid || rest[..at].contains(':'));
+    let authority = &rest[..rest
+        .find(['/', '?', '#'])
+        .filter(|_| is_valid)
+        .unwrap_or(rest.len())];
+    let at = authority
+        .rfind('@')
+        .filter(|&at| is_valid || rest[..at].contains(':'));
     let mut shown = [scheme, at.map_or("", |_| "REDACTED")].concat();
     push_redacted(&mut shown, &rest[at.unwrap_or(0)..]);
     shown

@@ -11,8 +11,9 @@ pub fn take_row(text: &mut &str, separator: char) -> Result<Vec<String>, Unclose
     loop {
         let start =
             text.trim_start_matches(|c: char| c.is_whitespace() && c != separator && c != '\n');
-        let (mut cell, rest) =
-            start.strip_prefix('"').map_or(Ok((String::new(), start)), take_quoted)?;
+        let (mut cell, rest) = start
+            .strip_prefix('"')
+            .map_or(Ok((String::new(), start)), take_quoted)?;
         let (unquoted, rest) = rest.split_at(rest.find([separator, '\n']).unwrap_or(rest.len()));
         // A quote that closes in mid-cell on a later line was opened by mistake.
         if cell.contains('\n') && !unquoted.trim().is_empty() {

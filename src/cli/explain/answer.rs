@@ -30,7 +30,11 @@ impl Case<'_> {
         let robots = robots.filter(|_| self.verdict.robots_digest.is_some());
         let outline = Outline::of(robots.map_or("", |_| self.text), self.name());
         let quoted = |lines: &[u32]| {
-            lines.iter().take(MAX_LISTED + 1).map(|&line| self.quote(line, ' ')).collect()
+            lines
+                .iter()
+                .take(MAX_LISTED + 1)
+                .map(|&line| self.quote(line, ' '))
+                .collect()
         };
         let sections = [
             ("Verdict", self.headline()),
@@ -50,15 +54,27 @@ impl Case<'_> {
             ("Deciding line", self.deciding_lines()),
             ("Gap", self.gap(robots)),
             ("Hours", self.hours(robots)),
-            ("Signals", robots.map(|robots| self.signals(robots)).unwrap_or_default()),
-            ("Sitemaps", outline.sitemaps.iter().map(|&url| url.into()).collect()),
+            (
+                "Signals",
+                robots
+                    .map(|robots| self.signals(robots))
+                    .unwrap_or_default(),
+            ),
+            (
+                "Sitemaps",
+                outline.sitemaps.iter().map(|&url| url.into()).collect(),
+            ),
             ("Not understood", quoted(&outline.not_understood)),
         ];
         let mut answer = String::new();
         for (title, lines) in sections {
             for (index, line) in lines.iter().take(MAX_LISTED + 1).enumerate() {
                 let title = if index == 0 { title } else { "" };
-                let line = if index == MAX_LISTED { "and more" } else { line };
+                let line = if index == MAX_LISTED {
+                    "and more"
+                } else {
+                    line
+                };
                 answer += &format!("{title:16}{}\n", printable(&shorten(line, 600)));
             }
         }
@@ -72,18 +88,24 @@ impl Case<'_> {
     fn headline(&self) -> Vec<String> {
         let Question { config, .. } = self.question;
         let wait = self.verdict.outcome.clone().and_then(|_| {
-            self.question.wait_for_hours(self.verdict.visit_time.as_ref(), || config.pace.max_wait)
+            self.question
+                .wait_for_hours(self.verdict.visit_time.as_ref(), || config.pace.max_wait)
         });
         let mut lines = match &wait {
             Ok(Duration::ZERO) => vec!["allowed".into()],
-            Ok(wait) => vec![format!("allowed, once its hours open in {}", duration(*wait))],
+            Ok(wait) => vec![format!(
+                "allowed, once its hours open in {}",
+                duration(*wait)
+            )],
             Err(refusal) => vec![
                 format!("refused, {}: {}", refusal.reason.code(), refusal.cause),
                 format!("{}.", refusal.reason.cure()),
             ],
         };
         if self.mode == Mode::Report
-            && wait.err().is_none_or(|refusal| refusal.reason.is_only_reported())
+            && wait
+                .err()
+                .is_none_or(|refusal| refusal.reason.is_only_reported())
         {
             lines.push("In report mode, it is forwarded at once all the same.".into());
         }
@@ -91,11 +113,17 @@ impl Case<'_> {
     }
 
     fn identity(&self) -> Vec<String> {
-        let sent =
-            self.question.agent.user_agent.as_ref().map_or(&[][..], |value| value.as_bytes());
-        let name = self.name().map_or("no name, so the * group applies".into(), |name| {
-            format!("rules are looked up for {name}")
-        });
+        let sent = self
+            .question
+            .agent
+            .user_agent
+            .as_ref()
+            .map_or(&[][..], |value| value.as_bytes());
+        let name = self
+            .name()
+            .map_or("no name, so the * group applies".into(), |name| {
+                format!("rules are looked up for {name}")
+            });
         vec![String::from_utf8_lossy(sent).into(), name]
     }
 
@@ -106,8 +134,19 @@ impl Case<'_> {
             return "none, so the general settings apply".into();
         }
         let action = format!("{:?}", entry.action).to_lowercase();
-        let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        format!("{action}{}{reason}", if entry.is_preset { ", from a preset" } else { "" })
+        let reason = entry
+            .reason
+            .as_ref()
+            .map(|reason| format!(": {reason}"))
+            .unwrap_or_default();
+        format!(
+            "{action}{}{reason}",
+            if entry.is_preset {
+                ", from a preset"
+            } else {
+                ""
+            }
+        )
     }
 
     fn source(&self) -> Vec<String> {
@@ -120,26 +159,40 @@ impl Case<'_> {
             _ => format!("{} lines", self.text.lines().count()),
         };
         let recent = self.trail.len().saturating_sub(MAX_LISTED - 1);
-        self.trail[recent..].iter().cloned().chain([result]).collect()
+        self.trail[recent..]
+            .iter()
+            .cloned()
+            .chain([result])
+            .collect()
     }
 
     fn deciding_lines(&self) -> Vec<String> {
         if self.question.is_for_robots_txt() {
             return vec!["none: robots.txt itself is always allowed".into()];
         }
-        let citation = self.verdict.outcome.as_ref().unwrap_or_else(|refusal| &refusal.rule);
+        let citation = self
+            .verdict
+            .outcome
+            .as_ref()
+            .unwrap_or_else(|refusal| &refusal.rule);
         let Some(line) = citation.as_ref().map(|citation| citation.line) else {
             let is_unmatched = self.verdict.outcome.is_ok() && self.verdict.robots_digest.is_some();
             return Vec::from_iter(is_unmatched.then(|| "none matches".into()));
         };
         let last = (line + CONTEXT).min(self.text.lines().count() as u32);
         let around = line.saturating_sub(CONTEXT).max(1)..=last;
-        around.map(|number| self.quote(number, if number == line { '>' } else { ' ' })).collect()
+        around
+            .map(|number| self.quote(number, if number == line { '>' } else { ' ' }))
+            .collect()
     }
 
     fn quote(&self, line: u32, mark: char) -> String {
-        let content =
-            self.text.lines().nth(line as usize - 1).unwrap_or_default().replace('\t', " ");
+        let content = self
+            .text
+            .lines()
+            .nth(line as usize - 1)
+            .unwrap_or_default()
+            .replace('\t', " ");
         format!("{mark} {line:>4}  {}", shorten(content.trim(), 200))
     }
 
@@ -152,7 +205,10 @@ impl Case<'_> {
         let terms = self.question.terms(self.verdict, false);
         let sources = [
             (self.verdict.crawl_delay, "the site's Crawl-delay"),
-            (robots.and_then(|robots| robots.request_rate(self.name())), "the site's Request-rate"),
+            (
+                robots.and_then(|robots| robots.request_rate(self.name())),
+                "the site's Request-rate",
+            ),
             (entry.delay, "the host entry's delay"),
             (
                 Some(config.pace.delay)
@@ -161,18 +217,29 @@ impl Case<'_> {
             ),
         ];
         let seconds = |gap: Duration| format!("{} s", gap.as_millis() as f64 / 1000.0);
-        let head = format!("{}, with concurrency {}", seconds(terms.gap), terms.concurrency);
+        let head = format!(
+            "{}, with concurrency {}",
+            seconds(terms.gap),
+            terms.concurrency
+        );
         let sources = sources
             .into_iter()
             .filter_map(|(gap, name)| Some(format!("{} from {name}", seconds(gap?))));
         let asset_gap = self.question.terms(self.verdict, true).gap;
-        let assets = (asset_gap < terms.gap)
-            .then(|| format!("{} for a browser's assets, from asset_delay", seconds(asset_gap)));
+        let assets = (asset_gap < terms.gap).then(|| {
+            format!(
+                "{} for a browser's assets, from asset_delay",
+                seconds(asset_gap)
+            )
+        });
         [head].into_iter().chain(sources).chain(assets).collect()
     }
 
     fn hours(&self, robots: Option<&Robots>) -> Vec<String> {
-        let own = self.question.own_hours().map(|hours| format!("{hours}, from the config"));
+        let own = self
+            .question
+            .own_hours()
+            .map(|hours| format!("{hours}, from the config"));
         let unheeded = if self.question.config.robots.visit_time {
             ""
         } else {
@@ -183,7 +250,11 @@ impl Case<'_> {
             .into_iter()
             .chain(asked.map(|hours| format!("{hours}, the site's Visit-time{unheeded}")))
             .collect();
-        if lines.is_empty() { vec!["any".into()] } else { lines }
+        if lines.is_empty() {
+            vec!["any".into()]
+        } else {
+            lines
+        }
     }
 
     fn signals(&self, robots: &Robots) -> Vec<String> {
@@ -201,7 +272,14 @@ impl Case<'_> {
                 },
             );
             let is_ours = self.question.purposes.contains(&purpose);
-            format!("{name}: {said}{}", if is_ours { " (one of your purposes)" } else { "" })
+            format!(
+                "{name}: {said}{}",
+                if is_ours {
+                    " (one of your purposes)"
+                } else {
+                    ""
+                }
+            )
         };
         PURPOSES.iter().map(describe).collect()
     }

@@ -59,7 +59,11 @@ impl Explain {
                 "cannot explain this URL: {fault}; write it like https://shop.example/cart"
             ))
         })?;
-        let client = self.client.as_deref().map(|name| find_client(&config, name)).transpose()?;
+        let client = self
+            .client
+            .as_deref()
+            .map(|name| find_client(&config, name))
+            .transpose()?;
         let fixed = config.agent_of(client).cloned();
         if self.agent.is_some() && fixed.is_some() {
             super::say("in the proxy, the config's user_agent would replace this --agent");
@@ -68,10 +72,15 @@ impl Explain {
         let purposes = config.purposes_of(client);
 
         let (witness, upstream) = (Witness::default(), Upstream::default());
-        let given = self.robots.as_deref().map(read_robots_file).transpose()?.map(|file| {
-            witness.text.get_or_init(|| plain_text(&file));
-            Arc::new(Robots::parse(&file))
-        });
+        let given = self
+            .robots
+            .as_deref()
+            .map(read_robots_file)
+            .transpose()?
+            .map(|file| {
+                witness.text.get_or_init(|| plain_text(&file));
+                Arc::new(Robots::parse(&file))
+            });
         let facts = FreshFacts::new(&upstream, &witness, given);
         let question = Question {
             config: &config,
@@ -82,7 +91,10 @@ impl Explain {
         };
         let (verdict, mut trail) =
             app::block_on(async { Ok(with_trail(question.judge(&facts)).await) })?;
-        trail.extend(self.robots.map(|path| format!("read from {}", path.display())));
+        trail.extend(
+            self.robots
+                .map(|path| format!("read from {}", path.display())),
+        );
         let case = answer::Case {
             question: &question,
             verdict: &verdict,
@@ -96,15 +108,19 @@ impl Explain {
 }
 
 fn find_client<'a>(config: &'a Config, name: &str) -> Result<&'a Client, Failure> {
-    config.clients.iter().find(|client| *client.name == *name).ok_or_else(|| {
-        let names: Vec<&str> = config.clients.iter().map(|client| &*client.name).collect();
-        let cure = if names.is_empty() {
-            "leave --client out".into()
-        } else {
-            format!("use one of {}", names.join(", "))
-        };
-        Failure::usage(format!("the config has no client {name:?}; {cure}"))
-    })
+    config
+        .clients
+        .iter()
+        .find(|client| *client.name == *name)
+        .ok_or_else(|| {
+            let names: Vec<&str> = config.clients.iter().map(|client| &*client.name).collect();
+            let cure = if names.is_empty() {
+                "leave --client out".into()
+            } else {
+                format!("use one of {}", names.join(", "))
+            };
+            Failure::usage(format!("the config has no client {name:?}; {cure}"))
+        })
 }
 
 /// Keeps the text that is fetched.

@@ -67,8 +67,19 @@ pub struct Log {
 
 impl Log {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let Self { since, until, host, client, run, reason, refused, lost, follow, format, common } =
-            self;
+        let Self {
+            since,
+            until,
+            host,
+            client,
+            run,
+            reason,
+            refused,
+            lost,
+            follow,
+            format,
+            common,
+        } = self;
         let config = config::load(&common.overrides())?;
         if lost && config.record.kept != Kept::All {
             return Err(Failure::usage(
@@ -95,8 +106,14 @@ impl Log {
                 run.unwrap_or_default()
             ))
         };
-        let mut filter = reader.resolve_run(filter).map_err(&failed)?.ok_or_else(no_run)?;
-        if let dropped @ 1.. = reader.dropped_since(filter.since.unwrap_or(0)).map_err(&failed)? {
+        let mut filter = reader
+            .resolve_run(filter)
+            .map_err(&failed)?
+            .ok_or_else(no_run)?;
+        if let dropped @ 1.. = reader
+            .dropped_since(filter.since.unwrap_or(0))
+            .map_err(&failed)?
+        {
             say(&format!(
                 "{dropped} decisions since then could not be stored, and may be missing here"
             ));
@@ -107,11 +124,22 @@ impl Log {
         loop {
             let last_id = reader.last_id().map_err(&failed)?;
             // A smaller id means that the record was replaced.
-            let after = if last_id < printed_up_to { 0 } else { printed_up_to };
-            let print =
-                |row| printer.print(&row).map_or_else(ControlFlow::Break, ControlFlow::Continue);
-            let stopped = reader.each(&filter, after, last_id, print).map_err(&failed)?;
-            stopped.map_or_else(|| printer.flush(), Err).map_err(Failure::of_output)?;
+            let after = if last_id < printed_up_to {
+                0
+            } else {
+                printed_up_to
+            };
+            let print = |row| {
+                printer
+                    .print(&row)
+                    .map_or_else(ControlFlow::Break, ControlFlow::Continue)
+            };
+            let stopped = reader
+                .each(&filter, after, last_id, print)
+                .map_err(&failed)?;
+            stopped
+                .map_or_else(|| printer.flush(), Err)
+                .map_err(Failure::of_output)?;
             if !follow {
                 printer.warnings().iter().for_each(|warning| say(warning));
                 return Ok(ExitCode::SUCCESS);

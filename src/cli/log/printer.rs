@@ -82,8 +82,10 @@ impl Printer {
                 if self.seen.len() >= MAX_SEEN {
                     self.seen.clear();
                 }
-                let Some(url) =
-                    row.url.as_ref().filter(|url| self.seen.insert(self.hasher.hash_one(url)))
+                let Some(url) = row
+                    .url
+                    .as_ref()
+                    .filter(|url| self.seen.insert(self.hasher.hash_one(url)))
                 else {
                     return Ok(());
                 };
@@ -104,7 +106,10 @@ impl Printer {
 
     pub fn warnings(&self) -> Vec<String> {
         let kinds = [
-            (self.redacted, "have a value that reads REDACTED; fill it in before you fetch them"),
+            (
+                self.redacted,
+                "have a value that reads REDACTED; fill it in before you fetch them",
+            ),
             (
                 self.origins_only,
                 "were redacted to their origin, as for exempt hosts and methods other than GET and HEAD",
@@ -119,19 +124,29 @@ impl Printer {
 }
 
 fn line(row: &Row) -> String {
-    let Row { decision, client, method, .. } = row;
+    let Row {
+        decision,
+        client,
+        method,
+        ..
+    } = row;
     let status = row.status.map_or("-".into(), |status| status.to_string());
     let mut line = format!(
         "{} {decision:12} {status:3} {client} {method} {}",
         show_time(row.time),
         row.url.as_deref().unwrap_or("-")
     );
-    for (name, millis) in
-        [("waited", Some(row.wait_ms).filter(|&wait| wait > 0)), ("gap", row.gap_ms)]
-    {
+    for (name, millis) in [
+        ("waited", Some(row.wait_ms).filter(|&wait| wait > 0)),
+        ("gap", row.gap_ms),
+    ] {
         line.extend(millis.map(|millis| format!("  {name} {}", show_gap(Some(millis)))));
     }
-    line.extend(Some(row.why()).filter(|why| !why.is_empty()).map(|why| format!("  {why}")));
+    line.extend(
+        Some(row.why())
+            .filter(|why| !why.is_empty())
+            .map(|why| format!("  {why}")),
+    );
     line
 }
 
@@ -161,6 +176,10 @@ fn cells(row: &Row) -> [String; CSV_COLUMNS.len()] {
 
 /// A spreadsheet would compute a cell that starts like a formula.
 fn as_text(cell: &str) -> String {
-    let mark = if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    let mark = if cell.trim_start().starts_with(['=', '+', '-', '@']) {
+        "'"
+    } else {
+        ""
+    };
     format!("{mark}{}", printable(cell))
 }

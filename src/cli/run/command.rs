@@ -37,7 +37,10 @@ impl<'a> Launch<'a> {
             words: &run.command,
             environment: Environment::new(proxy, &run.bypass.no_proxy, Trust::prepare(config, ca)?),
             #[cfg(target_os = "linux")]
-            capture: run.capture.then(|| Capture::new(proxy, &run.forward)).transpose()?,
+            capture: run
+                .capture
+                .then(|| Capture::new(proxy, &run.forward))
+                .transpose()?,
         })
     }
 

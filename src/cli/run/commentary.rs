@@ -15,10 +15,17 @@ pub struct Commentary {
 
 impl Observer for Commentary {
     fn decided(&self, decision: &Decision) {
-        let (word, url) = (decision.word(), || decision.url().unwrap_or("a request".into()));
+        let (word, url) = (decision.word(), || {
+            decision.url().unwrap_or("a request".into())
+        });
         match (decision.refusal(), decision.status()) {
             (Some(refusal), _) => {
-                tracing::warn!("{word} {}: {} ({})", url(), refusal.reason.code(), refusal.cause)
+                tracing::warn!(
+                    "{word} {}: {} ({})",
+                    url(),
+                    refusal.reason.code(),
+                    refusal.cause
+                )
             }
             (None, Some(status)) => tracing::info!(
                 "{word} {}: {status} after waiting {}",
@@ -32,7 +39,10 @@ impl Observer for Commentary {
     }
 
     fn held(&self, so_far: &Decision) {
-        let mut last_note = self.last_note.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_note = self
+            .last_note
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if let (Some(target), Some(forecast)) = (&so_far.target, so_far.forecast)
             && last_note.is_none_or(|last| last.elapsed() >= NOTE_AT_MOST_EVERY)
         {
@@ -40,13 +50,19 @@ impl Observer for Commentary {
             let why = if forecast.is_outside_hours {
                 format!("whose hours open in {}", duration(forecast.next_turn))
             } else if forecast.next_turn > forecast.gap {
-                format!("which asked for a pause of {}", duration(forecast.next_turn))
+                format!(
+                    "which asked for a pause of {}",
+                    duration(forecast.next_turn)
+                )
             } else if forecast.gap.is_zero() {
                 "which is still busy with earlier ones".into()
             } else {
                 format!("which gets one every {}", duration(forecast.gap))
             };
-            tracing::warn!("requests are waiting their turn at {}, {why}", target.origin.host);
+            tracing::warn!(
+                "requests are waiting their turn at {}, {why}",
+                target.origin.host
+            );
         }
     }
 }

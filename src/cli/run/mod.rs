@@ -119,7 +119,9 @@ impl Run {
             .with_listen_flags(Some("127.0.0.1:0".into()), Some("off".into()));
         let mut config = config::load(&overrides)?;
         config.clients.clear();
-        config.warnings.extend(launch::dropped_from_no_proxy(&self.bypass.no_proxy));
+        config
+            .warnings
+            .extend(launch::dropped_from_no_proxy(&self.bypass.no_proxy));
         log::init(self.log_config(&config));
         app::warn_about(&config);
         let workers = Workers::start()?;
@@ -128,10 +130,14 @@ impl Run {
         let team = team
             .map(|(proxy, ca)| self.launch_for_team(&workers, &config, proxy, ca))
             .transpose()?;
-        let mut supervisor =
-            workers.handle().block_on(async { Supervisor::new() }).map_err(lost_track)?;
+        let mut supervisor = workers
+            .handle()
+            .block_on(async { Supervisor::new() })
+            .map_err(lost_track)?;
         let exit_code = match team {
-            Some(launch) => launch.run(&workers, &mut supervisor).inspect(|_| drop(workers))?,
+            Some(launch) => launch
+                .run(&workers, &mut supervisor)
+                .inspect(|_| drop(workers))?,
             None => self.behind_own_proxy(workers, &mut supervisor, config)?,
         };
         supervisor.follow_ctrl_c();
@@ -147,7 +153,9 @@ impl Run {
     ) -> Result<Launch<'_>, Failure> {
         let proxy = parse_proxy(proxy)?;
         let ca = launch::read_ca(ca_path, &proxy)?;
-        workers.handle().block_on(launch::check_team_proxy(&proxy, &ca, ca_path))?;
+        workers
+            .handle()
+            .block_on(launch::check_team_proxy(&proxy, &ca, ca_path))?;
         Launch::new(self, config, &proxy, &ca)
     }
 
@@ -166,8 +174,9 @@ impl Run {
         }
         let authority = Authority::open(&config.ca_dir()?)?;
         let store = Store::open(&config)?;
-        let (listener, address) =
-            workers.handle().block_on(async { app::listen(config.listen, "serve") })?;
+        let (listener, address) = workers
+            .handle()
+            .block_on(async { app::listen(config.listen, "serve") })?;
         config.network.addresses.own = vec![address];
         let launch = Launch::new(self, &config, &ProxyUrl::local(address), authority.chain())?;
 
@@ -177,8 +186,14 @@ impl Run {
         } else {
             Arc::<Commentary>::default()
         };
-        let name = self.name.clone().unwrap_or_else(|| launch::script_name(&self.command));
-        let job = Job { name: name.into(), run: launch::new_run_id().into() };
+        let name = self
+            .name
+            .clone()
+            .unwrap_or_else(|| launch::script_name(&self.command));
+        let job = Job {
+            name: name.into(),
+            run: launch::new_run_id().into(),
+        };
         let recorder =
             app::start_recorder(&config, Some((job.run.to_string(), job.name.to_string())))?;
         let proxy = Proxy::new(
@@ -190,7 +205,9 @@ impl Run {
         );
         workers.handle().spawn(proxy.clone().serve(listener));
         let exit_code = launch.run(&workers, supervisor);
-        workers.handle().block_on(async move { proxy.notice_hang_ups().await });
+        workers
+            .handle()
+            .block_on(async move { proxy.notice_hang_ups().await });
 
         // Whatever is still waiting has lost its client, and is counted as it is dropped.
         drop(workers);
@@ -200,9 +217,12 @@ impl Run {
         unstored.iter().for_each(|complaint| say(complaint));
         let exit_code = exit_code?;
         let summary = tally.summary(max_wait, self.capture);
-        let mut breaks_quiet = [Trouble::Lost, Trouble::NoRequests]
-            .into_iter()
-            .chain(self.fail_on.iter().copied().filter(|&trouble| trouble == Trouble::Unfinished));
+        let mut breaks_quiet = [Trouble::Lost, Trouble::NoRequests].into_iter().chain(
+            self.fail_on
+                .iter()
+                .copied()
+                .filter(|&trouble| trouble == Trouble::Unfinished),
+        );
         if !self.quiet || breaks_quiet.any(|trouble| trouble.is_in(&summary)) {
             summary.lines.iter().for_each(|line| say(line));
         }

@@ -23,7 +23,11 @@ pub struct Bridge {
 
 impl Bridge {
     pub fn new(proxy: ProxyUrl, names: Names, routes: Vec<(SocketAddr, Forward)>) -> Self {
-        Self { proxy, names: Mutex::new(names), routes }
+        Self {
+            proxy,
+            names: Mutex::new(names),
+            routes,
+        }
     }
 
     pub fn route_addresses(&self) -> impl Iterator<Item = SocketAddr> {
@@ -75,12 +79,16 @@ impl Bridge {
             .inspect_err(|error| tracing::warn!("{error}"))?;
         inside.set_nodelay(true)?;
         outside.set_nodelay(true)?;
-        tokio::io::copy_bidirectional(&mut inside, &mut outside).await.map(drop)
+        tokio::io::copy_bidirectional(&mut inside, &mut outside)
+            .await
+            .map(drop)
     }
 
     async fn way_out(&self, dialled: SocketAddr) -> io::Result<TcpStream> {
         let failed = |host: &Host, port, error| {
-            io::Error::other(format!("cannot carry a connection to {host}:{port}: {error}"))
+            io::Error::other(format!(
+                "cannot carry a connection to {host}:{port}: {error}"
+            ))
         };
         if let Some((_, Forward { host, port })) =
             self.routes.iter().find(|(address, _)| *address == dialled)

@@ -16,7 +16,9 @@ const NO_SUCH_NAME: u8 = 3;
 
 /// `None` for what is not a query with one question.
 pub fn answer(query: &[u8], address_of: impl FnOnce(&Arc<str>) -> Ipv4Addr) -> Option<Vec<u8>> {
-    let &[id_high, id_low, flags, _, 0, 1, ..] = query else { return None };
+    let &[id_high, id_low, flags, _, 0, 1, ..] = query else {
+        return None;
+    };
     let is_standard_query = flags & 0xf8 == 0;
     let (name, name_length) = read_name(query.get(HEADER..).filter(|_| is_standard_query)?)?;
     let question = query.get(HEADER..HEADER + name_length + A_RECORD.len())?;
@@ -42,8 +44,14 @@ pub fn answer(query: &[u8], address_of: impl FnOnce(&Arc<str>) -> Ipv4Addr) -> O
     response.extend(question);
     if let Some(address) = address {
         response.extend(
-            [&SAME_NAME[..], &A_RECORD, &TTL_SECONDS.to_be_bytes(), &[0, 4], &address.octets()]
-                .concat(),
+            [
+                &SAME_NAME[..],
+                &A_RECORD,
+                &TTL_SECONDS.to_be_bytes(),
+                &[0, 4],
+                &address.octets(),
+            ]
+            .concat(),
         );
     }
     Some(response)
@@ -54,7 +62,9 @@ fn read_name(bytes: &[u8]) -> Option<(String, usize)> {
     let (mut labels, mut at) = (Vec::new(), 0);
     while let length @ 1.. = usize::from(*bytes.get(at)?) {
         labels.push(String::from_utf8_lossy(
-            bytes.get(at + 1..=at + length).filter(|_| length <= MAX_LABEL)?,
+            bytes
+                .get(at + 1..=at + length)
+                .filter(|_| length <= MAX_LABEL)?,
         ));
         at += 1 + length;
     }
@@ -72,12 +82,20 @@ mod tests {
 
     #[test]
     fn an_a_query_gets_the_names_address_and_another_type_gets_none() {
-        let address_of =
-            |name: &Arc<str>| if &**name == "a.test" { ADDRESS } else { Ipv4Addr::UNSPECIFIED };
+        let address_of = |name: &Arc<str>| {
+            if &**name == "a.test" {
+                ADDRESS
+            } else {
+                Ipv4Addr::UNSPECIFIED
+            }
+        };
         let found = answer(&[QUERY, b"\0\x01\0\x01edns"].concat(), address_of).unwrap();
         assert_eq!(found, b"\x12\x34\x85\x80\0\x01\0\x01\0\0\0\0\x01A\x04test\0\0\x01\0\x01\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04\x7f\x80\0\x09");
         let empty = answer(&[QUERY, b"\0\x1c\0\x01"].concat(), address_of).unwrap();
-        assert_eq!(empty, b"\x12\x34\x85\x80\0\x01\0\0\0\0\0\0\x01A\x04test\0\0\x1c\0\x01");
+        assert_eq!(
+            empty,
+            b"\x12\x34\x85\x80\0\x01\0\0\0\0\0\0\x01A\x04test\0\0\x1c\0\x01"
+        );
     }
 
     proptest! {

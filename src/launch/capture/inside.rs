@@ -27,8 +27,12 @@ const NOTHING: Option<&str> = None;
 pub fn enter_if_asked() -> Option<Failure> {
     let mut args = env::args_os().skip(1);
     args.next().filter(|first| first == INSIDE_FLAG)?;
-    let descriptor: RawFd =
-        args.next()?.to_str()?.parse().ok().filter(|&descriptor| descriptor > 2)?;
+    let descriptor: RawFd = args
+        .next()?
+        .to_str()?
+        .parse()
+        .ok()
+        .filter(|&descriptor| descriptor > 2)?;
     let routes: Vec<_> = args
         .next()?
         .to_str()?
@@ -60,13 +64,19 @@ fn become_command(
     redirect_name_lookups()
         .and_then(|()| open_network(channel, routes))
         .map_err(|error| Failure::other(format!("cannot set up --capture's network: {error}; check each --forward, and that TMPDIR is writable")))?;
-    Err(cannot_start(&program, &Command::new(&program).args(args).exec()))
+    Err(cannot_start(
+        &program,
+        &Command::new(&program).args(args).exec(),
+    ))
 }
 
 /// Root needs no user namespace, and inside one would lose its rights over other users' files.
 fn enter_namespaces() -> io::Result<()> {
-    let (wanted, uid, gid) =
-        (CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS, geteuid(), getegid());
+    let (wanted, uid, gid) = (
+        CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS,
+        geteuid(),
+        getegid(),
+    );
     if unshare(wanted).is_err() {
         unshare(wanted | CloneFlags::CLONE_NEWUSER)?;
         fs::write("/proc/self/setgroups", "deny")?;
@@ -74,7 +84,13 @@ fn enter_namespaces() -> io::Result<()> {
         fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
     }
     // The machine's mounts still show up in here, but ours never leave.
-    mount(NOTHING, "/", NOTHING, MsFlags::MS_REC | MsFlags::MS_SLAVE, NOTHING)?;
+    mount(
+        NOTHING,
+        "/",
+        NOTHING,
+        MsFlags::MS_REC | MsFlags::MS_SLAVE,
+        NOTHING,
+    )?;
     interface::bring_up()
 }
 
@@ -87,7 +103,10 @@ fn redirect_name_lookups() -> io::Result<()> {
         .flat_map(|line| [line, "\n"])
         .collect();
     cover("/etc/nsswitch.conf", &format!("{others}hosts: files dns\n"))?;
-    cover("/etc/resolv.conf", &format!("nameserver {}\nsearch .\n", DNS_ADDRESS.0))?;
+    cover(
+        "/etc/resolv.conf",
+        &format!("nameserver {}\nsearch .\n", DNS_ADDRESS.0),
+    )?;
     cover("/etc/hosts", "127.0.0.1 localhost\n")?;
     cover("/var/run/nscd/socket", "")
 }
@@ -107,12 +126,16 @@ fn cover(path: &str, text: &str) -> io::Result<()> {
 fn open_network(channel: &UnixStream, routes: &[SocketAddr]) -> io::Result<()> {
     // With no address but 127.0.0.1, getaddrinfo takes the machine to have no IPv4 at all.
     interface::add_address(names::FIRST.into(), 0)?;
-    for (number, route) in (1..).zip(routes).filter(|(_, route)| !route.ip().is_loopback()) {
+    for (number, route) in (1..)
+        .zip(routes)
+        .filter(|(_, route)| !route.ip().is_loopback())
+    {
         interface::add_address(route.ip(), number)?;
     }
     let web = WEB_PORTS.map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)));
-    let others =
-        routes.iter().filter(|route| route.is_ipv6() || !WEB_PORTS.contains(&route.port()));
+    let others = routes
+        .iter()
+        .filter(|route| route.is_ipv6() || !WEB_PORTS.contains(&route.port()));
     let listeners = web
         .iter()
         .chain(others)

@@ -25,22 +25,34 @@ pub fn add_address(address: IpAddr, number: usize) -> io::Result<()> {
             let mut data = [0; 14];
             // A sockaddr_in: two bytes of port, and then the address.
             data[2..6].copy_from_slice(&address.octets().map(|byte| byte as libc::c_char));
-            request.ifr_ifru.ifru_addr =
-                libc::sockaddr { sa_family: libc::AF_INET as libc::sa_family_t, sa_data: data };
+            request.ifr_ifru.ifru_addr = libc::sockaddr {
+                sa_family: libc::AF_INET as libc::sa_family_t,
+                sa_data: data,
+            };
             ioctl(Domain::IPV4, libc::SIOCSIFADDR, &request)
         }
         IpAddr::V6(address) => {
-            let ifr6_addr = libc::in6_addr { s6_addr: address.octets() };
+            let ifr6_addr = libc::in6_addr {
+                s6_addr: address.octets(),
+            };
             ioctl(
                 Domain::IPV6,
                 libc::SIOCSIFADDR,
-                &libc::in6_ifreq { ifr6_addr, ifr6_prefixlen: 128, ifr6_ifindex: LOOPBACK_INDEX },
+                &libc::in6_ifreq {
+                    ifr6_addr,
+                    ifr6_prefixlen: 128,
+                    ifr6_ifindex: LOOPBACK_INDEX,
+                },
             )
         }
     };
-    added.or_else(
-        |error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) },
-    )
+    added.or_else(|error| {
+        if error.kind() == io::ErrorKind::AlreadyExists {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// A new IPv6 address is not usable for a moment, so the bind must not insist on it.
@@ -54,8 +66,14 @@ pub fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
 
 fn request_for(name: &str) -> libc::ifreq {
     let mut ifr_name = [0; libc::IFNAMSIZ];
-    ifr_name.iter_mut().zip(name.bytes()).for_each(|(slot, byte)| *slot = byte as libc::c_char);
-    libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: 0 } }
+    ifr_name
+        .iter_mut()
+        .zip(name.bytes())
+        .for_each(|(slot, byte)| *slot = byte as libc::c_char);
+    libc::ifreq {
+        ifr_name,
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: 0 },
+    }
 }
 
 fn ioctl<T>(domain: Domain, operation: libc::c_ulong, request: &T) -> io::Result<()> {
@@ -63,7 +81,11 @@ fn ioctl<T>(domain: Domain, operation: libc::c_ulong, request: &T) -> io::Result
     // SAFETY: no library wraps these calls. Each caller passes the struct that its operation
     // reads, and the kernel does not write to it.
     Errno::result(unsafe {
-        libc::ioctl(socket.as_raw_fd(), operation as _, std::ptr::from_ref(request))
+        libc::ioctl(
+            socket.as_raw_fd(),
+            operation as _,
+            std::ptr::from_ref(request),
+        )
     })?;
     Ok(())
 }

@@ -44,7 +44,10 @@ pub struct Capture {
 impl Capture {
     pub fn new(proxy: &ProxyUrl, forwards: &[Forward]) -> Result<Self, Failure> {
         let (mut names, mut routes) = (Names::default(), Vec::<(SocketAddr, Forward)>::new());
-        let to_proxy = Forward { host: proxy.host.clone(), port: proxy.port };
+        let to_proxy = Forward {
+            host: proxy.host.clone(),
+            port: proxy.port,
+        };
         for forward in iter::once(&to_proxy).chain(forwards) {
             let ip = match &forward.host {
                 Host::Address(ip) => *ip,
@@ -66,16 +69,27 @@ impl Capture {
         });
         let (ours, theirs) = channel
             .map_err(|error| Failure::other(format!("cannot prepare --capture: {error}")))?;
-        Ok(Self { bridge: Bridge::new(proxy.clone(), names, routes), ours, theirs })
+        Ok(Self {
+            bridge: Bridge::new(proxy.clone(), names, routes),
+            ours,
+            theirs,
+        })
     }
 
     /// What to start in place of the command.
     pub fn command(&self, command: &[OsString]) -> Command {
-        let addresses: Vec<_> =
-            self.bridge.route_addresses().map(|address| address.to_string()).collect();
+        let addresses: Vec<_> = self
+            .bridge
+            .route_addresses()
+            .map(|address| address.to_string())
+            .collect();
         let mut inside = Command::new("/proc/self/exe");
         inside
-            .args([INSIDE_FLAG, &self.theirs.as_raw_fd().to_string(), &addresses.join(",")])
+            .args([
+                INSIDE_FLAG,
+                &self.theirs.as_raw_fd().to_string(),
+                &addresses.join(","),
+            ])
             .args(command);
         inside
     }
@@ -83,7 +97,9 @@ impl Capture {
     /// Serves the listeners from inside. False if the command was not started: the copy has said why.
     pub fn serve(self) -> io::Result<bool> {
         drop(self.theirs);
-        let Some((dns, listeners)) = passing::receive(self.ours)? else { return Ok(false) };
+        let Some((dns, listeners)) = passing::receive(self.ours)? else {
+            return Ok(false);
+        };
         self.bridge.spawn(dns, listeners).map(|()| true)
     }
 }

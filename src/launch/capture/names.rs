@@ -30,12 +30,18 @@ impl Names {
         if &**name == "localhost" {
             return Ipv4Addr::LOCALHOST;
         }
-        let number = self.numbers.get(name).copied().unwrap_or_else(|| self.add(name));
+        let number = self
+            .numbers
+            .get(name)
+            .copied()
+            .unwrap_or_else(|| self.add(name));
         Ipv4Addr::from_bits(FIRST.to_bits() + number as u32)
     }
 
     pub fn name_at(&self, address: Ipv4Addr) -> Option<Arc<str>> {
-        self.by_number.get(address.to_bits().checked_sub(FIRST.to_bits())? as usize).cloned()
+        self.by_number
+            .get(address.to_bits().checked_sub(FIRST.to_bits())? as usize)
+            .cloned()
     }
 
     fn add(&mut self, name: &Arc<str>) -> usize {
@@ -45,7 +51,10 @@ impl Names {
         } else {
             number = self.pinned + self.reused % (MAX_NAMES - self.pinned);
             self.reused += 1;
-            self.numbers.remove(&std::mem::replace(&mut self.by_number[number], name.clone()));
+            self.numbers.remove(&std::mem::replace(
+                &mut self.by_number[number],
+                name.clone(),
+            ));
         }
         self.numbers.insert(name.clone(), number);
         number
@@ -60,9 +69,13 @@ mod tests {
     fn addresses_are_reused_past_the_bound_but_never_a_pinned_one() {
         let mut names = Names::default();
         let pinned = names.pin(&"db.test".into());
-        let addresses: Vec<_> =
-            (0..MAX_NAMES).map(|n| names.address_of(&format!("s{n}.test").into())).collect();
-        assert_eq!((addresses[0], names.numbers.len()), (addresses[MAX_NAMES - 1], MAX_NAMES));
+        let addresses: Vec<_> = (0..MAX_NAMES)
+            .map(|n| names.address_of(&format!("s{n}.test").into()))
+            .collect();
+        assert_eq!(
+            (addresses[0], names.numbers.len()),
+            (addresses[MAX_NAMES - 1], MAX_NAMES)
+        );
         assert_eq!(
             [pinned, addresses[1]].map(|address| names.name_at(address).unwrap()),
             ["db.test", "s1.test"].map(Arc::<str>::from)

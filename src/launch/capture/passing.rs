@@ -8,8 +8,9 @@ use std::os::unix::net::UnixStream;
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
 pub fn send(channel: &UnixStream, dns: &UdpSocket, listeners: &[TcpListener]) -> io::Result<()> {
-    let sockets: Vec<_> =
-        std::iter::once(dns.as_raw_fd()).chain(listeners.iter().map(AsRawFd::as_raw_fd)).collect();
+    let sockets: Vec<_> = std::iter::once(dns.as_raw_fd())
+        .chain(listeners.iter().map(AsRawFd::as_raw_fd))
+        .collect();
     sendmsg::<()>(
         channel.as_raw_fd(),
         &[IoSlice::new(b"s")],
@@ -38,8 +39,12 @@ pub fn receive(mut channel: UnixStream) -> io::Result<Option<(UdpSocket, Vec<Tcp
         return Ok(None);
     };
     // SAFETY: recvmsg has just opened these descriptors, and nothing else owns them.
-    let mut sockets = sockets.into_iter().map(|socket| unsafe { OwnedFd::from_raw_fd(socket) });
-    let received = sockets.next().map(|dns| (dns.into(), sockets.map(TcpListener::from).collect()));
+    let mut sockets = sockets
+        .into_iter()
+        .map(|socket| unsafe { OwnedFd::from_raw_fd(socket) });
+    let received = sockets
+        .next()
+        .map(|dns| (dns.into(), sockets.map(TcpListener::from).collect()));
     // A successful exec closes the channel.
     let has_started = channel.read(&mut [0])? == 0;
     Ok(received.filter(|_| has_started))

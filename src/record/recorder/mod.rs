@@ -52,7 +52,10 @@ struct State {
 impl Recorder {
     /// `run` is the id and the client of a run. The database is opened off this thread too.
     pub fn start(path: PathBuf, config: RecordConfig, run: Option<(String, String)>) -> Arc<Self> {
-        let pending = Batch { run, ..Batch::default() };
+        let pending = Batch {
+            run,
+            ..Batch::default()
+        };
         let state = State {
             config,
             pending,
@@ -97,14 +100,20 @@ impl Recorder {
         let is_crowded = |state: &mut State| {
             state.pending_bytes > MAX_PENDING_BYTES / 2 && state.fault.is_none()
         };
-        drop(self.changed.wait_timeout_while(self.lock(), WAIT_FOR_ROOM, is_crowded));
+        drop(
+            self.changed
+                .wait_timeout_while(self.lock(), WAIT_FOR_ROOM, is_crowded),
+        );
     }
 
     /// Writes what is pending, and says what could not be stored.
     pub fn close(&self) -> Result<(), String> {
         self.lock().is_closing = true;
         self.changed.notify_all();
-        drop(self.changed.wait_timeout_while(self.lock(), CLOSE_WITHIN, |state| !state.is_closed));
+        drop(
+            self.changed
+                .wait_timeout_while(self.lock(), CLOSE_WITHIN, |state| !state.is_closed),
+        );
         let state = self.lock();
         let pending = (state.pending.entries.len() + state.in_hand) as u64;
         // Earlier drops are in the record itself.
@@ -122,7 +131,11 @@ impl Recorder {
     fn has_room_for_a_stranger(&self, now: i64) -> bool {
         let (minute, count) = &mut self.lock().strangers;
         let this_minute = now / 60_000;
-        *count = if std::mem::replace(minute, this_minute) == this_minute { *count + 1 } else { 1 };
+        *count = if std::mem::replace(minute, this_minute) == this_minute {
+            *count + 1
+        } else {
+            1
+        };
         *count <= MAX_STRANGERS_PER_MINUTE
     }
 
@@ -154,8 +167,9 @@ impl Observer for Recorder {
         // Without the allowed requests, nobody could tell that a URL was fetched after all.
         entry.is_loss = entry.is_loss.filter(|_| kept == Kept::All);
         if (decision.is_from_a_stranger() && !self.has_room_for_a_stranger(entry.row.time))
-            || !self
-                .gather(entry.bytes_held(), MAX_PENDING_BYTES, |batch| batch.entries.push(&entry))
+            || !self.gather(entry.bytes_held(), MAX_PENDING_BYTES, |batch| {
+                batch.entries.push(&entry)
+            })
         {
             self.lock().pending.dropped += 1;
             self.dropped.fetch_add(1, Ordering::Relaxed);
@@ -173,9 +187,9 @@ impl Observer for Recorder {
                 body: text.into(),
                 time: super::now(),
             };
-            if !self
-                .gather(text.len() + 600, ROOM_FOR_TEXTS, |batch| batch.sightings.push(sighting))
-            {
+            if !self.gather(text.len() + 600, ROOM_FOR_TEXTS, |batch| {
+                batch.sightings.push(sighting)
+            }) {
                 tracing::debug!("the record had no room for the robots.txt of {origin}");
             }
         }

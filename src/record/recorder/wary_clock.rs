@@ -13,7 +13,9 @@ pub struct WaryClock {
 
 impl WaryClock {
     pub fn new(now: Instant, wall: i64) -> Self {
-        Self { believed: (now, wall) }
+        Self {
+            believed: (now, wall),
+        }
     }
 
     pub fn read(&mut self, now: Instant, wall: i64) -> i64 {
@@ -43,7 +45,10 @@ mod tests {
             (4 * HOUR, 400 * DAY, HOUR - DAY),
             (3 * HOUR + DAY, 401 * DAY, 401 * DAY),
         ] {
-            assert_eq!(clock.read(start + Duration::from_millis(elapsed as u64), wall), expected);
+            assert_eq!(
+                clock.read(start + Duration::from_millis(elapsed as u64), wall),
+                expected
+            );
         }
     }
 }

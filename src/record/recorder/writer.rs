@@ -66,7 +66,11 @@ impl Writer {
             if is_closing && (is_hopeless || (batch.is_empty() && state.pending.is_empty())) {
                 break;
             }
-            let pause = if state.is_closing { Duration::from_millis(10) } else { WRITE_EVERY };
+            let pause = if state.is_closing {
+                Duration::from_millis(10)
+            } else {
+                WRITE_EVERY
+            };
             drop(
                 recorder
                     .changed
@@ -92,11 +96,17 @@ impl Writer {
     fn write(&mut self, batch: &mut Batch, config: RecordConfig) -> Result<()> {
         let path = &self.recorder.path;
         // A file that was moved away or replaced would go on taking decisions that nobody finds.
-        let kept_open = self.connection.take().filter(|(_, opened)| *opened == identity(path));
+        let kept_open = self
+            .connection
+            .take()
+            .filter(|(_, opened)| *opened == identity(path));
         let open = || schema::open_for_writing(path).map(|connection| (connection, identity(path)));
         let (connection, _) = self.connection.insert(kept_open.map_or_else(open, Ok)?);
-        let config =
-            &prune::shared_limits(connection, config, self.told.replace(config) != Some(config))?;
+        let config = &prune::shared_limits(
+            connection,
+            config,
+            self.told.replace(config) != Some(config),
+        )?;
         // Pruning comes first, since on a full disk it may be what makes room.
         let start = Instant::now();
         let prune_at = self.clock.read(start, now());
@@ -108,9 +118,10 @@ impl Writer {
         }
         if !batch.is_empty() {
             insert::store(connection, batch, now())?;
-            self.recorder
-                .stored
-                .fetch_add(std::mem::take(batch).entries.len() as u64, Ordering::Relaxed);
+            self.recorder.stored.fetch_add(
+                std::mem::take(batch).entries.len() as u64,
+                Ordering::Relaxed,
+            );
         }
         let bytes = prune::used_bytes(connection)?;
         self.recorder.bytes.store(bytes, Ordering::Relaxed);

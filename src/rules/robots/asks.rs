@@ -46,11 +46,17 @@ pub struct Asks {
 
 impl Asks {
     pub fn add_rate(&mut self, value: &[u8]) {
-        self.timings.extend(values::request_rate(value).map(Timing::Rate));
+        self.timings
+            .extend(values::request_rate(value).map(Timing::Rate));
     }
 
     pub fn add_visit_time(&mut self, value: &[u8]) {
-        self.timings.extend(values::visit_time(value).into_iter().flatten().map(Timing::Visit));
+        self.timings.extend(
+            values::visit_time(value)
+                .into_iter()
+                .flatten()
+                .map(Timing::Visit),
+        );
     }
 
     pub fn add_signal(&mut self, text: &mut Vec<u8>, line: u32, field: &'static str, value: &[u8]) {
@@ -61,7 +67,8 @@ impl Asks {
         }
         let start = text.len();
         text.extend_from_slice(&value[..value.len().min(MAX_CITED)]);
-        self.spellings.push((line, field, Span::new(start..text.len())));
+        self.spellings
+            .push((line, field, Span::new(start..text.len())));
     }
 
     pub fn has_unbound_timings(&self) -> bool {
@@ -81,8 +88,13 @@ impl Asks {
 
     /// Returns the longest gap that any rate asks for.
     pub fn finish(&mut self, text: &[u8]) -> Option<Duration> {
-        let key =
-            |binding: &Binding| (&text[binding.name.range()], binding.kind, binding.items.start);
+        let key = |binding: &Binding| {
+            (
+                &text[binding.name.range()],
+                binding.kind,
+                binding.items.start,
+            )
+        };
         self.bindings.sort_by_key(key);
         // A name that is repeated must not make each check read its lists again.
         self.bindings.dedup_by_key(|binding| key(binding));
@@ -118,7 +130,11 @@ impl Asks {
 
 impl Timing {
     fn gap(&self) -> Option<Duration> {
-        if let Self::Rate(gap) = self { Some(*gap) } else { None }
+        if let Self::Rate(gap) = self {
+            Some(*gap)
+        } else {
+            None
+        }
     }
 }
 
@@ -136,9 +152,19 @@ impl Robots {
     }
 
     pub(crate) fn visit_time(&self, agent: Option<&str>) -> Option<Hours> {
-        let window =
-            |timing: &Timing| if let Timing::Visit(window) = timing { Some(*window) } else { None };
-        Hours::in_utc(self.timings(agent).filter_map(window).take(MAX_WINDOWS).collect())
+        let window = |timing: &Timing| {
+            if let Timing::Visit(window) = timing {
+                Some(*window)
+            } else {
+                None
+            }
+        };
+        Hours::in_utc(
+            self.timings(agent)
+                .filter_map(window)
+                .take(MAX_WINDOWS)
+                .collect(),
+        )
     }
 
     /// As with Disallow, a path is declined if it is so as sent, or as servers tidy it.
@@ -148,23 +174,34 @@ impl Robots {
         path_and_query: &str,
         purpose: Purpose,
     ) -> Option<Preference> {
-        let (rules, mut budget) = (&self.asks.as_ref()?.signals[purpose as usize], Budget::new());
+        let (rules, mut budget) = (
+            &self.asks.as_ref()?.signals[purpose as usize],
+            Budget::new(),
+        );
         let mut judge = |path: &[u8]| {
             let path = &index::Path::new(path);
-            self.bound(agent, purpose as usize).try_fold(None, |best, items| {
-                index::best_match(&self.text, &rules[items.range()], path, best, &mut budget)
-            })
+            self.bound(agent, purpose as usize)
+                .try_fold(None, |best, items| {
+                    index::best_match(&self.text, &rules[items.range()], path, best, &mut budget)
+                })
         };
         let declines = |found: &Result<Option<Rule>, TooCostly>| {
             found.map_or(true, |rule| rule.is_some_and(Rule::allows))
         };
         let path = normalise::path(path_and_query.as_bytes());
         let as_sent = judge(&path);
-        let tidied =
-            normalise::tidied(&path).filter(|_| !declines(&as_sent)).map(|path| judge(&path));
+        let tidied = normalise::tidied(&path)
+            .filter(|_| !declines(&as_sent))
+            .map(|path| judge(&path));
         let found = tidied.filter(declines).unwrap_or(as_sent);
-        let citation = found.transpose()?.ok().and_then(|rule| self.cite_signal(rule.line));
-        Some(Preference { declines: declines(&found), citation })
+        let citation = found
+            .transpose()?
+            .ok()
+            .and_then(|rule| self.cite_signal(rule.line));
+        Some(Preference {
+            declines: declines(&found),
+            citation,
+        })
     }
 
     fn cite_signal(&self, line: u32) -> Option<Citation> {
@@ -174,18 +211,27 @@ impl Robots {
             .split(u8::is_ascii_whitespace)
             .map(normalise::for_display)
             .collect();
-        Some(Citation { rule: format!("{field}: {}", shorten(&words.join(" "), MAX_CITED)), line })
+        Some(Citation {
+            rule: format!("{field}: {}", shorten(&words.join(" "), MAX_CITED)),
+            line,
+        })
     }
 
     fn timings(&self, agent: Option<&str>) -> impl Iterator<Item = &Timing> {
         let all = self.asks.as_ref().map_or(&[][..], |asks| &asks.timings);
-        self.bound(agent, TIMING).flat_map(|items| &all[items.range()])
+        self.bound(agent, TIMING)
+            .flat_map(|items| &all[items.range()])
     }
 
     fn bound(&self, agent: Option<&str>, kind: usize) -> impl Iterator<Item = Span> {
         let bindings = self.asks.as_ref().map_or(&[][..], |asks| &asks.bindings);
-        let member = (!bindings.is_empty()).then(|| self.members_for(agent).first()).flatten();
-        let wanted = (member.map_or(&[][..], |member| &self.text[member.name.range()]), kind);
+        let member = (!bindings.is_empty())
+            .then(|| self.members_for(agent).first())
+            .flatten();
+        let wanted = (
+            member.map_or(&[][..], |member| &self.text[member.name.range()]),
+            kind,
+        );
         let key = |binding: &Binding| (&self.text[binding.name.range()], binding.kind);
         let from_first = &bindings[bindings.partition_point(|binding| key(binding) < wanted)..];
         from_first
@@ -225,9 +271,17 @@ mod tests {
             ("/a/../x", true, 2),
         ] {
             let found = robots.preference(None, path, Purpose::AiTrain).unwrap();
-            assert_eq!((found.declines, found.citation.unwrap().line), (declines, line), "{path}");
+            assert_eq!(
+                (found.declines, found.citation.unwrap().line),
+                (declines, line),
+                "{path}"
+            );
         }
-        assert!(robots.preference(Some("friend"), "/", Purpose::AiTrain).is_none());
+        assert!(
+            robots
+                .preference(Some("friend"), "/", Purpose::AiTrain)
+                .is_none()
+        );
         assert!(robots.preference(None, "/", Purpose::Search).is_none());
     }
 }

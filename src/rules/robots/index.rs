@@ -19,7 +19,9 @@ pub struct Path<'a> {
 impl<'a> Path<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         let mut holds = [false; 256];
-        bytes.iter().for_each(|&byte| holds[usize::from(byte)] = true);
+        bytes
+            .iter()
+            .for_each(|&byte| holds[usize::from(byte)] = true);
         Self { bytes, holds }
     }
 }
@@ -65,7 +67,9 @@ fn first_eight(bytes: &[u8]) -> u64 {
         None => bytes
             .iter()
             .zip((0..8).rev())
-            .fold(0, |key, (&byte, place)| key | u64::from(byte) << (8 * place)),
+            .fold(0, |key, (&byte, place)| {
+                key | u64::from(byte) << (8 * place)
+            }),
     }
 }
 
@@ -81,14 +85,27 @@ pub fn best_match<R: Copy + Into<Rule>>(
     let (path, holds) = (path.bytes, &path.holds);
     let rule_at = |index: usize| -> Rule { rules[index].into() };
     let after = rules.partition_point(|&rule| rule.into().prefix(text) <= path);
-    let Some(nearest) = after.checked_sub(1).map(rule_at) else { return Ok(best) };
-    let shared = nearest.prefix(text).iter().zip(path).take_while(|(a, b)| a == b).count();
+    let Some(nearest) = after.checked_sub(1).map(rule_at) else {
+        return Ok(best);
+    };
+    let shared = nearest
+        .prefix(text)
+        .iter()
+        .zip(path)
+        .take_while(|(a, b)| a == b)
+        .count();
     for rule in successors(Some(nearest), |rule| rule.parent().map(rule_at)) {
         budget.spend(1)?;
         if rule.prefix_length() <= shared
             && best.is_none_or(|best| rule.beats(best))
-            && rule.first_floating_byte(text).is_none_or(|byte| holds[usize::from(byte)])
-            && wildcard::matches(rule.after_prefix(text), &path[rule.prefix_length()..], budget)?
+            && rule
+                .first_floating_byte(text)
+                .is_none_or(|byte| holds[usize::from(byte)])
+            && wildcard::matches(
+                rule.after_prefix(text),
+                &path[rule.prefix_length()..],
+                budget,
+            )?
         {
             best = Some(rule);
         }

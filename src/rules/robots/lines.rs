@@ -50,14 +50,21 @@ pub fn text_of(file: &[u8]) -> Cow<'_, [u8]> {
         Some((utf16, mark)) if utf16 != UTF_8 => {
             let (text, _) =
                 utf16.decode_without_bom_handling(&file[mark..file.len().min(MAX_TEXT)]);
-            let text =
-                if file.len() > MAX_TEXT { whole_lines(text.as_bytes()) } else { text.as_bytes() };
+            let text = if file.len() > MAX_TEXT {
+                whole_lines(text.as_bytes())
+            } else {
+                text.as_bytes()
+            };
             Cow::Owned(text.to_vec())
         }
         _ => {
             // One byte past the limit shows whether the last line ends there.
             let text = file.get(..=MAX_TEXT).map_or(file, whole_lines);
-            let mark = text.iter().zip(b"\xef\xbb\xbf").take_while(|(a, b)| a == b).count();
+            let mark = text
+                .iter()
+                .zip(b"\xef\xbb\xbf")
+                .take_while(|(a, b)| a == b)
+                .count();
             Cow::Borrowed(&text[mark..])
         }
     }
@@ -65,7 +72,9 @@ pub fn text_of(file: &[u8]) -> Cow<'_, [u8]> {
 
 /// What counts of a file, for people to read, with the line numbers that rules are cited by.
 pub fn plain_text(file: &[u8]) -> String {
-    String::from_utf8_lossy(&text_of(file)).replace("\r\n", "\n").replace('\r', "\n")
+    String::from_utf8_lossy(&text_of(file))
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
 }
 
 fn whole_lines(text: &[u8]) -> &[u8] {
@@ -74,10 +83,12 @@ fn whole_lines(text: &[u8]) -> &[u8] {
 
 /// The line number, field and value of each line that has a known field.
 pub fn fields(text: &[u8]) -> impl Iterator<Item = (u32, Field, &[u8])> {
-    (1..).zip(uncommented_lines(text)).filter_map(|(number, line)| {
-        let (field, value) = read_field(line.trim_ascii())?;
-        Some((number, field, value))
-    })
+    (1..)
+        .zip(uncommented_lines(text))
+        .filter_map(|(number, line)| {
+            let (field, value) = read_field(line.trim_ascii())?;
+            Some((number, field, value))
+        })
 }
 
 fn uncommented_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -90,7 +101,10 @@ fn uncommented_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
         if after.starts_with(b"#") {
             after = &after[memchr2(b'\n', b'\r', after).unwrap_or(after.len())..];
         }
-        rest = after.strip_prefix(b"\r\n").or(after.get(1..)).unwrap_or_default();
+        rest = after
+            .strip_prefix(b"\r\n")
+            .or(after.get(1..))
+            .unwrap_or_default();
         Some(line)
     })
 }
@@ -112,7 +126,9 @@ fn read_field(line: &[u8]) -> Option<(Field, &[u8])> {
         (name.as_bytes()[0] == initial && start.eq_ignore_ascii_case(name.as_bytes()))
             .then_some((field, rest))
     })?;
-    let name_end = rest.iter().position(|byte| *byte == b':' || byte.is_ascii_whitespace())?;
+    let name_end = rest
+        .iter()
+        .position(|byte| *byte == b':' || byte.is_ascii_whitespace())?;
     let rest = rest[name_end..].trim_ascii_start();
     if let Some(value) = rest.strip_prefix(b":") {
         return Some((field, value.trim_ascii_start()));

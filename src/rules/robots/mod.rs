@@ -76,7 +76,10 @@ struct Span {
 
 impl Span {
     fn new(range: Range<usize>) -> Self {
-        Self { start: range.start as u32, end: range.end as u32 }
+        Self {
+            start: range.start as u32,
+            end: range.end as u32,
+        }
     }
 
     fn range(self) -> Range<usize> {
@@ -92,8 +95,15 @@ impl Robots {
 
     pub(crate) fn parse_with_digest(file: &[u8]) -> Self {
         let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, file);
-        let digest = hash.as_ref().first_chunk().copied().map_or(0, i64::from_be_bytes);
-        Self { digest, ..Self::parse(file) }
+        let digest = hash
+            .as_ref()
+            .first_chunk()
+            .copied()
+            .map_or(0, i64::from_be_bytes);
+        Self {
+            digest,
+            ..Self::parse(file)
+        }
     }
 
     /// Judges a path with its query for the agent of this name, in bounded time.
@@ -116,7 +126,10 @@ impl Robots {
 
     /// The Crawl-delay that binds the agent of this name.
     pub fn crawl_delay(&self, agent: Option<&str>) -> Option<Duration> {
-        self.members_for(agent).iter().filter_map(|member| member.delay).max()
+        self.members_for(agent)
+            .iter()
+            .filter_map(|member| member.delay)
+            .max()
     }
 
     /// The longest gap that any agent is asked for.
@@ -139,15 +152,19 @@ impl Robots {
 
     /// Groups that name the agent replace the `*` groups wholly (RFC 9309 §2.2.1).
     fn members_for(&self, agent: Option<&str>) -> &[Member] {
-        let named =
-            agent.map(|name| self.members_named(name)).filter(|members| !members.is_empty());
+        let named = agent
+            .map(|name| self.members_named(name))
+            .filter(|members| !members.is_empty());
         named.unwrap_or_else(|| self.members_named("*"))
     }
 
     fn members_named(&self, name: &str) -> &[Member] {
         let order = |member: &Member| {
             let lower_case = name.bytes().map(|byte| byte.to_ascii_lowercase());
-            self.text[member.name.range()].iter().copied().cmp(lower_case)
+            self.text[member.name.range()]
+                .iter()
+                .copied()
+                .cmp(lower_case)
         };
         let from_first =
             &self.members[self.members.partition_point(|member| order(member).is_lt())..];
@@ -181,7 +198,8 @@ pub struct Verdict<'a> {
 impl Verdict<'_> {
     /// A match that would take too long counts as disallowed, by no line.
     pub fn is_allowed(&self) -> bool {
-        self.deciding.is_ok_and(|rule| rule.is_none_or(Rule::allows))
+        self.deciding
+            .is_ok_and(|rule| rule.is_none_or(Rule::allows))
     }
 
     /// The number of the line that decided, from 1.
@@ -191,12 +209,21 @@ impl Verdict<'_> {
 
     pub(crate) fn citation(&self) -> Option<Citation> {
         let rule = self.deciding.ok().flatten()?;
-        let Robots { text, spellings, .. } = self.robots;
+        let Robots {
+            text, spellings, ..
+        } = self.robots;
         let respelt = spellings.binary_search_by_key(&rule.line, |&(line, _)| line);
         let written =
             respelt.map_or_else(|_| rule.pattern(text), |at| &text[spellings[at].1.range()]);
-        let field = if rule.allows() { "Allow: " } else { "Disallow: " };
-        Some(Citation { rule: [field, &normalise::for_display(written)].concat(), line: rule.line })
+        let field = if rule.allows() {
+            "Allow: "
+        } else {
+            "Disallow: "
+        };
+        Some(Citation {
+            rule: [field, &normalise::for_display(written)].concat(),
+            line: rule.line,
+        })
     }
 }
 

@@ -22,16 +22,24 @@ struct Rule {
 
 /// The file that holds these groups, and what a scan of every rule says about the path.
 pub fn check(groups: &[Group], agent: &str, path: &str) -> (String, Outcome) {
-    let name = if groups.iter().any(|(names, _)| names.contains(&agent)) { agent } else { "*" };
+    let name = if groups.iter().any(|(names, _)| names.contains(&agent)) {
+        agent
+    } else {
+        "*"
+    };
     let (mut lines, mut binding) = (Vec::new(), Vec::new());
     for (names, rules) in groups {
         lines.extend(names.iter().map(|name| format!("User-agent: {name}")));
         for (allows, pattern) in rules {
-            lines.push(format!("{}: {pattern}", if *allows { "Allow" } else { "Disallow" }));
+            lines.push(format!(
+                "{}: {pattern}",
+                if *allows { "Allow" } else { "Disallow" }
+            ));
             if names.contains(&name) && pattern.starts_with(['/', '*']) {
                 binding.push(rule(pattern, *allows, lines.len()));
-                let folder =
-                    pattern.strip_suffix("/index.html").or(pattern.strip_suffix("/index.htm"));
+                let folder = pattern
+                    .strip_suffix("/index.html")
+                    .or(pattern.strip_suffix("/index.htm"));
                 let folder = folder.filter(|_| *allows);
                 binding
                     .extend(folder.map(|folder| rule(&format!("{folder}/$"), true, lines.len())));
@@ -45,7 +53,14 @@ pub fn check(groups: &[Group], agent: &str, path: &str) -> (String, Outcome) {
     };
     let path = normal(path.as_bytes()).0;
     let as_sent = judge(&path);
-    (lines.join("\n"), if as_sent.0 { judge(&tidied(&path)) } else { as_sent })
+    (
+        lines.join("\n"),
+        if as_sent.0 {
+            judge(&tidied(&path))
+        } else {
+            as_sent
+        },
+    )
 }
 
 fn rule(pattern: &str, allows: bool, line: usize) -> Rule {
@@ -59,15 +74,19 @@ fn rule(pattern: &str, allows: bool, line: usize) -> Rule {
     }
     pieces.extend((body != pattern).then_some(Piece::End));
     length += pattern.len() - body.len();
-    Rule { pieces, rank: (length, allows, Reverse(line as u32)) }
+    Rule {
+        pieces,
+        rank: (length, allows, Reverse(line as u32)),
+    }
 }
 
 /// The normal form, with `%2A` and `%24` decoded, and its length with them encoded.
 fn normal(mut raw: &[u8]) -> (Vec<u8>, usize) {
     let (mut bytes, mut extra_length) = (Vec::new(), 0);
     while let Some(&first) = raw.first() {
-        let digits =
-            raw.get(1..3).filter(|hex| first == b'%' && hex.iter().all(u8::is_ascii_hexdigit));
+        let digits = raw
+            .get(1..3)
+            .filter(|hex| first == b'%' && hex.iter().all(u8::is_ascii_hexdigit));
         let escaped = digits.and_then(|hex| u8::from_str_radix(str::from_utf8(hex).ok()?, 16).ok());
         match escaped {
             None if first.is_ascii_graphic() && !b"\"<>`".contains(&first) => bytes.push(first),
@@ -88,7 +107,9 @@ fn matches(pattern: &[Piece], path: &[u8]) -> bool {
     let mut places = vec![0];
     for &piece in pattern {
         places = match piece {
-            Piece::AnyRun => places.first().map_or(Vec::new(), |&at| (at..=path.len()).collect()),
+            Piece::AnyRun => places
+                .first()
+                .map_or(Vec::new(), |&at| (at..=path.len()).collect()),
             Piece::End => places.into_iter().filter(|&at| at == path.len()).collect(),
             Piece::Byte(byte) => places
                 .into_iter()

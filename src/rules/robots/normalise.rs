@@ -33,8 +33,9 @@ pub fn push_pattern(out: &mut Vec<u8>, raw: &[u8]) -> usize {
 
 fn is_normal(raw: &[u8]) -> bool {
     // No early exit, so that the loop is vectorised.
-    raw.iter()
-        .fold(true, |normal, &byte| normal & stays_raw(byte) & (byte != b'%') & (byte != b'$'))
+    raw.iter().fold(true, |normal, &byte| {
+        normal & stays_raw(byte) & (byte != b'%') & (byte != b'$')
+    })
 }
 
 /// Browsers encode the other bytes, and curl does not, so both spellings must read the same.
@@ -69,7 +70,9 @@ fn push_normal(out: &mut Vec<u8>, mut raw: &[u8], raw_star: u8) -> usize {
 }
 
 fn leading_escape(raw: &[u8]) -> Option<u8> {
-    let &[b'%', high, low, ..] = raw else { return None };
+    let &[b'%', high, low, ..] = raw else {
+        return None;
+    };
     let digit = |byte| char::from(byte).to_digit(16);
     u8::try_from(digit(high)? * 16 + digit(low)?).ok()
 }

@@ -58,11 +58,15 @@ impl<'a> Outline<'a> {
 
     fn add(&mut self, groups: &mut Vec<Group>, line: u32, field: Field, value: &str) {
         if field == Field::UserAgent
-            && groups.last().is_some_and(|group| group.first_rule.is_some())
+            && groups
+                .last()
+                .is_some_and(|group| group.first_rule.is_some())
         {
             groups.push(Group::default());
         }
-        let Some(group) = groups.last_mut() else { return };
+        let Some(group) = groups.last_mut() else {
+            return;
+        };
         let bytes = value.as_bytes();
         let is_understood = match field {
             Field::UserAgent => !name_of(bytes).is_empty(),
@@ -76,12 +80,19 @@ impl<'a> Outline<'a> {
         match field {
             Field::UserAgent => {
                 if std::mem::take(&mut group.has_settings) {
-                    let open =
-                        group.names.iter_mut().rev().take_while(|name| name.runs_into.is_none());
+                    let open = group
+                        .names
+                        .iter_mut()
+                        .rev()
+                        .take_while(|name| name.runs_into.is_none());
                     open.for_each(|name| name.runs_into = Some(line));
                 }
                 let lower_case = String::from_utf8_lossy(name_of(bytes)).to_ascii_lowercase();
-                group.names.push(Name { line, lower_case, runs_into: None });
+                group.names.push(Name {
+                    line,
+                    lower_case,
+                    runs_into: None,
+                });
             }
             _ if group.names.is_empty() => self.warnings.push(format!(
                 "line {line} stands above every User-agent line, so it binds nobody"
@@ -93,7 +104,10 @@ impl<'a> Outline<'a> {
 
     fn find_agent(&mut self, groups: &[Group], agent: &str) {
         let has = |wanted: &str| {
-            groups.iter().flat_map(|group| &group.names).any(|name| name.lower_case == wanted)
+            groups
+                .iter()
+                .flat_map(|group| &group.names)
+                .any(|name| name.lower_case == wanted)
         };
         let wanted = if has(agent) { agent } else { "*" };
         for group in groups {
@@ -124,7 +138,10 @@ mod tests {
     fn it_finds_the_group_the_slips_and_the_sitemaps() {
         let text = "Disallow: /x\nUser-agent: *\nCrawl-delay: 5\n\nUser-agent: Bad\nDisallow: /\nDisallow: x\nRequest-rate: 10\nHost: a\nSITEMAP: http://a/s # map";
         let outline = Outline::of(text, Some("Acme"));
-        assert_eq!((outline.agent_lines, outline.sitemaps), (vec![2], vec!["http://a/s"]));
+        assert_eq!(
+            (outline.agent_lines, outline.sitemaps),
+            (vec![2], vec!["http://a/s"])
+        );
         assert_eq!(outline.not_understood, [7, 8, 9]);
         assert!(
             outline.warnings[0].contains("binds nobody")

@@ -56,16 +56,27 @@ impl Builder {
         if !name.is_empty() {
             let name = self.store(name);
             self.text[name.range()].make_ascii_lowercase();
-            self.members.push(Member { name, rules: Span::default(), delay: None });
+            self.members.push(Member {
+                name,
+                rules: Span::default(),
+                delay: None,
+            });
         }
     }
 
     fn add_delay(&mut self, value: &[u8]) {
-        self.run_delay = self.run_delay.max(str::from_utf8(value).ok().and_then(seconds_asked));
+        self.run_delay = self
+            .run_delay
+            .max(str::from_utf8(value).ok().and_then(seconds_asked));
     }
 
     fn add_ask(&mut self, line: u32, field: Field, value: &[u8]) {
-        let Self { asks, text, members, .. } = self;
+        let Self {
+            asks,
+            text,
+            members,
+            ..
+        } = self;
         match field {
             _ if members.len() == self.group_first_member => {}
             Field::RequestRate => asks.add_rate(value),
@@ -100,7 +111,8 @@ impl Builder {
 
     fn add_pattern(&mut self, line: u32, written: &[u8], allows: bool) -> Span {
         let pattern = Pattern::push(&mut self.text, written);
-        self.rules.push(Rule::new(&self.text, pattern, allows, line));
+        self.rules
+            .push(Rule::new(&self.text, pattern, allows, line));
         pattern.span
     }
 
@@ -121,7 +133,13 @@ impl Builder {
 
     fn end_group(&mut self) {
         self.end_run();
-        let Self { text, members, rules, asks, .. } = self;
+        let Self {
+            text,
+            members,
+            rules,
+            asks,
+            ..
+        } = self;
         asks.end_group(text, &members[self.group_first_member..]);
         let span = Span::new(self.group_first_rule..rules.len());
         index::arrange(text, &mut rules[span.range()]);
@@ -134,7 +152,14 @@ impl Builder {
 
     fn finish(mut self) -> Robots {
         self.end_group();
-        let Self { text, mut members, rules, spellings, mut asks, .. } = self;
+        let Self {
+            text,
+            mut members,
+            rules,
+            spellings,
+            mut asks,
+            ..
+        } = self;
         let name = |member: &Member| &text[member.name.range()];
         members.sort_by(|a, b| name(a).cmp(name(b)));
         // A name that one group repeats must not make each check search that group again.
@@ -145,8 +170,11 @@ impl Builder {
             }
             is_repeat
         });
-        let longest_delay =
-            members.iter().filter_map(|member| member.delay).max().max(asks.finish(&text));
+        let longest_delay = members
+            .iter()
+            .filter_map(|member| member.delay)
+            .max()
+            .max(asks.finish(&text));
         // Copied, since shrinking in place may keep the whole allocation.
         Robots {
             text: text[..].into(),
@@ -167,6 +195,8 @@ pub fn name_of(value: &[u8]) -> &[u8] {
 }
 
 fn folder_of_index_page(pattern: &[u8]) -> Option<&[u8]> {
-    let folder = pattern.strip_suffix(b"index.html").or(pattern.strip_suffix(b"index.htm"))?;
+    let folder = pattern
+        .strip_suffix(b"index.html")
+        .or(pattern.strip_suffix(b"index.htm"))?;
     folder.ends_with(b"/").then_some(folder)
 }

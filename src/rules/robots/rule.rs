@@ -104,10 +104,16 @@ const WIDTHS: [u32; 5] = [18, 9, 10, 14, 13];
 
 impl Packed {
     fn of(rule: &Rule) -> Option<Self> {
-        let mut fields = [rule.start, rule.prefix_length, rule.rank, rule.line, rule.parent]
-            .into_iter()
-            .zip(WIDTHS)
-            .rev();
+        let mut fields = [
+            rule.start,
+            rule.prefix_length,
+            rule.rank,
+            rule.line,
+            rule.parent,
+        ]
+        .into_iter()
+        .zip(WIDTHS)
+        .rev();
         fields
             .try_fold(0, |bits, (field, width)| {
                 (field < 1 << width).then_some(bits << width | u64::from(field))
@@ -123,7 +129,13 @@ impl From<Packed> for Rule {
             bits >>= width;
             field
         });
-        Self { start, prefix_length, rank, line, parent }
+        Self {
+            start,
+            prefix_length,
+            rank,
+            line,
+            parent,
+        }
     }
 }
 
@@ -143,7 +155,10 @@ impl Default for Rules {
 impl Rules {
     pub fn new(rules: &[Rule]) -> Self {
         let packed: Option<Vec<_>> = rules.iter().map(Packed::of).collect();
-        packed.map_or_else(|| Self::Plain(rules.into()), |packed| Self::Packed(packed[..].into()))
+        packed.map_or_else(
+            || Self::Plain(rules.into()),
+            |packed| Self::Packed(packed[..].into()),
+        )
     }
 
     pub fn bytes_held(&self) -> usize {

@@ -33,7 +33,9 @@ fn rfc9309_2_2_1_groups_that_name_the_agent_merge_and_replace_the_star_group() {
         (None, &["/b"]),
     ] {
         let paths = ["/a", "/b", "/c", "/orphan"].into_iter();
-        let found: Vec<_> = paths.filter(|path| !robots.check(agent, path).is_allowed()).collect();
+        let found: Vec<_> = paths
+            .filter(|path| !robots.check(agent, path).is_allowed())
+            .collect();
         assert_eq!(found, refused, "{agent:?}");
     }
 }
@@ -111,16 +113,29 @@ fn an_untidy_path_must_be_allowed_as_sent_and_as_tidied() {
     ] {
         assert_verdicts(&[("Disallow: /p/", path, false)]);
     }
-    for path in ["//open", "/x/../open", "/x//p/y", "/x?y=/../p/z", "/.p/x", "/.."] {
+    for path in [
+        "//open",
+        "/x/../open",
+        "/x//p/y",
+        "/x?y=/../p/z",
+        "/.p/x",
+        "/..",
+    ] {
         assert_verdicts(&[("Disallow: /p/", path, true)]);
     }
-    assert_verdicts(&[("Disallow: /a/../b", "/b", true), ("Disallow: //", "/", true)]);
+    assert_verdicts(&[
+        ("Disallow: /a/../b", "/b", true),
+        ("Disallow: //", "/", true),
+    ]);
 }
 
 #[test]
 fn sloppy_files_read_like_clean_ones() {
     let utf16 = |unit: fn(u16) -> [u8; 2]| {
-        "\u{feff}User-agent: *\r\nDisallow: /p".encode_utf16().flat_map(unit).collect()
+        "\u{feff}User-agent: *\r\nDisallow: /p"
+            .encode_utf16()
+            .flat_map(unit)
+            .collect()
     };
     let files: [Vec<u8>; 10] = [
         b"\xef\xbb\xbfUser-agent: *\r\nDisallow: /p\r\n".into(),
@@ -136,7 +151,12 @@ fn sloppy_files_read_like_clean_ones() {
     ];
     for file in files {
         let robots = Robots::parse(&file);
-        assert_eq!(robots.check(None, "/p:").line(), Some(2), "{}", file.escape_ascii());
+        assert_eq!(
+            robots.check(None, "/p:").line(),
+            Some(2),
+            "{}",
+            file.escape_ascii()
+        );
         assert!(robots.check(None, "/open").is_allowed());
     }
 }
@@ -153,45 +173,88 @@ fn the_deciding_line_is_cited_as_written_and_fit_for_a_header() {
         ("/d/", "Allow: /d/index.html".to_owned(), 6),
         (&long, format!("Disallow: {}...", &long[..300]), 7),
     ] {
-        assert_eq!(robots.check(None, path).citation(), Some(Citation { rule, line }));
+        assert_eq!(
+            robots.check(None, path).citation(),
+            Some(Citation { rule, line })
+        );
     }
 }
 
 #[test]
 fn crawl_delay_binds_to_the_run_of_names_above_it() {
     for (file, seconds, why) in [
-        ("User-agent: bot\nUser-agent: x\nCrawl-delay: .5", Some(0.5), "one run"),
+        (
+            "User-agent: bot\nUser-agent: x\nCrawl-delay: .5",
+            Some(0.5),
+            "one run",
+        ),
         (
             "User-agent: bot\nCrawl-delay: 1\nUser-agent: x\nCrawl-delay: 9",
             Some(1.0),
             "it ends the run",
         ),
-        ("User-agent: x\nCrawl-delay: 9\nUser-agent: bot\nDisallow: /", None, "a later run"),
-        ("User-agent: *\nDisallow: /p\nCrawl-delay: 2\nCrawl-delay: 1", Some(2.0), "the largest"),
-        ("User-agent: bot\nCrawl-delay: 1\nUser-agent: bot\nCrawl-delay: 3", Some(3.0), "merged"),
+        (
+            "User-agent: x\nCrawl-delay: 9\nUser-agent: bot\nDisallow: /",
+            None,
+            "a later run",
+        ),
+        (
+            "User-agent: *\nDisallow: /p\nCrawl-delay: 2\nCrawl-delay: 1",
+            Some(2.0),
+            "the largest",
+        ),
+        (
+            "User-agent: bot\nCrawl-delay: 1\nUser-agent: bot\nCrawl-delay: 3",
+            Some(3.0),
+            "merged",
+        ),
         (
             "User-agent: *\nCrawl-delay: 9\nAllow: /\nUser-agent: bot\nAllow: /",
             None,
             "not inherited",
         ),
-        ("Crawl-delay: 9\nUser-agent: *\nAllow: /", None, "no names above"),
-        ("User-agent: *\nCrawl-delay: inf\nCrawl-delay: -1\nCrawl-delay: NaN", None, "not numbers"),
-        ("User-agent: *\nCrawl-delay: 1e300", Some(86_400.0), "a day at most"),
+        (
+            "Crawl-delay: 9\nUser-agent: *\nAllow: /",
+            None,
+            "no names above",
+        ),
+        (
+            "User-agent: *\nCrawl-delay: inf\nCrawl-delay: -1\nCrawl-delay: NaN",
+            None,
+            "not numbers",
+        ),
+        (
+            "User-agent: *\nCrawl-delay: 1e300",
+            Some(86_400.0),
+            "a day at most",
+        ),
     ] {
         let delay = Robots::parse(file.as_bytes()).crawl_delay(Some("bot"));
         assert_eq!(delay.map(|delay| delay.as_secs_f64()), seconds, "{why}");
     }
     let shared = Robots::parse(b"User-agent: bot\nCrawl-delay: 1\nUser-agent: x\nDisallow: /");
-    assert!(!shared.check(Some("bot"), "/").is_allowed(), "it does not end the group");
+    assert!(
+        !shared.check(Some("bot"), "/").is_allowed(),
+        "it does not end the group"
+    );
 }
 
 #[test]
 fn a_line_cut_by_the_size_limit_is_dropped_and_one_that_ends_there_is_kept() {
     let (start, last) = ("User-agent: *\n", "\nDisallow: /last");
-    let full = [start, &"#".repeat(MAX_TEXT - start.len() - last.len()), last].concat();
+    let full = [
+        start,
+        &"#".repeat(MAX_TEXT - start.len() - last.len()),
+        last,
+    ]
+    .concat();
     for (beyond, allowed) in [("", false), ("\nDisallow: /late", false), ("ing\n", true)] {
         let robots = Robots::parse([&full, beyond].concat().as_bytes());
-        assert_eq!(robots.check(None, "/lasting").is_allowed(), allowed, "{beyond:?}");
+        assert_eq!(
+            robots.check(None, "/lasting").is_allowed(),
+            allowed,
+            "{beyond:?}"
+        );
         assert!(robots.check(None, "/late").is_allowed());
     }
 }
@@ -217,7 +280,9 @@ fn a_match_past_the_budget_is_disallowed_by_no_line() {
 
 #[test]
 fn thousands_of_ordinary_wildcards_and_a_long_url_stay_within_the_budget() {
-    let rules: String = (0..3000).map(|n| format!("Disallow: /*/archive-{n}/*?sort=\n")).collect();
+    let rules: String = (0..3000)
+        .map(|n| format!("Disallow: /*/archive-{n}/*?sort=\n"))
+        .collect();
     let path = format!("/a/b/c/d?{}", "filter=some-long-value&".repeat(80));
     assert!(for_all(&rules).check(None, &path).is_allowed());
 }

@@ -30,7 +30,9 @@ pub fn may_exceed(body: &[u8], limit: usize) -> bool {
     let mut start = Vec::new();
     if body.starts_with(GZIP_MAGIC) {
         // An error ends the unpacking too.
-        let _ = MultiGzDecoder::new(body).take(limit as u64 + 1).read_to_end(&mut start);
+        let _ = MultiGzDecoder::new(body)
+            .take(limit as u64 + 1)
+            .read_to_end(&mut start);
     }
     body.len().max(start.len()) > limit || start.starts_with(GZIP_MAGIC)
 }
@@ -41,7 +43,9 @@ fn gunzip(mut packed: &[u8]) -> io::Result<Vec<u8>> {
     // A file may hold several members, and sites append stray newlines to the last.
     while packed.starts_with(GZIP_MAGIC) && text.len() < MAX_BODY {
         let room = (MAX_BODY - text.len()) as u64;
-        let read = GzDecoder::new(&mut packed).take(room).read_to_end(&mut text);
+        let read = GzDecoder::new(&mut packed)
+            .take(room)
+            .read_to_end(&mut text);
         if text.len() > MAX_TEXT {
             return Ok(text);
         }
@@ -68,14 +72,22 @@ mod tests {
     #[test]
     fn gzip_is_undone_however_it_is_layered() {
         let members = [gzip(b"ru"), gzip(b"les"), b"\n".to_vec()].concat();
-        for body in [b"rules".to_vec(), gzip(b"rules"), gzip(&gzip(b"rules")), members] {
+        for body in [
+            b"rules".to_vec(),
+            gzip(b"rules"),
+            gzip(&gzip(b"rules")),
+            members,
+        ] {
             assert_eq!(unpack(body).unwrap(), b"rules");
         }
     }
 
     #[test]
     fn a_bomb_yields_no_more_than_the_limit() {
-        assert_eq!(unpack(gzip(&vec![b'#'; 2 * MAX_BODY])).unwrap().len(), MAX_BODY);
+        assert_eq!(
+            unpack(gzip(&vec![b'#'; 2 * MAX_BODY])).unwrap().len(),
+            MAX_BODY
+        );
     }
 
     #[test]
@@ -92,7 +104,11 @@ mod tests {
         let whole = gzip(b"User-agent: *\nDisallow: /");
         // A header, and then stored blocks that hold nothing.
         let endless = [&whole[..10], &b"\0\0\0\xff\xff".repeat(MAX_BODY / 5)].concat();
-        for body in [whole[..whole.len() - 9].to_vec(), gzip(&gzip(&whole)), endless] {
+        for body in [
+            whole[..whole.len() - 9].to_vec(),
+            gzip(&gzip(&whole)),
+            endless,
+        ] {
             assert!(unpack(body).is_err());
         }
     }

@@ -10,9 +10,15 @@ use crate::rules::purpose::{PURPOSES, Purpose};
 pub fn request_rate(value: &[u8]) -> Option<Duration> {
     let (pages, period) = str::from_utf8(value).ok()?.split_once('/')?;
     let period = period.trim_start().to_ascii_lowercase();
-    let (amount, rest) = period
-        .split_at(period.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(period.len()));
-    let unit = rest.trim_start().split(|c: char| !c.is_alphabetic()).next()?;
+    let (amount, rest) = period.split_at(
+        period
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(period.len()),
+    );
+    let unit = rest
+        .trim_start()
+        .split(|c: char| !c.is_alphabetic())
+        .next()?;
     // As in 1m30s, whose first part alone would be too fast.
     if !unit.is_empty() && rest.trim_start()[unit.len()..].starts_with(|c: char| c.is_ascii_digit())
     {
@@ -26,16 +32,25 @@ pub fn request_rate(value: &[u8]) -> Option<Duration> {
         "d" | "day" | "days" => 86_400.0,
         _ => return None,
     };
-    let amount = if amount.is_empty() { 1.0 } else { amount.parse::<f64>().ok()? };
-    let pages =
-        pages.trim().parse::<f64>().ok().filter(|pages| pages.is_finite() && *pages > 0.0)?;
+    let amount = if amount.is_empty() {
+        1.0
+    } else {
+        amount.parse::<f64>().ok()?
+    };
+    let pages = pages
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|pages| pages.is_finite() && *pages > 0.0)?;
     Duration::try_from_secs_f64((amount * seconds / pages).min(LONGEST_ASKED.as_secs_f64())).ok()
 }
 
 pub fn visit_time(value: &[u8]) -> Option<Vec<Window>> {
     let read = |text| {
         let (window, zone) = Window::read(text)?;
-        ["", "utc", "gmt", "ut", "z"].contains(&&*zone.to_ascii_lowercase()).then_some(window)
+        ["", "utc", "gmt", "ut", "z"]
+            .contains(&&*zone.to_ascii_lowercase())
+            .then_some(window)
     };
     str::from_utf8(value).ok()?.split(',').map(read).collect()
 }
@@ -60,10 +75,20 @@ pub fn signal(value: &[u8]) -> Signal<'_> {
         _ => 0,
     };
     let (path, rest) = value.split_at(path_end);
-    let path = if path.is_empty() { b"/" } else { path.strip_suffix(b",").unwrap_or(path) };
-    let text = String::from_utf8_lossy(rest).to_ascii_lowercase().replace(['"', '\''], "");
+    let path = if path.is_empty() {
+        b"/"
+    } else {
+        path.strip_suffix(b",").unwrap_or(path)
+    };
+    let text = String::from_utf8_lossy(rest)
+        .to_ascii_lowercase()
+        .replace(['"', '\''], "");
     let text = text.split('=').map(str::trim).collect::<Vec<_>>().join("=");
-    let mut signal = Signal { path, declines: Default::default(), has_more: text.is_empty() };
+    let mut signal = Signal {
+        path,
+        declines: Default::default(),
+        has_more: text.is_empty(),
+    };
     let members = text.split(|c: char| c == ',' || c.is_whitespace());
     let pairs = members.flat_map(|member| member.split(';').enumerate());
     for (position, pair) in pairs.filter(|(_, pair)| !pair.is_empty()) {
@@ -81,7 +106,11 @@ pub fn signal(value: &[u8]) -> Signal<'_> {
 
 fn preference(pair: &str) -> Option<(Purpose, bool)> {
     let (label, answer) = pair.split_once('=')?;
-    let label = if label == "train-ai" { "ai-train" } else { label };
+    let label = if label == "train-ai" {
+        "ai-train"
+    } else {
+        label
+    };
     let (_, purpose) = PURPOSES.iter().find(|(name, _)| *name == label)?;
     match answer {
         "no" | "n" => Some((*purpose, true)),
@@ -108,7 +137,17 @@ mod tests {
         ] {
             assert_eq!(read(text), Some(gap), "{text}");
         }
-        for text in ["10", "0/5", "-1/5", "1/-5", "1/", "1/5 weeks", "1/1,5", "nan/1", "1/1m30s"] {
+        for text in [
+            "10",
+            "0/5",
+            "-1/5",
+            "1/-5",
+            "1/",
+            "1/5 weeks",
+            "1/1,5",
+            "nan/1",
+            "1/1m30s",
+        ] {
             assert_eq!(read(text), None, "{text}");
         }
     }
@@ -127,7 +166,11 @@ mod tests {
             "/x search=y,\u{a0}ai-train=no",
         ] {
             let read = signal(text.as_bytes());
-            assert_eq!((read.path, read.declines[2]), (&b"/x"[..], Some(true)), "{text}");
+            assert_eq!(
+                (read.path, read.declines[2]),
+                (&b"/x"[..], Some(true)),
+                "{text}"
+            );
         }
         let read = signal(b"search=y;train-ai=y");
         assert_eq!((read.path, read.declines[2]), (&b"/"[..], None));

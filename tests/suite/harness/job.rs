@@ -15,20 +15,37 @@ pub struct Job<'a> {
 impl<'a> Job<'a> {
     /// With the messages that people see, and not the JSON of the test config.
     pub fn start(home: &'a Home, flags: &[&str]) -> Self {
-        home.write("crawlgate.toml", home.read("crawlgate.toml").replace("\"json\"", "\"text\""));
+        home.write(
+            "crawlgate.toml",
+            home.read("crawlgate.toml").replace("\"json\"", "\"text\""),
+        );
         Self::start_as_configured(home, flags)
     }
 
     pub fn start_as_configured(home: &'a Home, flags: &[&str]) -> Self {
-        let mut run = home
-            .crawlgate(&[&["run"], flags, &["--", "sh", "-c", "echo $http_proxy; cat"]].concat());
+        let mut run = home.crawlgate(
+            &[
+                &["run"],
+                flags,
+                &["--", "sh", "-c", "echo $http_proxy; cat"],
+            ]
+            .concat(),
+        );
         run.stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(home.path("job.stderr")).unwrap());
         let mut process = Running::start(&mut run);
-        let url = BufReader::new(process.0.stdout.take().unwrap()).lines().next();
-        let url = url.unwrap_or_else(|| panic!("{}", home.read("job.stderr"))).unwrap();
-        Self { home, process, port: url.rsplit(':').next().unwrap().parse().unwrap() }
+        let url = BufReader::new(process.0.stdout.take().unwrap())
+            .lines()
+            .next();
+        let url = url
+            .unwrap_or_else(|| panic!("{}", home.read("job.stderr")))
+            .unwrap();
+        Self {
+            home,
+            process,
+            port: url.rsplit(':').next().unwrap().parse().unwrap(),
+        }
     }
 
     pub fn connect(&self) -> Wire {

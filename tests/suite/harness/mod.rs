@@ -29,8 +29,10 @@ pub fn ms(count: u64) -> Duration {
 
 /// A number from the environment, by which a test's long form is chosen.
 pub fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name)
-        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
+    std::env::var(name).map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} is no number"))
+    })
 }
 
 #[track_caller]
@@ -67,7 +69,10 @@ pub fn assert_paced(mut pages: Vec<Message>, gap: Duration, count: usize) {
 }
 
 pub fn basic(credentials: &str) -> String {
-    format!("Basic {}", base64::Engine::encode(&base64::prelude::BASE64_STANDARD, credentials))
+    format!(
+        "Basic {}",
+        base64::Engine::encode(&base64::prelude::BASE64_STANDARD, credentials)
+    )
 }
 
 /// The header that makes a request this client's. Each test client's secret is `hush`.
@@ -77,7 +82,10 @@ pub fn as_client(name: &str) -> String {
 
 pub fn sha256(secret: &str) -> String {
     let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, secret.as_bytes());
-    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hash.as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// A `[[clients]]` entry.
@@ -92,7 +100,9 @@ pub fn client(name: &str, more: &str) -> String {
 /// A port that refuses connections for as long as the socket lives.
 pub fn closed_port() -> (socket2::Socket, u16) {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-    socket.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    socket
+        .bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into())
+        .unwrap();
     let port = socket.local_addr().unwrap().as_socket().unwrap().port();
     (socket, port)
 }

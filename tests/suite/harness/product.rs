@@ -65,7 +65,10 @@ impl Home {
         command
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "SYSTEMROOT"));
-        command.env("HOME", self.0.path()).current_dir(&self.0).stdin(Stdio::null());
+        command
+            .env("HOME", self.0.path())
+            .current_dir(&self.0)
+            .stdin(Stdio::null());
         #[cfg(unix)]
         restore_signals(&mut command);
         command
@@ -73,7 +76,9 @@ impl Home {
 
     pub fn crawlgate(&self, args: &[&str]) -> Command {
         let mut command = self.program(BINARY);
-        command.args(args).env("CRAWLGATE_CONFIG", self.path("crawlgate.toml"));
+        command
+            .args(args)
+            .env("CRAWLGATE_CONFIG", self.path("crawlgate.toml"));
         command
     }
 
@@ -84,8 +89,10 @@ impl Home {
     /// What `log` prints, once that is at least `count` decisions.
     pub fn recorded(&self, count: usize, filters: &[&str]) -> Vec<Value> {
         eventually("decisions in the record", || {
-            let found =
-                json_lines(self.call(&[&["log", "--format", "json"], filters].concat()).ok());
+            let found = json_lines(
+                self.call(&[&["log", "--format", "json"], filters].concat())
+                    .ok(),
+            );
             (found.len() >= count).then_some(found)
         })
     }
@@ -107,7 +114,11 @@ pub fn finish(command: &mut Command) -> Ended {
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     assert!(!stderr.contains("panicked at"), "{stderr}");
-    Ended { code: output.status.code(), stdout, stderr }
+    Ended {
+        code: output.status.code(),
+        stdout,
+        stderr,
+    }
 }
 
 impl Ended {
@@ -129,7 +140,9 @@ impl Ended {
 
 pub fn json_lines(text: &str) -> Vec<Value> {
     // The last line may still be being written.
-    let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    let whole = text
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'));
     whole
         .map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}")))
         .collect()
@@ -178,7 +191,12 @@ impl Drop for Running {
 }
 
 pub fn announced_port(log: &str) -> Option<u16> {
-    log.split_once("listening on 127.0.0.1:")?.1.split_once(' ')?.0.parse().ok()
+    log.split_once("listening on 127.0.0.1:")?
+        .1
+        .split_once(' ')?
+        .0
+        .parse()
+        .ok()
 }
 
 /// A running `crawlgate serve`.
@@ -200,15 +218,27 @@ impl Proxy {
     pub fn start_after(prelude: &str, settings: &str) -> Self {
         let home = Home::new(settings);
         let mut command = home.program("sh");
-        command.args(["-c", &format!("{prelude} \"$0\" serve --config crawlgate.toml"), BINARY]);
+        command.args([
+            "-c",
+            &format!("{prelude} \"$0\" serve --config crawlgate.toml"),
+            BINARY,
+        ]);
         Self::start_as(home, command)
     }
 
     pub fn start_as(home: Home, mut command: Command) -> Self {
         let process = Running::start(command.stderr(File::create(home.path("stderr")).unwrap()));
-        let mut proxy = Self { home, port: 0, process };
+        let mut proxy = Self {
+            home,
+            port: 0,
+            process,
+        };
         proxy.port = eventually("the proxy to listen", || {
-            assert!(proxy.process.0.try_wait().unwrap().is_none(), "{}", proxy.log());
+            assert!(
+                proxy.process.0.try_wait().unwrap().is_none(),
+                "{}",
+                proxy.log()
+            );
             announced_port(&proxy.log())
         });
         proxy
@@ -216,12 +246,22 @@ impl Proxy {
 
     pub fn admin_port(&self) -> u16 {
         let line = self.wait_for_log("the dashboard is at");
-        line.rsplit(':').next().unwrap().split('/').next().unwrap().parse().unwrap()
+        line.rsplit(':')
+            .next()
+            .unwrap()
+            .split('/')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     pub fn admin(&self, path: &str, headers: &[&str]) -> Message {
         Wire::to(self.admin_port())
-            .send(&format!("GET {path}"), &[headers, &["Host: localhost"]].concat())
+            .send(
+                &format!("GET {path}"),
+                &[headers, &["Host: localhost"]].concat(),
+            )
             .response()
     }
 
@@ -244,7 +284,10 @@ impl Proxy {
 
     pub fn wait_for_log(&self, words: &str) -> String {
         eventually(words, || {
-            self.log().lines().find(|line| line.contains(words)).map(str::to_owned)
+            self.log()
+                .lines()
+                .find(|line| line.contains(words))
+                .map(str::to_owned)
         })
     }
 
@@ -270,7 +313,10 @@ impl Proxy {
     pub fn open_tunnel(&self, authority: &str) -> Wire {
         let mut wire = self.connect();
         assert_eq!(
-            wire.send(&format!("CONNECT {authority}"), &[]).head().unwrap().outcome(),
+            wire.send(&format!("CONNECT {authority}"), &[])
+                .head()
+                .unwrap()
+                .outcome(),
             "200"
         );
         wire
@@ -279,7 +325,11 @@ impl Proxy {
     /// A tunnel that is ready for requests, with TLS if the site has it.
     pub fn tunnel(&self, site: &Site) -> Wire {
         let wire = self.open_tunnel(&site.authority());
-        if site.is_tls { wire.start_tls(&site.host, &self.ca()).unwrap() } else { wire }
+        if site.is_tls {
+            wire.start_tls(&site.host, &self.ca()).unwrap()
+        } else {
+            wire
+        }
     }
 
     /// Sends a request as clients usually do, on a new connection.
@@ -290,7 +340,10 @@ impl Proxy {
             (self.connect(), site.url(path))
         };
         let host = format!("Host: {}", site.authority());
-        wire.send(&format!("{method} {target}"), &[&[&*host], headers].concat());
+        wire.send(
+            &format!("{method} {target}"),
+            &[&[&*host], headers].concat(),
+        );
         wire
     }
 
@@ -319,7 +372,10 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
-            eprintln!("{}", &log[log.ceil_char_boundary(log.len().saturating_sub(20_000))..]);
+            eprintln!(
+                "{}",
+                &log[log.ceil_char_boundary(log.len().saturating_sub(20_000))..]
+            );
         } else {
             assert!(!self.log().contains("panicked at"), "{}", self.log());
         }

@@ -43,11 +43,19 @@ pub fn raw(bytes: impl AsRef<[u8]>) -> Step {
 }
 
 pub fn reply(status: u16, headers: &[&str], body: impl AsRef<[u8]>) -> Step {
-    let (lines, body) =
-        (headers.iter().map(|line| format!("{line}\r\n")).collect::<String>(), body.as_ref());
+    let (lines, body) = (
+        headers
+            .iter()
+            .map(|line| format!("{line}\r\n"))
+            .collect::<String>(),
+        body.as_ref(),
+    );
     raw([
-        format!("HTTP/1.1 {status} Said\r\n{lines}Content-Length: {}\r\n\r\n", body.len())
-            .as_bytes(),
+        format!(
+            "HTTP/1.1 {status} Said\r\n{lines}Content-Length: {}\r\n\r\n",
+            body.len()
+        )
+        .as_bytes(),
         body,
     ]
     .concat())
@@ -89,7 +97,12 @@ impl Site {
     pub fn start(host: &str, robots: &str, tls: Option<Arc<ServerConfig>>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let site = Self { host: host.into(), port, is_tls: tls.is_some(), book: Arc::default() };
+        let site = Self {
+            host: host.into(),
+            port,
+            is_tls: tls.is_some(),
+            book: Arc::default(),
+        };
         site.on("/robots.txt", [ok(robots)]);
         let server = site.clone();
         std::thread::spawn(move || {
@@ -110,7 +123,13 @@ impl Site {
 
     /// Adds a script for the next request after those. The last one repeats.
     pub fn then(&self, path: &str, script: impl Into<Vec<Step>>) -> &Self {
-        self.book.lock().unwrap().scripts.entry(path.into()).or_default().push_back(script.into());
+        self.book
+            .lock()
+            .unwrap()
+            .scripts
+            .entry(path.into())
+            .or_default()
+            .push_back(script.into());
         self
     }
 
@@ -119,7 +138,11 @@ impl Site {
     }
 
     pub fn url(&self, path: &str) -> String {
-        format!("{}://{}{path}", if self.is_tls { "https" } else { "http" }, self.authority())
+        format!(
+            "{}://{}{path}",
+            if self.is_tls { "https" } else { "http" },
+            self.authority()
+        )
     }
 
     pub fn requests(&self) -> Vec<Message> {
@@ -127,15 +150,24 @@ impl Site {
     }
 
     pub fn fetches(&self) -> Vec<Message> {
-        self.requests().into_iter().filter(|request| request.target() == "/robots.txt").collect()
+        self.requests()
+            .into_iter()
+            .filter(|request| request.target() == "/robots.txt")
+            .collect()
     }
 
     pub fn pages(&self) -> Vec<Message> {
-        self.requests().into_iter().filter(|request| request.target() != "/robots.txt").collect()
+        self.requests()
+            .into_iter()
+            .filter(|request| request.target() != "/robots.txt")
+            .collect()
     }
 
     pub fn paths(&self) -> Vec<String> {
-        self.pages().iter().map(|page| page.target().into()).collect()
+        self.pages()
+            .iter()
+            .map(|page| page.target().into())
+            .collect()
     }
 
     pub fn connections(&self) -> usize {
@@ -143,7 +175,11 @@ impl Site {
     }
 
     pub fn wait_for(&self, path: &str) {
-        eventually(path, || self.requests().into_iter().find(|request| request.target() == path));
+        eventually(path, || {
+            self.requests()
+                .into_iter()
+                .find(|request| request.target() == path)
+        });
     }
 
     fn serve(&self, mut wire: Wire, tls: Option<Arc<ServerConfig>>) -> io::Result<()> {

@@ -18,15 +18,38 @@ impl Valkey {
     }
 
     pub fn start_with(port_flag: &str, home: Home, arguments: &[&str]) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let fixed = ["--bind", "127.0.0.1", "--save", "", port_flag, &port.to_string()];
-        let arguments: Vec<String> =
-            fixed.iter().chain(arguments).map(|&word| word.into()).collect();
-        Self { process: Self::spawn(&home, &arguments, port), port, arguments, home }
+        let port = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let fixed = [
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            port_flag,
+            &port.to_string(),
+        ];
+        let arguments: Vec<String> = fixed
+            .iter()
+            .chain(arguments)
+            .map(|&word| word.into())
+            .collect();
+        Self {
+            process: Self::spawn(&home, &arguments, port),
+            port,
+            arguments,
+            home,
+        }
     }
 
     pub fn kill(&mut self) {
-        self.process.0.kill().and_then(|()| self.process.0.wait()).unwrap();
+        self.process
+            .0
+            .kill()
+            .and_then(|()| self.process.0.wait())
+            .unwrap();
     }
 
     pub fn restart(&mut self) {
@@ -35,7 +58,10 @@ impl Valkey {
 
     pub fn command(&self, words: &[&str]) -> String {
         let mut client = self.home.program("redis-cli");
-        finish(client.args(["-p", &self.port.to_string()]).args(words)).ok().trim().into()
+        finish(client.args(["-p", &self.port.to_string()]).args(words))
+            .ok()
+            .trim()
+            .into()
     }
 
     pub fn setting(&self) -> String {
@@ -45,7 +71,9 @@ impl Valkey {
     fn spawn(home: &Home, arguments: &[String], port: u16) -> Running {
         let mut command = home.program("redis-server");
         let process = Running::start(command.args(arguments).stdout(Stdio::null()));
-        eventually("redis-server to listen", || TcpStream::connect(("127.0.0.1", port)).ok());
+        eventually("redis-server to listen", || {
+            TcpStream::connect(("127.0.0.1", port)).ok()
+        });
         process
     }
 }

@@ -29,8 +29,14 @@ impl Message {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        let mut fields = self.head.lines().skip(1).filter_map(|line| line.split_once(':'));
-        fields.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+        let mut fields = self
+            .head
+            .lines()
+            .skip(1)
+            .filter_map(|line| line.split_once(':'));
+        fields
+            .find(|(found, _)| found.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.trim())
     }
 
     pub fn text(&self) -> String {
@@ -51,7 +57,10 @@ impl Wire {
     pub fn new(socket: TcpStream) -> Self {
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_nodelay(true).unwrap();
-        Self { stream: BufReader::new(Box::new(socket.try_clone().unwrap())), socket }
+        Self {
+            stream: BufReader::new(Box::new(socket.try_clone().unwrap())),
+            socket,
+        }
     }
 
     pub fn to(port: u16) -> Self {
@@ -59,9 +68,11 @@ impl Wire {
     }
 
     pub fn start_tls(mut self, host: &str, root_pem: &str) -> io::Result<Self> {
-        let mut tls =
-            ClientConnection::new(client_trusting(root_pem), host.to_owned().try_into().unwrap())
-                .unwrap();
+        let mut tls = ClientConnection::new(
+            client_trusting(root_pem),
+            host.to_owned().try_into().unwrap(),
+        )
+        .unwrap();
         tls.complete_io(&mut self.socket)?;
         self.stream = BufReader::new(Box::new(StreamOwned::new(tls, self.socket.try_clone()?)));
         Ok(self)
@@ -69,8 +80,10 @@ impl Wire {
 
     pub fn accept_tls(&mut self, config: Arc<ServerConfig>) {
         let tls = ServerConnection::new(config).unwrap();
-        self.stream =
-            BufReader::new(Box::new(StreamOwned::new(tls, self.socket.try_clone().unwrap())));
+        self.stream = BufReader::new(Box::new(StreamOwned::new(
+            tls,
+            self.socket.try_clone().unwrap(),
+        )));
     }
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) -> io::Result<()> {
@@ -81,7 +94,8 @@ impl Wire {
     /// Sends `METHOD TARGET` with these header lines.
     pub fn send(&mut self, request: &str, headers: &[&str]) -> &mut Self {
         let lines: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
-        self.write(format!("{request} HTTP/1.1\r\n{lines}\r\n")).unwrap();
+        self.write(format!("{request} HTTP/1.1\r\n{lines}\r\n"))
+            .unwrap();
         self
     }
 
@@ -111,8 +125,9 @@ impl Wire {
 
     pub fn read_body(&mut self, message: &mut Message) -> io::Result<()> {
         if message.header("transfer-encoding").is_none() {
-            let length =
-                message.header("content-length").map_or(0, |length| length.parse().unwrap());
+            let length = message
+                .header("content-length")
+                .map_or(0, |length| length.parse().unwrap());
             message.body = self.take(length)?;
             return Ok(());
         }
@@ -131,7 +146,9 @@ impl Wire {
     /// Everything up to the end of the connection.
     pub fn rest(&mut self) -> io::Result<String> {
         let mut bytes = Vec::new();
-        self.stream.read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
+        self.stream
+            .read_to_end(&mut bytes)
+            .map(|_| String::from_utf8_lossy(&bytes).into())
     }
 
     /// Sends until the peer takes no more, beneath any TLS, while this end goes on reading.
@@ -156,7 +173,9 @@ impl Wire {
     }
 
     pub fn reset_on_close(&self) {
-        socket2::SockRef::from(&self.socket).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+        socket2::SockRef::from(&self.socket)
+            .set_linger(Some(std::time::Duration::ZERO))
+            .unwrap();
     }
 
     pub fn wait_up_to(&self, limit: std::time::Duration) {

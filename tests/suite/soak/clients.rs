@@ -20,7 +20,13 @@ pub struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(number: usize, random: Rng, proxy: &'a Proxy) -> Self {
-        Self { number, random, proxy, ca: proxy.ca(), sent: Vec::new() }
+        Self {
+            number,
+            random,
+            proxy,
+            ca: proxy.ca(),
+            sent: Vec::new(),
+        }
     }
 
     pub fn work_until(&mut self, end: Instant, hosts: &[Arc<Host>]) {
@@ -29,7 +35,10 @@ impl<'a> Client<'a> {
             let authority = host.authority(is_tls);
             let (mut wire, origin) = match (is_tls, self.random.bool()) {
                 (true, _) => (
-                    self.proxy.open_tunnel(&authority).start_tls(&host.name, &self.ca).unwrap(),
+                    self.proxy
+                        .open_tunnel(&authority)
+                        .start_tls(&host.name, &self.ca)
+                        .unwrap(),
                     String::new(),
                 ),
                 (false, true) => (self.proxy.open_tunnel(&authority), String::new()),
@@ -52,14 +61,23 @@ impl<'a> Client<'a> {
             zone if zone < ZONES => format!("zone-{zone}"),
             _ => "zone-9/..//never".into(),
         };
-        let mood =
-            if self.random.u8(..5) == 0 { MOODS[self.random.usize(..MOODS.len())] } else { "fine" };
+        let mood = if self.random.u8(..5) == 0 {
+            MOODS[self.random.usize(..MOODS.len())]
+        } else {
+            "fine"
+        };
         // A pause binds only if the proxy got to read it.
         let leaves = mood != PAUSE && self.random.u8(..8) == 0;
-        let upload =
-            if !leaves && self.random.u8(..8) == 0 { self.random.usize(1..200_000) } else { 0 };
+        let upload = if !leaves && self.random.u8(..8) == 0 {
+            self.random.usize(1..200_000)
+        } else {
+            0
+        };
         let method = if upload > 0 { "POST" } else { "GET" };
-        let headers = [&format!("User-Agent: {id}/1.0"), &format!("Content-Length: {upload}")];
+        let headers = [
+            &format!("User-Agent: {id}/1.0"),
+            &format!("Content-Length: {upload}"),
+        ];
         wire.send(
             &format!("{method} {origin}/{folder}/{mood}?id={id}"),
             &headers.map(String::as_str),
@@ -70,7 +88,9 @@ impl<'a> Client<'a> {
             return false;
         }
         wire.write(vec![b'x'; upload]).unwrap();
-        let mut answer = wire.head().unwrap_or_else(|error| panic!("{id} got no answer: {error}"));
+        let mut answer = wire
+            .head()
+            .unwrap_or_else(|error| panic!("{id} got no answer: {error}"));
         self.sent.push((id, Some(answer.outcome().into())));
         let is_whole = wire.read_body(&mut answer).is_ok();
         let was_cut = answer.outcome() == "200" && ["cut", "stall-in-body"].contains(&mood);

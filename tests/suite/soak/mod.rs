@@ -42,10 +42,13 @@ const VARIANTS: [&str; 4] = [
 fn the_promises_hold_nothing_grows_and_each_request_has_one_decision() {
     let length = Duration::from_secs(setting("SOAK_SECONDS", 30));
     let mut random = Rng::with_seed(setting("SOAK_SEED", 9309));
-    let hosts: Vec<_> = (0..HOSTS).map(|number| Host::start(number, random.fork())).collect();
+    let hosts: Vec<_> = (0..HOSTS)
+        .map(|number| Host::start(number, random.fork()))
+        .collect();
     let proxy = Proxy::start("");
-    let mut clients: Vec<_> =
-        (0..CLIENTS).map(|number| Client::new(number, random.fork(), &proxy)).collect();
+    let mut clients: Vec<_> = (0..CLIENTS)
+        .map(|number| Client::new(number, random.fork(), &proxy))
+        .collect();
 
     let mut readings = Vec::new();
     for phase in 1..=PHASES {
@@ -75,7 +78,10 @@ fn the_promises_hold_nothing_grows_and_each_request_has_one_decision() {
         hosts.iter().for_each(|host| host.assert_content());
     }
     let (early, last) = (readings[1], readings[readings.len() - 1]);
-    assert!(last.0 <= early.0 + MAX_GROWTH && last.1 <= early.1 + FILES_IN_PASSING, "{readings:?}");
+    assert!(
+        last.0 <= early.0 + MAX_GROWTH && last.1 <= early.1 + FILES_IN_PASSING,
+        "{readings:?}"
+    );
     let pages: usize = hosts.iter().map(|host| host.pages()).sum();
     println!("the sites checked {pages} pages");
     assert!(pages > HOSTS);
@@ -95,33 +101,46 @@ fn is_idle(proxy: &Proxy) -> bool {
 }
 
 fn check_the_record(proxy: &Proxy, clients: &[Client]) {
-    let mut unrecorded: BTreeMap<_, _> =
-        clients.iter().flat_map(|client| &client.sent).map(|(id, heard)| (&**id, heard)).collect();
+    let mut unrecorded: BTreeMap<_, _> = clients
+        .iter()
+        .flat_map(|client| &client.sent)
+        .map(|(id, heard)| (&**id, heard))
+        .collect();
     let mut fine_but_failed = 0;
     let mut kinds = BTreeMap::<String, usize>::new();
     for decision in proxy.home.recorded(unrecorded.len(), &["--since", "30d"]) {
         let text = |field: &str| decision[field].as_str();
         // A POST is recorded without its path.
-        let id =
-            text("url").and_then(|url| url.split_once("?id=")).map(|(_, id)| id).or(text("agent"));
+        let id = text("url")
+            .and_then(|url| url.split_once("?id="))
+            .map(|(_, id)| id)
+            .or(text("agent"));
         let heard = id.and_then(|id| unrecorded.remove(id));
         let heard =
             heard.unwrap_or_else(|| panic!("a second decision, or one for no request: {decision}"));
         let outcome = text("reason").map_or(decision["status"].to_string(), str::to_owned);
-        assert!(heard.as_ref().is_none_or(|heard| *heard == outcome), "{heard:?}: {decision}");
+        assert!(
+            heard.as_ref().is_none_or(|heard| *heard == outcome),
+            "{heard:?}: {decision}"
+        );
         fine_but_failed += usize::from(
             decision["decision"] == "failed"
                 && text("url").is_some_and(|url| url.contains("/fine?")),
         );
-        *kinds.entry(format!("{} {outcome}", text("decision").unwrap())).or_default() += 1;
+        *kinds
+            .entry(format!("{} {outcome}", text("decision").unwrap()))
+            .or_default() += 1;
     }
     println!("{} decisions: {kinds:#?}", kinds.values().sum::<usize>());
     assert!(unrecorded.is_empty(), "no decision for {unrecorded:?}");
     println!("{fine_but_failed} good pages failed");
     assert!(fine_but_failed * 100 <= kinds["allowed 200"]);
-    for kind in
-        ["allowed 429", "abandoned null", "failed upstream-timeout", "refused robots-disallow"]
-    {
+    for kind in [
+        "allowed 429",
+        "abandoned null",
+        "failed upstream-timeout",
+        "refused robots-disallow",
+    ] {
         assert!(kinds.contains_key(kind), "no request was {kind}");
     }
 }

@@ -15,8 +15,17 @@ use crate::harness::*;
 pub const ZONES: usize = 8;
 pub const PAUSE: &str = "pause";
 /// A page's last segment asks for one of these, so that the clients' seeds decide.
-pub const MOODS: [&str; 9] =
-    [PAUSE, "busy", "large", "stall", "stall-in-body", "reset", "cut", "close", "junk"];
+pub const MOODS: [&str; 9] = [
+    PAUSE,
+    "busy",
+    "large",
+    "stall",
+    "stall-in-body",
+    "reset",
+    "cut",
+    "close",
+    "junk",
+];
 /// A request that was judged just before new rules came may arrive a little after them.
 const IN_TRANSIT: Duration = Duration::from_secs(3);
 /// The ttl, a fetch that times out, and the time in transit.
@@ -62,16 +71,22 @@ impl Host {
         };
         let host = Arc::new(Self {
             name: format!("h{number}.test"),
-            ports: listeners.each_ref().map(|listener| listener.local_addr().unwrap().port()),
+            ports: listeners
+                .each_ref()
+                .map(|listener| listener.local_addr().unwrap().port()),
             connections: AtomicUsize::new(0),
             state: Mutex::new(state),
         });
         for (origin, listener) in listeners.into_iter().enumerate() {
-            let (host, tls) = (host.clone(), (origin == 1).then(|| SITE_ROOT.server(&host.name)));
+            let (host, tls) = (
+                host.clone(),
+                (origin == 1).then(|| SITE_ROOT.server(&host.name)),
+            );
             thread::spawn(move || {
                 for socket in listener.incoming().flatten() {
                     let (host, mut wire) = (host.clone(), Wire::new(socket));
-                    tls.iter().for_each(|config| wire.accept_tls(config.clone()));
+                    tls.iter()
+                        .for_each(|config| wire.accept_tls(config.clone()));
                     host.connections.fetch_add(1, SeqCst);
                     thread::spawn(move || {
                         while let Ok(true) = host.answer(&mut wire, origin) {}
@@ -111,8 +126,18 @@ impl Host {
             mood
         } else {
             wire.read_body(&mut request)?;
-            self.state.lock().unwrap().check(&request, origin, wire.has_ended());
-            request.target().rsplit('/').next().unwrap().split('?').next().unwrap()
+            self.state
+                .lock()
+                .unwrap()
+                .check(&request, origin, wire.has_ended());
+            request
+                .target()
+                .rsplit('/')
+                .next()
+                .unwrap()
+                .split('?')
+                .next()
+                .unwrap()
         };
         let head = |status, more, length| {
             format!("HTTP/1.1 {status} Said\r\n{more}Content-Length: {length}\r\n\r\n")
@@ -145,15 +170,20 @@ impl State {
     fn robots_txt(&mut self, origin: usize) -> (&'static str, String) {
         self.last_fetches[origin] = Some(Instant::now());
         if self.random.u8(..20) == 0 {
-            return (["busy", "stall", "reset", "cut"][self.random.usize(..4)], String::new());
+            return (
+                ["busy", "stall", "reset", "cut"][self.random.usize(..4)],
+                String::new(),
+            );
         }
         let served = &mut self.served[origin];
         if served
             .last()
             .is_none_or(|(since, _)| since.elapsed() > ms(self.random.u64(5000..20_000)))
         {
-            let rules =
-                Rules { zone: self.random.usize(..ZONES), delay: ms(self.random.u64(50..300)) };
+            let rules = Rules {
+                zone: self.random.usize(..ZONES),
+                delay: ms(self.random.u64(50..300)),
+            };
             served.push((Instant::now(), rules));
         }
         let Rules { zone, delay } = served[served.len() - 1].1;
@@ -169,25 +199,42 @@ impl State {
     fn check(&mut self, page: &Message, origin: usize, was_given_up: bool) {
         self.pages += 1;
         let (served, target) = (&self.served[origin], page.target());
-        let settled = served.iter().rposition(|(since, _)| *since + IN_TRANSIT < page.at);
-        let in_force: Vec<_> =
-            served[settled.unwrap_or(0)..].iter().map(|(_, rules)| rules).collect();
+        let settled = served
+            .iter()
+            .rposition(|(since, _)| *since + IN_TRANSIT < page.at);
+        let in_force: Vec<_> = served[settled.unwrap_or(0)..]
+            .iter()
+            .map(|(_, rules)| rules)
+            .collect();
         if target.contains("/never/")
-            || in_force.iter().all(|rules| target.starts_with(&format!("/zone-{}/", rules.zone)))
+            || in_force
+                .iter()
+                .all(|rules| target.starts_with(&format!("/zone-{}/", rules.zone)))
         {
-            self.complaints.push(format!("{target} came despite {in_force:?}"));
+            self.complaints
+                .push(format!("{target} came despite {in_force:?}"));
         }
         if self.last_fetches[origin].is_none_or(|fetched| fetched + STALE_AFTER < page.at) {
-            self.complaints.push(format!("{target} came by stale rules"));
+            self.complaints
+                .push(format!("{target} came by stale rules"));
         }
         // The gap began when the proxy gave up, which may be before this thread saw the request.
         if was_given_up {
             return;
         }
-        let gap = in_force.iter().map(|rules| rules.delay).min().unwrap_or_default();
-        let turn = self.last_page.replace(page.at).map(|last| last + gap).max(self.paused_until);
+        let gap = in_force
+            .iter()
+            .map(|rules| rules.delay)
+            .min()
+            .unwrap_or_default();
+        let turn = self
+            .last_page
+            .replace(page.at)
+            .map(|last| last + gap)
+            .max(self.paused_until);
         if let Some(turn) = turn.filter(|turn| page.at < *turn) {
-            self.complaints.push(format!("{target} came {:?} early", turn - page.at));
+            self.complaints
+                .push(format!("{target} came {:?} early", turn - page.at));
         }
     }
 }
