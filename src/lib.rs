@@ -10,7 +10,7 @@ mod app;
 mod admin;
 
 mod launch;
-mod proxy;
+mod server;
 
 mod failure;
 
@@ -30,13 +30,14 @@ mod tls;
 mod config;
 
 mod database;
+mod http1;
 mod saved;
-mod socket;
-mod wire;
 
 mod rules;
 
-mod message;
+mod http;
+mod socket;
+mod text;
 
 pub use self::cli::main;
 pub use self::rules::robots::{Robots, Verdict};

@@ -8,9 +8,9 @@ use prometheus::{
     Counter, Gauge, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, TextEncoder,
 };
 
+use crate::http::Origin;
 use crate::rules::decision::{Decision, Ending, FetchResult, Observer};
 use crate::rules::refusal::Reason;
-use crate::rules::target::Origin;
 
 /// Without `[[clients]]` a name is an address, of which there is no end.
 const MAX_CLIENT_LABELS: usize = 1000;

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::rules::text::decode_saved;
+use crate::text::decode_saved;
 
 const MAX_TEXT: u64 = 16 * 1024 * 1024;
 

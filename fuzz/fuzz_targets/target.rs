@@ -2,8 +2,7 @@
 
 #![no_main]
 
-use crawlgate_fuzz::rules::host::{Host, HostPattern};
-use crawlgate_fuzz::rules::target::Target;
+use crawlgate_fuzz::http::{Host, HostPattern, Target};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Some((host, _)) = Host::parse_with_port(text) {

@@ -3,7 +3,7 @@
 #![no_main]
 
 use crawlgate_fuzz::list::List;
-use crawlgate_fuzz::rules::text::decode_saved;
+use crawlgate_fuzz::text::decode_saved;
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let text = decode_saved(file);

@@ -7,25 +7,26 @@
 pub mod dns;
 #[path = "../../src/cli/check/list.rs"]
 pub mod list;
-#[path = "../../src/message/mod.rs"]
-pub mod message;
+#[path = "../../src/http/mod.rs"]
+pub mod http;
+#[path = "../../src/text.rs"]
+pub mod text;
+#[path = "../../src/http1/mod.rs"]
+pub mod http1;
 #[path = "../../src/rules/robots/naive.rs"]
 pub mod naive;
-#[path = "../../src/message/rewrite.rs"]
+#[path = "../../src/http1/rewrite.rs"]
 pub mod rewrite;
 #[path = "../../src/cli/check/rows.rs"]
 mod rows;
 
 #[path = "../../src/rules"]
 pub mod rules {
-    pub mod host;
     pub mod hours;
     pub mod identity;
     pub mod pace;
     pub mod purpose;
     pub mod robots;
-    pub mod target;
-    pub mod text;
 }
 
 /// Asks a file all that the gate asks, and returns the lines that it would cite.

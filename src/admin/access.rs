@@ -5,8 +5,8 @@ use http::{HeaderMap, StatusCode};
 
 use super::Problem;
 use crate::config::AdminConfig;
+use crate::http::Host;
 use crate::rules::clients::Credentials;
-use crate::rules::host::Host;
 
 pub fn check(config: &AdminConfig, headers: &HeaderMap) -> Result<(), Problem> {
     if let Some(secret) = &config.secret {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::query::Query;
 use super::{Admin, Problem};
 use crate::record::{self, DAY, Period, Reader};
-use crate::rules::text::printable_json;
+use crate::text::printable_json;
 
 type Content = (&'static str, String);
 

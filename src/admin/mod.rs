@@ -29,8 +29,8 @@ use tokio_util::task::TaskTracker;
 
 use self::query::Query;
 use crate::metrics::Metrics;
-use crate::proxy::{self, Proxy};
 use crate::record::{Reader, RecordError, Recorder};
+use crate::server::{self, Proxy};
 
 const MAX_CONNECTIONS: usize = 128;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,7 +79,7 @@ impl Admin {
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         let connections = TaskTracker::new();
         loop {
-            let (stream, _) = proxy::accept(&listener).await;
+            let (stream, _) = server::accept(&listener).await;
             let admin = self.clone();
             let service =
                 service_fn(move |request: Request<_>| admin.clone().answer(request.into_parts().0));

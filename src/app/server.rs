@@ -12,8 +12,8 @@ use crate::config::{self, Config, ConfigError, Overrides};
 use crate::failure::Failure;
 use crate::log;
 use crate::metrics::Metrics;
-use crate::proxy::Proxy;
 use crate::record::Recorder;
+use crate::server::Proxy;
 use crate::store::Store;
 use crate::tls::Authority;
 

@@ -24,7 +24,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::config::{Config, Overrides};
 use crate::failure::Failure;
 use crate::record::{self, Reader, RecordError};
-use crate::rules::text::printable;
+use crate::text::printable;
 
 const EXAMPLES: &str = "Examples:
   crawlgate run -- python scrape.py

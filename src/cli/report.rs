@@ -5,7 +5,7 @@ use super::{Common, open_record, print};
 use crate::config;
 use crate::failure::Failure;
 use crate::record::{self, HostReport, Period, Report, findings, show_gap, show_time};
-use crate::rules::text::{count_of, printable, printable_json};
+use crate::text::{count_of, printable, printable_json};
 
 const MAX_ITEMS: usize = 20;
 const MAX_HOSTS: usize = 50;

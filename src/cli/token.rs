@@ -4,7 +4,7 @@ use super::{Common, print, say};
 use crate::config::parse_client_name;
 use crate::failure::Failure;
 use crate::rules::clients::SecretHash;
-use crate::rules::text::hex;
+use crate::text::hex;
 
 /// Print a new secret, and then the config entry that accepts it
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::reader::{Result, Table, Value};
 use super::values::{self, choice, count_from, duration};
-use crate::rules::host::{Host, HostMap, HostPattern, split_port};
+use crate::http::{Host, HostMap, HostPattern, split_port};
 use crate::rules::host_policy::{Action, HostEntry};
 use crate::rules::hours::Hours;
 use crate::rules::presets::{PRESETS, Preset};

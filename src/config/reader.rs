@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::ConfigError;
-use crate::rules::text;
+use crate::text;
 
 pub type Result<T> = std::result::Result<T, ConfigError>;
 

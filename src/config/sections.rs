@@ -18,7 +18,7 @@ use crate::rules::identity::Identity;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::PURPOSES;
 use crate::rules::robots::MAX_AGE;
-use crate::rules::text;
+use crate::text;
 
 pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let document = source.parse()?;

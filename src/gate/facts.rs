@@ -6,11 +6,11 @@ use tokio::sync::OnceCell;
 
 use super::Question;
 use crate::config::Config;
+use crate::http::Origin;
 use crate::robots_cache::{RobotsCache, Standing, fetch_afresh};
 use crate::rules::decision::Observer;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
-use crate::rules::target::Origin;
 use crate::upstream::{Upstream, judge_without_dns};
 
 pub trait Facts: Sync {

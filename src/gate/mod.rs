@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 pub use self::facts::{CachedFacts, Facts, FreshFacts};
 use crate::config::Config;
+use crate::http::Target;
 use crate::rules::decision::Decision;
 use crate::rules::host_policy::Action;
 use crate::rules::hours::{Hours, until_open};
@@ -18,7 +19,6 @@ use crate::rules::pace::{LONGEST_ASKED, Terms};
 use crate::rules::purpose::Purpose;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots::{Citation, Robots};
-use crate::rules::target::Target;
 
 pub struct Question<'a> {
     pub config: &'a Arc<Config>,

@@ -1,6 +1,6 @@
 //! An address that a captured command may reach unchecked.
 
-use crate::rules::host::Host;
+use crate::http::Host;
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Forward {

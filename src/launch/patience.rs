@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::rules::decision::Decision;
 use crate::rules::pace::Forecast;
-use crate::rules::text::duration;
+use crate::text::duration;
 
 /// How long one host takes to answer.
 #[derive(Clone, Copy, Default)]

@@ -10,10 +10,10 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::failure::Failure;
-use crate::rules::host::Host;
+use crate::http::Host;
 use crate::rules::proxy_url::ProxyUrl;
-use crate::rules::text::shorten;
 use crate::saved::{certificates, read_text};
+use crate::text::shorten;
 use crate::tls::{self, TRIAL_HOST};
 use crate::upstream::{open_tunnel, within};
 

@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::patience::{AnswerTime, Patience};
+use crate::http::Host;
 use crate::rules::decision::{Decision, Ending, Observer, Unfinished};
-use crate::rules::host::Host;
 use crate::rules::refusal::Reason;
 
 const MAX_GROUPS: usize = 1000;
@@ -257,7 +257,7 @@ impl Group {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::target::Target;
+    use crate::http::Target;
 
     fn decision(url: &str, ending: Ending) -> Decision {
         Decision {

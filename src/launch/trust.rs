@@ -12,8 +12,8 @@ use rustls::pki_types::CertificateDer;
 use super::keystore;
 use crate::config::Config;
 use crate::failure::Failure;
-use crate::rules::text::hex;
 use crate::saved::{certificates, read_text};
+use crate::text::hex;
 use crate::tls;
 
 /// Settings in the user's own wgetrc that would lead around the proxy or distrust its CA.

@@ -6,7 +6,7 @@ use tracing::field::{Field, FieldSet, Visit};
 use tracing::{Event, Level};
 
 use crate::config::LogFormat;
-use crate::rules::text::{printable, printable_json};
+use crate::text::{printable, printable_json};
 
 pub fn of_event(format: LogFormat, event: &Event<'_>) -> String {
     let mut visitor = Visitor {

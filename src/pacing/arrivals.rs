@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::lanes::Ticket;
-use crate::rules::target::Scheme;
+use crate::http::Scheme;
 
 /// One client's requests to one of the host's origins.
 #[derive(Clone, Eq, PartialEq)]

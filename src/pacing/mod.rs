@@ -24,9 +24,8 @@ use self::lanes::Lanes;
 pub use self::place::{Place, Turn};
 pub use self::slot::Slot;
 use crate::config::PaceConfig;
-use crate::rules::host::Host;
+use crate::http::{Host, Origin};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::Origin;
 use crate::store::Store;
 
 const MAX_HOSTS: usize = 100_000;

@@ -10,8 +10,8 @@ use super::{Progress, Queue, Slot, State, now};
 use crate::config::PaceConfig;
 use crate::rules::pace::{Forecast, Terms};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::text::duration;
 use crate::store::{Permission, Store};
+use crate::text::duration;
 
 /// Dropping it leaves the queue.
 pub struct Place {

@@ -2,10 +2,9 @@
 
 use super::now;
 use crate::config::parse_duration;
+use crate::http::{Host, HostPattern, Target};
 use crate::rules::decision::WORDS;
-use crate::rules::host::{Host, HostPattern};
 use crate::rules::refusal::Reason;
-use crate::rules::target::Target;
 
 /// A duration back from now, an RFC 3339 time, or a date in UTC.
 pub fn parse_time(text: &str) -> Result<i64, &'static str> {

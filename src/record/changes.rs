@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::rules::robots::{Field, content_of, read_line};
-use crate::rules::text::shorten;
+use crate::text::shorten;
 
 const MAX_SHOWN: usize = 5;
 pub const NO_RULE_CHANGED: &str = "no rule changed";

@@ -5,11 +5,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use super::row::Row;
+use crate::http::Host;
 use crate::rules::decision::{Decision, Ending};
-use crate::rules::host::Host;
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::Reason;
-use crate::rules::text::shorten;
+use crate::text::shorten;
 
 /// Far longer than servers accept.
 const MAX_URL: usize = 16 * 1024;

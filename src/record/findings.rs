@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use super::changes::NO_RULE_CHANGED;
 use super::report::ClientReport;
 use super::{HostReport, Report, show_time};
-use crate::rules::host::Host;
+use crate::http::Host;
 use crate::rules::presets::{APIS, looks_like_an_api};
-use crate::rules::text::count_of;
+use crate::text::count_of;
 
 /// One kind of trouble. There is none without items.
 pub struct Finding {

@@ -415,11 +415,7 @@ fn strangers_can_put_little_into_the_record() {
     let record = Fixture::new();
     let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None);
     let stranger = Decision {
-        target: crate::rules::target::Target::parse(&format!(
-            "http://a.test/{}",
-            "x".repeat(60_000)
-        ))
-        .ok(),
+        target: crate::http::Target::parse(&format!("http://a.test/{}", "x".repeat(60_000))).ok(),
         ending: Ending::Refused(
             Some(407),
             crate::rules::refusal::Reason::AuthRequired.because(""),

@@ -5,7 +5,8 @@ use std::future::poll_fn;
 use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::message::{Decoder, Fields, Framing, Piece, Response};
+use crate::http::Fields;
+use crate::http1::{Decoder, Framing, Piece, Response};
 use crate::rules::robots::{MAX_BODY, Robots, may_exceed, unpack};
 use crate::upstream::Connection;
 

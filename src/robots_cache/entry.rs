@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use super::fetch::Fetched;
 use crate::config::Config;
+use crate::http::Origin;
 use crate::rules::host_policy::OnAuthError;
 use crate::rules::identity::Agent;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots::{MAX_AGE, Robots};
-use crate::rules::target::Origin;
 
 const MAX_SHUT_OUT_AGENTS: usize = 32;
 /// The key and the cache's own bookkeeping, roughly.

@@ -10,15 +10,15 @@ use url::{Position, Url};
 
 use super::body::{self, Text};
 use crate::config::Config;
-use crate::message::{Fields, Framing, Request, Response};
+use crate::http::{Fields, Origin, Target};
+use crate::http1::{Framing, Request, Response};
 use crate::rules::decision::FetchResult;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::retry_after::retry_after;
 use crate::rules::robots::Robots;
-use crate::rules::target::{Origin, Target};
-use crate::rules::text::duration;
+use crate::text::duration;
 use crate::upstream::{Connection, Upstream};
 
 const MAX_REDIRECTS: usize = 10;

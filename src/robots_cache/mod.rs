@@ -21,11 +21,11 @@ use self::entry::Entry;
 pub use self::entry::Standing;
 pub use self::fetch::{Fetch, with_trail};
 use crate::config::Config;
+use crate::http::Origin;
 use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
 use crate::rules::refusal::Reason;
 use crate::rules::robots::Robots;
-use crate::rules::target::Origin;
 use crate::store::Shelf;
 use crate::upstream::Upstream;
 

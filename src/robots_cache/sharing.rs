@@ -6,8 +6,8 @@ use super::body::{self, LARGE_FILE};
 use super::entry::Entry;
 use super::fetch::Fetched;
 use crate::config::Config;
+use crate::http::Origin;
 use crate::rules::robots::Robots;
-use crate::rules::target::Origin;
 use crate::store::Shelf;
 
 pub async fn adopt(shelf: &Shelf, config: &Config, origin: &Origin, entry: &mut Entry) {

@@ -14,7 +14,7 @@ use ipnet::IpNet;
 use super::identity::Agent;
 use super::purpose::Purpose;
 use super::refusal::{Reason, Refusal};
-use super::text::hex;
+use crate::text::hex;
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Mode {

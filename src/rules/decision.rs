@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::host::Host;
 use super::host_policy::{Action, HostEntry};
 use super::identity::Agent;
 use super::pace::Forecast;
 use super::refusal::{Reason, Refusal};
 use super::robots::Citation;
-use super::target::{Origin, Target};
+use crate::http::{Host, Origin, Target};
 
 /// A query value is a secret if its name ends in one of these.
 const SECRET_ENDINGS: &[&str] = &[

@@ -4,7 +4,7 @@ use http::HeaderValue;
 
 use super::purpose::Purpose;
 
-use super::host::is_name_byte;
+use crate::http::is_name_byte;
 
 /// What crawlgate calls itself when nobody gave it another User-Agent.
 pub const OWN_USER_AGENT: HeaderValue =

@@ -3,7 +3,6 @@
 pub mod address;
 pub mod clients;
 pub mod decision;
-pub mod host;
 pub mod host_policy;
 pub mod hours;
 pub mod identity;
@@ -14,5 +13,3 @@ pub mod purpose;
 pub mod refusal;
 pub mod retry_after;
 pub mod robots;
-pub mod target;
-pub mod text;

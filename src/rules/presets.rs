@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::host::{Host, HostMap, HostPattern};
+use crate::http::{Host, HostMap, HostPattern};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Preset(&'static str);

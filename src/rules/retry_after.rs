@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::pace::{LONGEST_ASKED, seconds_asked};
-use crate::message::Fields;
+use crate::http::Fields;
 
 /// How long the site asks to be left alone. Of several values the longest counts.
 pub fn retry_after(fields: &Fields, now: SystemTime) -> Option<Duration> {

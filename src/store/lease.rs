@@ -100,7 +100,7 @@ impl Drop for Lease {
 mod tests {
     use super::*;
     use crate::config::Config;
-    use crate::rules::host::Host;
+    use crate::http::Host;
     use crate::store::Permission;
 
     #[tokio::test]

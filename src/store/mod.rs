@@ -26,7 +26,7 @@ use self::pace_file::PaceFile;
 pub use self::shelf::Shelf;
 use self::worker::{Message, Operation, StallTest};
 use crate::config::{Config, OnStoreDown, StoreChoice};
-use crate::rules::host::Host;
+use crate::http::Host;
 use crate::rules::pace::Terms;
 use crate::rules::refusal::{Reason, Refusal};
 

@@ -209,7 +209,7 @@ impl From<RedisError> for StoreError {
                 "its password is wrong or missing; write it as redis://:password@host, with special characters percent-encoded".into(),
             ),
             _ if error.is_timeout() => Self::Down("it does not answer".into()),
-            _ => Self::Down(crate::rules::text::printable(&error.to_string()).to_string()),
+            _ => Self::Down(crate::text::printable(&error.to_string()).to_string()),
         }
     }
 }

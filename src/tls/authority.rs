@@ -15,7 +15,7 @@ use rustls::server::NoServerSessionStorage;
 use super::ca_files::{self, CaError, Pair};
 use super::leaf::Signer;
 use super::{HTTP_1_1, PROVIDER, to_pem};
-use crate::rules::host::Host;
+use crate::http::Host;
 use crate::saved::certificates;
 
 const MAX_LEAVES: usize = 4096;

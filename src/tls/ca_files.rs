@@ -9,8 +9,8 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsage
 use time::{Duration, OffsetDateTime};
 
 use super::{CA_ORGANISATION, leaf};
-use crate::rules::text;
 use crate::saved::read_text;
+use crate::text;
 
 pub const CERTIFICATE_FILE: &str = "ca.pem";
 const KEY_FILE: &str = "ca.key";

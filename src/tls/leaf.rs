@@ -10,8 +10,8 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::ParsedExtension;
 
 use super::PROVIDER;
-use crate::rules::host::Host;
-use crate::rules::text;
+use crate::http::Host;
+use crate::text;
 
 /// X.509 allows 64 bytes.
 const MAX_COMMON_NAME: usize = 60;

@@ -16,7 +16,7 @@ pub use self::authority::Authority;
 pub use self::ca_files::CaError;
 pub use self::hello::{HANDSHAKE_RECORD, Hello, HelloReader};
 pub use self::roots::{client_config, site_config, system_roots};
-use crate::rules::host::Host;
+use crate::http::Host;
 
 /// Marks the CAs that crawlgate makes, so that it never trusts one of them for a site.
 const CA_ORGANISATION: &str = "crawlgate";

@@ -11,11 +11,10 @@ use http::Method;
 use tokio::task::coop::unconstrained;
 
 use super::parent::{address_to_parent, own_error};
-use crate::message::{Framing, HeadReader, Request, Response};
+use crate::http::{Origin, Scheme};
+use crate::http1::{Broken, Framing, HeadReader, Request, Response, Stream, Wire};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::{Origin, Scheme};
-use crate::wire::{Broken, Stream, Wire};
 
 pub struct Connection {
     pub wire: Wire<Box<dyn Stream>>,

@@ -10,8 +10,8 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::rules::text::duration;
 use crate::socket::{Descriptor, Socket};
+use crate::text::duration;
 
 /// The head start of each attempt (RFC 8305 §5), so that broken IPv6 does not use up the time-out.
 const HEAD_START: Duration = Duration::from_millis(250);

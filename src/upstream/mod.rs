@@ -20,13 +20,12 @@ use self::resolve::Resolver;
 pub use self::resolve::judge_without_dns;
 
 use crate::config::Config;
+use crate::http::{Host, Origin, Scheme};
 use crate::rules::address::Denial;
-use crate::rules::host::Host;
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::{Origin, Scheme};
-use crate::rules::text::duration;
 use crate::socket::Socket;
+use crate::text::duration;
 use crate::tls;
 
 #[derive(Default)]

@@ -6,12 +6,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_socks::TargetAddr;
 use tokio_socks::tcp::Socks5Stream;
 
-use crate::message::{Request, Response};
-use crate::rules::host::Host;
+use crate::http::{Host, Origin};
+use crate::http1::{Request, Response, Stream};
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
-use crate::rules::target::Origin;
-use crate::rules::text::shorten;
-use crate::wire::Stream;
+use crate::text::shorten;
 
 const MAX_HEAD: usize = 16 * 1024;
 

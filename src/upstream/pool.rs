@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::Connection;
-use crate::rules::target::Origin;
+use crate::http::Origin;
 
 const MAX_IDLE: usize = 10_000;
 const MAX_IDLE_PER_ORIGIN: usize = 64;

@@ -10,10 +10,10 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::config::NetworkConfig;
+use crate::http::Host;
 use crate::rules::address::Denial;
-use crate::rules::host::Host;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::text::duration;
+use crate::text::duration;
 
 const MAX_NAMES: usize = 20_000;
 const MAX_ADDRESSES: usize = 16;

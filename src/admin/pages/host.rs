@@ -11,7 +11,7 @@ use crate::admin::Problem;
 use crate::admin::hosts::HostView;
 use crate::record::{Filter, HostReport, Version, show_gap};
 use crate::rules::robots::{Field, read_line};
-use crate::rules::text::{printable, shorten};
+use crate::text::{printable, shorten};
 
 /// Beyond these, only the lines that decided something are shown.
 const MAX_LINES: u32 = 2000;

@@ -8,7 +8,7 @@ use super::{Context, chart};
 use crate::admin::Problem;
 use crate::record::{Filter, Finding, findings};
 use crate::rules::proxy_url::ProxyUrl;
-use crate::rules::text::{printable, shorten};
+use crate::text::{printable, shorten};
 
 const FEW: usize = 8;
 const ITEMS_PER_FINDING: usize = 3;

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use crate::admin::hosts::HostView;
 use crate::admin::query::Query;
 use crate::record::{Row, show_gap};
-use crate::rules::text::{printable, shorten};
+use crate::text::{printable, shorten};
 
 const MAX_URL: usize = 300;
 

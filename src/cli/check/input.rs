@@ -10,8 +10,8 @@ use crate::cli::arguments::read_robots_file;
 use crate::cli::say;
 use crate::failure::Failure;
 use crate::rules::robots::Robots;
-use crate::rules::text;
 use crate::saved::read_at_most;
+use crate::text;
 
 const MAX_LIST: u64 = 256 * 1024 * 1024;
 /// How Excel's and LibreOffice's own formats start, and gzip.

@@ -11,11 +11,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::list::Entry;
 use crate::config::Config;
 use crate::gate::{FreshFacts, Question, Ruling};
+use crate::http::{Origin, Target};
 use crate::record::Recorder;
 use crate::rules::decision::{Decision, Ending, Observer, Observers};
 use crate::rules::identity::Agent;
 use crate::rules::robots::Robots;
-use crate::rules::target::{Origin, Target};
 use crate::upstream::Upstream;
 
 const ORIGINS_AT_A_TIME: usize = 64;

@@ -1,7 +1,7 @@
 //! A URL list as people and spreadsheets save it: plain lines, or a table with a `url` column.
 
 use super::rows::take_row;
-use crate::rules::text::shorten;
+use crate::text::shorten;
 
 const SEPARATORS: [char; 3] = [',', ';', '\t'];
 

@@ -11,7 +11,7 @@ use crate::cli::{say, write_csv_row};
 use crate::rules::decision::push_redacted;
 use crate::rules::identity::Agent;
 use crate::rules::robots::Citation;
-use crate::rules::text::{printable, printable_json};
+use crate::text::{printable, printable_json};
 
 #[derive(Serialize)]
 struct JsonRow<'a> {

@@ -8,7 +8,7 @@ use crate::rules::clients::Mode;
 use crate::rules::host_policy::Action;
 use crate::rules::purpose::PURPOSES;
 use crate::rules::robots::{Outline, Robots};
-use crate::rules::text::{duration, printable, shorten};
+use crate::text::{duration, printable, shorten};
 
 const MAX_LISTED: usize = 10;
 const CONTEXT: u32 = 2;

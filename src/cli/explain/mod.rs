@@ -14,12 +14,12 @@ use crate::app;
 use crate::config::{self, Config};
 use crate::failure::Failure;
 use crate::gate::{FreshFacts, Question};
+use crate::http::{Origin, Target};
 use crate::robots_cache::with_trail;
 use crate::rules::clients::Client;
 use crate::rules::decision::{Decision, FetchResult, Observer};
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
 use crate::rules::robots::{Robots, plain_text};
-use crate::rules::target::{Origin, Target};
 use crate::upstream::Upstream;
 
 /// Say why a URL is allowed, refused or slow

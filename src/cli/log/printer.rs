@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 
 use crate::cli::write_csv_row;
 use crate::record::{Row, show_gap, show_time};
-use crate::rules::text::{printable, printable_json};
+use crate::text::{printable, printable_json};
 
 /// More than a record of the default size holds, but `--follow` has no end.
 const MAX_SEEN: usize = 20_000_000;

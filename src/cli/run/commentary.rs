@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::rules::decision::{Decision, Observer};
-use crate::rules::text::duration;
+use crate::text::duration;
 
 const NOTE_AT_MOST_EVERY: Duration = Duration::from_secs(60);
 

@@ -17,12 +17,12 @@ use super::{Common, say};
 use crate::app::{self, Workers};
 use crate::config::{self, Config, LogConfig, LogFormat};
 use crate::failure::Failure;
+use crate::http::HostPattern;
 use crate::launch::{self, Forward, Summary, Supervisor, Tally};
 use crate::log;
-use crate::proxy::{Job, Proxy};
 use crate::rules::decision::Observer;
-use crate::rules::host::HostPattern;
 use crate::rules::proxy_url::ProxyUrl;
+use crate::server::{Job, Proxy};
 use crate::store::Store;
 use crate::tls::Authority;
 

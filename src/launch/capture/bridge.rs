@@ -9,8 +9,8 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 use super::names::Names;
 use super::{WEB_PORTS, dns};
+use crate::http::Host;
 use crate::launch::Forward;
-use crate::rules::host::Host;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::upstream::open_tunnel;
 

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use crate::rules::host::Host;
+use crate::http::Host;
 
 const HEADER: usize = 12;
 const MAX_LABEL: usize = 63;

@@ -25,7 +25,7 @@ pub use self::inside::enter_if_asked;
 use self::names::Names;
 use super::Forward;
 use crate::failure::Failure;
-use crate::rules::host::Host;
+use crate::http::Host;
 use crate::rules::proxy_url::ProxyUrl;
 
 /// The first argument of the copy that enters the namespaces.

@@ -14,8 +14,8 @@ use super::insert::Batch;
 use super::robots::Sighting;
 use super::unstored;
 use crate::config::{Kept, RecordConfig};
+use crate::http::Origin;
 use crate::rules::decision::{Decision, FetchResult, Observer};
-use crate::rules::target::Origin;
 
 /// For each of the batch being written and the one being gathered.
 const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;

@@ -10,7 +10,7 @@ use super::wildcard::{Budget, TooCostly};
 use super::{Citation, Member, Robots, Span, normalise};
 use crate::rules::hours::{Hours, Window};
 use crate::rules::purpose::{PURPOSES, Purpose};
-use crate::rules::text::shorten;
+use crate::text::shorten;
 
 /// Ignoring further windows can only leave a site more alone.
 const MAX_WINDOWS: usize = 64;

@@ -6,7 +6,7 @@ use super::lines::{Field, content_of, read_line};
 use super::parse::name_of;
 use super::values;
 use crate::rules::pace::seconds_asked;
-use crate::rules::text::shorten;
+use crate::text::shorten;
 
 #[derive(Default)]
 pub struct Outline<'a> {

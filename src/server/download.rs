@@ -6,10 +6,9 @@ use std::task::{Context, Poll, ready};
 use super::client::Client;
 use super::exchange::Exchange;
 use super::headers;
-use crate::message::{Framing, Response};
+use crate::http1::{Framing, Jam, Pump, Response};
 use crate::rules::decision::{Observer, Unfinished};
-use crate::rules::text::duration;
-use crate::wire::{Jam, Pump};
+use crate::text::duration;
 
 /// It owns the request's slot and connection, so every way in which it can end frees them.
 pub struct Download<'a> {

@@ -3,7 +3,8 @@
 use std::task::{Context, Poll, ready};
 
 use super::{Broken, Stream, Wire};
-use crate::message::{Decoder, Fields, Framing, Piece};
+use crate::http::Fields;
+use crate::http1::{Decoder, Framing, Piece};
 
 /// Tiny chunks must hold up neither other connections nor the head, whose gap has begun.
 const PIECES_PER_WRITE: usize = 32;

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use http::Method;
 
-use crate::message::{Decoder, Framing, HeadReader, Malformed, Piece};
+use crate::http1::{Decoder, Framing, HeadReader, Malformed, Piece};
 
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct Message {

@@ -12,12 +12,12 @@ use super::headers;
 use super::journal::Journal;
 use super::session::{Session, Stop};
 use super::settings::Settings;
-use crate::message::{Framing, Request, Response};
+use crate::http::Origin;
+use crate::http1::{Framing, Request, Response};
 use crate::pacing::{Progress, Slot};
 use crate::rules::pace::Feedback;
 use crate::rules::refusal::Refusal;
 use crate::rules::retry_after::retry_after;
-use crate::rules::target::Origin;
 use crate::upstream::Connection;
 
 pub struct Attempt<'a> {

@@ -3,8 +3,6 @@
 //! It holds no buffer while it is idle. Everything is polled, so that one task can drive both
 //! directions of two wires.
 
-mod pump;
-
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -15,8 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop::poll_proceed;
 use tokio_util::io::poll_read_buf;
 
-pub use self::pump::{Jam, Pump};
-use crate::message::{Decoder, Malformed, Piece};
+use crate::http1::{Decoder, Malformed, Piece};
 
 const SMALL_READ: usize = 16 * 1024;
 /// Bounds what is buffered of a body.

@@ -4,9 +4,9 @@ use foldhash::HashSet;
 use http::{HeaderValue, Method};
 
 use crate::config::Config;
-use crate::message::{Fields, Framing, Request, is_any, starts_with};
+use crate::http::{Fields, Target, is_any, starts_with};
+use crate::http1::{Framing, Request};
 use crate::rules::decision::Decision;
-use crate::rules::target::Target;
 
 const HOP_BY_HOP: &[&str] = &["Connection", "Keep-Alive", "TE", "Upgrade"];
 const FRAMING: &[&str] = &["Content-Length", "Transfer-Encoding"];

@@ -8,12 +8,11 @@ use std::time::Duration;
 use super::client::Client;
 use super::headers;
 use super::settings::Settings;
-use crate::message::{Framing, Request, Response};
+use crate::http1::{Broken, Framing, Jam, Pump, Request, Response};
 use crate::pacing::{Progress, Slot};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::text::duration;
+use crate::text::duration;
 use crate::upstream::Connection;
-use crate::wire::{Broken, Jam, Pump};
 
 pub struct Exchange {
     pub site: Box<Connection>,

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
 
-use crate::wire::{Stream, Wire};
+use crate::http1::{Stream, Wire};
 
 /// A body of 1 MiB, with room for chunked framing.
 const MAX_AHEAD: usize = 1280 * 1024;

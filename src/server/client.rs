@@ -12,8 +12,7 @@ use super::alarm::Alarm;
 use super::read_ahead::ReadAhead;
 use super::respond::Page;
 use super::transport::{ClientWire, Transport};
-use crate::message::{Framing, HeadReader, Request, Response};
-use crate::wire::{Broken, Wire};
+use crate::http1::{Broken, Framing, HeadReader, Request, Response, Wire};
 
 /// Also how long a connection may be idle between requests.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);

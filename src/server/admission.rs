@@ -9,13 +9,13 @@ use super::journal::Journal;
 use super::session::Session;
 use super::settings::Settings;
 use crate::gate::{CachedFacts, Question};
-use crate::message::Request;
+use crate::http::Target;
+use crate::http1::Request;
 use crate::pacing::{Place, Progress, Slot, Turn};
 use crate::rules::clients::{Credentials, Mode};
 use crate::rules::host_policy::Action;
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::Target;
 
 pub struct Applicant<'a> {
     pub session: &'a Session,

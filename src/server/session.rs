@@ -13,12 +13,12 @@ use tokio_util::sync::CancellationToken;
 use super::Proxy;
 use super::client::Client;
 use crate::config::Config;
-use crate::message::Request;
+use crate::http::Origin;
+use crate::http1::Request;
 use crate::rules::clients::{self, Credentials, Mode};
 use crate::rules::identity::Agent;
 use crate::rules::purpose::Purpose;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::Origin;
 
 pub struct Session {
     pub proxy: Arc<Proxy>,

@@ -3,21 +3,24 @@
 //! Nothing is passed on as it came. A message is parsed and then written anew, with one framing, so
 //! that the next reader finds its end where crawlgate did.
 
-mod body;
-mod fields;
+mod decode;
 mod framing;
 mod head;
+mod pump;
 #[cfg(test)]
 mod rewrite;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::fmt;
 
-pub use self::body::{Decoder, Piece};
-pub use self::fields::{Fields, is_any, starts_with};
+pub use self::decode::{Decoder, Piece};
 pub use self::framing::Framing;
 pub use self::head::{HeadReader, Request, Response};
+pub use self::pump::{Jam, Pump};
+pub use self::wire::{Broken, Stream, Wire};
+use crate::http::{Fields, is_any};
 
 const MAX_FIELDS: usize = 1000;
 

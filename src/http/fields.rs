@@ -20,7 +20,7 @@ struct Line {
 
 impl Fields {
     /// `size` is about that of their text.
-    pub(super) fn parsed(headers: &[httparse::Header], size: usize) -> Self {
+    pub fn parsed(headers: &[httparse::Header], size: usize) -> Self {
         // With room for the few that a proxy adds.
         let mut fields = Self {
             text: Vec::with_capacity(size + 64),
@@ -95,12 +95,12 @@ impl Fields {
     }
 
     /// At least what [`Self::write_to`] writes.
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.text.len() + 2
     }
 
     /// With the blank line that ends them.
-    pub(super) fn write_to(&self, out: &mut BytesMut) {
+    pub fn write_to(&self, out: &mut BytesMut) {
         for run in self.lines.chunk_by(|line, next| line.end == next.start) {
             out.extend_from_slice(
                 &self.text[run[0].start as usize..run[run.len() - 1].end as usize],

@@ -9,13 +9,13 @@ use tokio::time::{Instant, timeout_at};
 use super::Proxy;
 use super::session::Session;
 use crate::gate::Ruling;
+use crate::http::Target;
 use crate::rules::clients::Mode;
 use crate::rules::decision::{Decision, Ending, LONG_HOLD};
 use crate::rules::host_policy::{Action, HostEntry};
 use crate::rules::identity::Agent;
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::Refusal;
-use crate::rules::target::Target;
 
 /// A shutdown may drop a request at any point, so the decision is reported on drop.
 pub struct Journal {

@@ -3,11 +3,10 @@
 use http::Method;
 
 use super::headers::upgrades_to_websocket;
-use crate::message::Request;
-use crate::rules::host::Host;
+use crate::http::{Host, Origin, Scheme, Target, split_url};
+use crate::http1::Request;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::{Origin, Scheme, Target, split_url};
-use crate::rules::text::shorten;
+use crate::text::shorten;
 
 /// Inside a tunnel the CONNECT decides the origin. Outside one, the request's target does.
 pub fn target(request: &Request, tunnel: Option<&Origin>) -> Result<Target, Refusal> {

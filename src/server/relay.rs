@@ -11,11 +11,11 @@ use tokio::time::timeout;
 
 use super::client::HEAD_TIMEOUT;
 use super::session::Session;
-use crate::rules::host::Host;
-use crate::rules::text::shorten;
+use crate::http::Host;
+use crate::http1::Stream;
 use crate::socket::Socket;
+use crate::text::shorten;
 use crate::tls::{HANDSHAKE_RECORD, Hello, HelloReader};
-use crate::wire::Stream;
 
 const BUFFER: usize = 16 * 1024;
 const MAX_HELLO: usize = 128 * 1024;

@@ -2,9 +2,9 @@
 
 use http::StatusCode;
 
-use crate::message::{Malformed, Response};
+use crate::http1::{Malformed, Response};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::text::printable;
+use crate::text::printable;
 
 pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 

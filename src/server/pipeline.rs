@@ -13,11 +13,11 @@ use super::respond::{self, Page};
 use super::session::{Session, Stop};
 use super::tunnel::{Kind, Tunnel};
 use super::{form, headers, tunnel};
-use crate::message::{Request, Response};
+use crate::http::{Origin, Target};
+use crate::http1::{Request, Response};
 use crate::pacing::{Place, Progress};
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::target::{Origin, Target};
 
 enum Course {
     OwnPage(Box<Page>),

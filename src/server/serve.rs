@@ -9,9 +9,8 @@ use super::client::Client;
 use super::session::Session;
 use super::tunnel::{Tunnel, warn_of_distrust};
 use super::{pipeline, respond};
-use crate::message::Malformed;
-use crate::rules::target::Scheme;
-use crate::wire::Broken;
+use crate::http::Scheme;
+use crate::http1::{Broken, Malformed};
 
 /// A client that rejects a certificate hangs up at once. A browser's spare connection lasts longer.
 const HANG_UP_WITHIN: Duration = Duration::from_millis(250);

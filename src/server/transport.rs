@@ -10,8 +10,8 @@ use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 use tokio_rustls::server::TlsStream;
 
+use crate::http1::{Stream, Wire};
 use crate::socket::Socket;
-use crate::wire::{Stream, Wire};
 
 /// A client that reads nothing for this long is disconnected.
 const MAX_WRITE_STALL: Duration = Duration::from_secs(300);

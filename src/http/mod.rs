@@ -1,0 +1,9 @@
+//! The values of HTTP that every part shares, with no protocol and no policy.
+
+mod fields;
+mod host;
+mod target;
+
+pub use self::fields::{Fields, is_any, starts_with};
+pub use self::host::{Host, HostMap, HostPattern, is_name_byte, split_port};
+pub use self::target::{Origin, Scheme, Target, split_url};
