@@ -1,6 +1,6 @@
 //! From a request to a verdict: the one path that the proxy, `check` and `explain` share.
 
-mod facts;
+mod lookup;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::Method;
 use jiff::Timestamp;
 
-pub use self::facts::{CachedFacts, Facts, FreshFacts};
+pub use self::lookup::{CachedLookup, FreshLookup, SiteLookup};
 use crate::config::Config;
 use crate::http::Target;
 use crate::rules::decision::Decision;
@@ -52,8 +52,8 @@ impl Ruling {
 }
 
 impl Question<'_> {
-    pub async fn judge(&self, facts: &impl Facts) -> Ruling {
-        let robots = match self.rules_to_obey(facts).await {
+    pub async fn judge(&self, lookup: &impl SiteLookup) -> Ruling {
+        let robots = match self.rules_to_obey(lookup).await {
             Ok(Some(robots)) => robots,
             without_rules => {
                 return Ruling {
@@ -155,7 +155,10 @@ impl Question<'_> {
     }
 
     /// The host's entry, its address, the identity, and then robots.txt: the first to refuse answers.
-    async fn rules_to_obey(&self, facts: &impl Facts) -> Result<Option<Arc<Robots>>, Refusal> {
+    async fn rules_to_obey(
+        &self,
+        lookup: &impl SiteLookup,
+    ) -> Result<Option<Arc<Robots>>, Refusal> {
         let origin = &self.target.origin;
         let entry = self.config.entry(&origin.host);
         if entry.action == Action::Block {
@@ -166,7 +169,7 @@ impl Question<'_> {
                 .unwrap_or_default();
             return Err(Reason::HostBlocked.because(format!("{} is blocked{reason}", origin.host)));
         }
-        facts.judge_address(self.config, origin).await?;
+        lookup.judge_address(self.config, origin).await?;
         if entry.action != Action::Enforce {
             return Ok(None);
         }
@@ -175,9 +178,9 @@ impl Question<'_> {
                 .because("the User-Agent holds neither a URL nor an e-mail address"));
         }
         if self.is_for_robots_txt() {
-            return Ok(facts.held(origin));
+            return Ok(lookup.held(origin));
         }
-        facts.standing(self).await.map(Some)
+        lookup.standing(self).await.map(Some)
     }
 
     /// robots.txt itself is always allowed (RFC 9309 §2.2.2).

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::lanes::Ticket;
+use super::lanes::WaiterId;
 use crate::http::Scheme;
 
 /// One client's requests to one of the host's origins.
@@ -18,24 +18,20 @@ pub struct Source {
 }
 
 #[derive(Default)]
-pub struct Arrivals(VecDeque<(Source, Ticket)>);
+pub struct Arrivals(VecDeque<(Source, WaiterId)>);
 
 impl Arrivals {
-    pub fn join(&mut self, source: &Source, ticket: &Ticket) {
-        self.0.push_back((source.clone(), ticket.clone()));
+    pub fn join(&mut self, source: &Source, id: &WaiterId) {
+        self.0.push_back((source.clone(), id.clone()));
     }
 
-    pub fn is_first(&self, source: &Source, ticket: &Ticket) -> bool {
+    pub fn is_first(&self, source: &Source, id: &WaiterId) -> bool {
         self.first(source)
-            .is_some_and(|first| Arc::ptr_eq(first, ticket))
+            .is_some_and(|first| Arc::ptr_eq(first, id))
     }
 
-    pub fn leave(&mut self, source: &Source, ticket: &Ticket) {
-        if let Some(at) = self
-            .0
-            .iter()
-            .position(|(_, other)| Arc::ptr_eq(other, ticket))
-        {
+    pub fn leave(&mut self, source: &Source, id: &WaiterId) {
+        if let Some(at) = self.0.iter().position(|(_, other)| Arc::ptr_eq(other, id)) {
             self.0.remove(at);
         }
         if let Some(next) = self.first(source) {
@@ -46,10 +42,10 @@ impl Arrivals {
         }
     }
 
-    fn first(&self, source: &Source) -> Option<&Ticket> {
+    fn first(&self, source: &Source) -> Option<&WaiterId> {
         self.0
             .iter()
             .find(|(other, _)| other == source)
-            .map(|(_, ticket)| ticket)
+            .map(|(_, id)| id)
     }
 }

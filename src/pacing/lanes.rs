@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 /// A request's identity in the queue, and the way to wake it.
-pub type Ticket = Arc<Notify>;
+pub type WaiterId = Arc<Notify>;
 
 #[derive(Default)]
 pub struct Lanes {
@@ -17,7 +17,7 @@ pub struct Lanes {
 
 struct Lane {
     client: Arc<str>,
-    tickets: VecDeque<Ticket>,
+    ids: VecDeque<WaiterId>,
 }
 
 impl Lanes {
@@ -32,26 +32,26 @@ impl Lanes {
         }
         let own = self.lanes.iter().find(|lane| *lane.client == *client);
         own.map_or(max_queue > 0, |own| {
-            own.tickets.len() < max_queue / self.lanes.len()
+            own.ids.len() < max_queue / self.lanes.len()
         })
     }
 
-    pub fn join(&mut self, client: &Arc<str>, ticket: &Ticket, at_front: bool) {
-        let ticket = ticket.clone();
+    pub fn join(&mut self, client: &Arc<str>, id: &WaiterId, at_front: bool) {
+        let id = id.clone();
         match self.lanes.iter_mut().find(|lane| lane.client == *client) {
-            Some(lane) if at_front => lane.tickets.push_front(ticket),
-            Some(lane) => lane.tickets.push_back(ticket),
+            Some(lane) if at_front => lane.ids.push_front(id),
+            Some(lane) => lane.ids.push_back(id),
             None => self.lanes.push_back(Lane {
                 client: client.clone(),
-                tickets: [ticket].into(),
+                ids: [id].into(),
             }),
         }
         self.waiting += 1;
     }
 
     /// Whether no waiting request comes before this one.
-    pub fn is_first(&self, ticket: &Ticket) -> bool {
-        self.first().is_none_or(|first| Arc::ptr_eq(first, ticket))
+    pub fn is_first(&self, id: &WaiterId) -> bool {
+        self.first().is_none_or(|first| Arc::ptr_eq(first, id))
     }
 
     pub fn wake_first(&self) {
@@ -61,17 +61,17 @@ impl Lanes {
     }
 
     /// A client that was served goes behind the others. One that merely left keeps its turn.
-    pub fn leave(&mut self, client: &str, ticket: &Ticket, was_served: bool) {
+    pub fn leave(&mut self, client: &str, id: &WaiterId, was_served: bool) {
         let Some(lane) = self.lanes.iter().position(|lane| *lane.client == *client) else {
             return;
         };
-        let tickets = &mut self.lanes[lane].tickets;
-        let Some(at) = tickets.iter().position(|other| Arc::ptr_eq(other, ticket)) else {
+        let ids = &mut self.lanes[lane].ids;
+        let Some(at) = ids.iter().position(|other| Arc::ptr_eq(other, id)) else {
             return;
         };
-        tickets.remove(at);
+        ids.remove(at);
         self.waiting -= 1;
-        if tickets.is_empty() {
+        if ids.is_empty() {
             self.lanes.remove(lane);
         } else if was_served && let Some(served) = self.lanes.remove(lane) {
             self.lanes.push_back(served);
@@ -82,7 +82,7 @@ impl Lanes {
         self.wake_first();
     }
 
-    fn first(&self) -> Option<&Ticket> {
-        self.lanes.front()?.tickets.front()
+    fn first(&self) -> Option<&WaiterId> {
+        self.lanes.front()?.ids.front()
     }
 }

@@ -1,13 +1,13 @@
 //! One queue per host.
 //!
-//! A request takes a [`Place`] on arrival, and trades it for a [`Slot`] when its turn has come.
+//! A request takes a [`QueueEntry`] on arrival, and trades it for a [`Slot`] when its turn has come.
 //! No turn is handed out in advance, so a client that leaves costs nothing and a pause applies at
 //! once. Only a host's first waiter has a timer for the next turn.
 
 mod arrivals;
-mod flights;
+mod entry;
+mod in_flight;
 mod lanes;
-mod place;
 mod slot;
 #[cfg(test)]
 mod tests;
@@ -18,10 +18,10 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 
 use self::arrivals::{Arrivals, Source};
-use self::flights::Flights;
-pub use self::flights::Progress;
+pub use self::entry::{QueueEntry, Turn};
+use self::in_flight::InFlight;
+pub use self::in_flight::Progress;
 use self::lanes::Lanes;
-pub use self::place::{Place, Turn};
 pub use self::slot::Slot;
 use crate::config::PaceConfig;
 use crate::http::{Host, Origin};
@@ -52,8 +52,8 @@ struct State {
     arrivals: Arrivals,
     lanes: Lanes,
     /// Those that wait for hours to open, and are not in `lanes`.
-    dozing: Lanes,
-    flights: Flights,
+    awaiting_hours: Lanes,
+    in_flight: InFlight,
 }
 
 /// One host's queue at this moment.
@@ -93,10 +93,10 @@ impl Pacer {
         origin: &Origin,
         client: &Arc<str>,
         deadline: Instant,
-    ) -> Result<Place, Refusal> {
+    ) -> Result<QueueEntry, Refusal> {
         let known = self.queues.get(&origin.host).map(|queue| queue.clone());
         let queue = known.map_or_else(|| self.add_queue(&origin.host), Ok)?;
-        Ok(Place::new(
+        Ok(QueueEntry::new(
             queue,
             self.store.clone(),
             Source {
@@ -112,14 +112,14 @@ impl Pacer {
     pub fn statuses(&self) -> Vec<(Host, HostStatus)> {
         let status = |queue: &Queue| {
             let state = queue.lock();
-            let (gap, pause) = state.flights.pace.gap_and_pause(now());
+            let (gap, pause) = state.in_flight.pace.gap_and_pause(now());
             (
                 queue.host.clone(),
                 HostStatus {
                     gap,
                     pause,
-                    waiting: state.lanes.waiting() + state.dozing.waiting(),
-                    in_flight: state.flights.count(),
+                    waiting: state.lanes.waiting() + state.awaiting_hours.waiting(),
+                    in_flight: state.in_flight.count(),
                 },
             )
         };
@@ -161,7 +161,7 @@ impl Pacer {
             *last_sweep = Some(now);
             let is_full = self.queues.len() >= self.max_hosts;
             self.queues.retain(|_, queue| {
-                let pace = &queue.lock().flights.pace;
+                let pace = &queue.lock().in_flight.pace;
                 // The store never hears of a host that has no gap.
                 Arc::strong_count(queue) > 1
                     || !pace.is_idle(now)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::flights::Flights;
+use super::in_flight::InFlight;
 use super::{Progress, Queue, now};
 use crate::rules::pace::{Feedback, Terms};
 use crate::store::Lease;
@@ -38,7 +38,7 @@ impl Slot {
     pub fn sent(&mut self) {
         self.lease.iter_mut().for_each(|lease| lease.sent());
         let now = self.progress.touch();
-        self.change(|flights| flights.sent(now, &self.progress, self.terms));
+        self.change(|in_flight| in_flight.sent(now, &self.progress, self.terms));
     }
 
     /// The response's head has come.
@@ -47,12 +47,12 @@ impl Slot {
             .iter_mut()
             .for_each(|lease| lease.answered(feedback));
         let now = self.progress.touch();
-        self.change(|flights| flights.answered(now, &self.progress, self.terms, feedback));
+        self.change(|in_flight| in_flight.answered(now, &self.progress, self.terms, feedback));
     }
 
-    fn change(&self, change: impl FnOnce(&mut Flights)) {
+    fn change(&self, change: impl FnOnce(&mut InFlight)) {
         let mut state = self.queue.lock();
-        change(&mut state.flights);
+        change(&mut state.in_flight);
         state.lanes.wake_first();
     }
 }
@@ -60,6 +60,6 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         self.lease = None;
-        self.change(|flights| flights.land(now(), &self.progress));
+        self.change(|in_flight| in_flight.finish(now(), &self.progress));
     }
 }

@@ -40,13 +40,13 @@ enum End {
     Left,
 }
 
-struct Stage {
+struct Scenario {
     pacer: Pacer,
     limits: PaceConfig,
     start: Instant,
 }
 
-impl Stage {
+impl Scenario {
     fn new(concurrency: usize, max_wait: u64, max_queue: usize) -> Self {
         let limits = PaceConfig {
             concurrency,
@@ -100,7 +100,7 @@ impl Stage {
     async fn queue(&self, visit: &Visit) -> Result<Slot, Refusal> {
         let origin =
             Origin::parse("http", &format!("h{}.test:8{}", visit.host, visit.port)).unwrap();
-        let mut place = self.pacer.arrive(
+        let mut entry = self.pacer.arrive(
             &self.limits,
             &origin,
             &visit.client.to_string().into(),
@@ -114,9 +114,9 @@ impl Stage {
         };
         let progress = Progress::new(visit.upload_stalls);
         loop {
-            match place.try_go(terms, &progress).await? {
+            match entry.try_go(terms, &progress).await? {
                 Turn::Now(slot) => return Ok(slot),
-                Turn::Later(_) => place.wait(terms).await?,
+                Turn::Later(_) => entry.wait(terms).await?,
             }
         }
     }
@@ -131,7 +131,7 @@ fn at(arrives: u64) -> Visit {
 }
 
 async fn ends(concurrency: usize, max_wait: u64, visits: &[Visit]) -> Vec<End> {
-    Stage::new(concurrency, max_wait, 100).play(visits).await
+    Scenario::new(concurrency, max_wait, 100).play(visits).await
 }
 
 async fn send_times(concurrency: usize, visits: &[Visit]) -> Vec<u64> {
@@ -218,7 +218,7 @@ async fn requests_judged_in_reverse_fill_the_slots_and_then_the_queue_in_order()
         thinking: 50,
         ..Visit::default()
     });
-    let found = Stage::new(3, 9000, 1).play(&visits).await;
+    let found = Scenario::new(3, 9000, 1).play(&visits).await;
     assert!(matches!(
         found[2..],
         [
@@ -320,7 +320,7 @@ async fn a_long_pause_turns_away_those_already_waiting() {
 
 #[tokio::test(start_paused = true)]
 async fn past_max_queue_a_request_is_refused_until_there_is_room() {
-    let found = Stage::new(1, 9000, 1)
+    let found = Scenario::new(1, 9000, 1)
         .play(&[at(0), at(1), at(2), at(1001)])
         .await;
     assert_eq!(found[2], End::Refused(Reason::QueueFull, 2));
@@ -333,7 +333,7 @@ async fn a_client_that_fills_the_queue_leaves_the_others_their_share() {
         .zip([0, 0, 0, 0, 0, 0, 1, 1, 1])
         .map(|(n, client)| Visit { client, ..at(n) })
         .collect();
-    let found = Stage::new(1, 100_000, 4).play(&visits).await;
+    let found = Scenario::new(1, 100_000, 4).play(&visits).await;
     let refused: Vec<_> = (0..found.len())
         .filter(|&n| matches!(found[n], End::Refused(..)))
         .collect();
@@ -342,14 +342,14 @@ async fn a_client_that_fills_the_queue_leaves_the_others_their_share() {
 
 #[tokio::test(start_paused = true)]
 async fn with_too_many_hosts_only_those_past_their_gap_are_forgotten() {
-    let mut stage = Stage::new(1, 100_000, 9);
-    stage.pacer.max_hosts = 2;
+    let mut scenario = Scenario::new(1, 100_000, 9);
+    scenario.pacer.max_hosts = 2;
     let to = |host, arrives, gap| Visit {
         host,
         gap,
         ..at(arrives)
     };
-    let found = stage
+    let found = scenario
         .play(&[
             to(0, 0, 9000),
             to(1, 1, 1000),

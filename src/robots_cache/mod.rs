@@ -26,7 +26,7 @@ use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
 use crate::rules::refusal::Reason;
 use crate::rules::robots::Robots;
-use crate::store::Shelf;
+use crate::store::SharedRobots;
 use crate::upstream::Upstream;
 
 /// Room for 100,000 files of the sizes that real sites have.
@@ -36,7 +36,7 @@ const MAX_ORIGINS: u64 = 320_000;
 const MAX_PENDING_FETCHES: usize = 10_000;
 
 pub struct RobotsCache {
-    shelf: Option<Arc<Shelf>>,
+    shared_robots: Option<Arc<SharedRobots>>,
     observer: Arc<dyn Observer>,
     entries: Cache<Origin, Arc<Entry>, BySize, RandomState>,
     flights: DashMap<Origin, watch::Receiver<Option<Landed>>>,
@@ -51,13 +51,13 @@ struct Landed {
 }
 
 impl RobotsCache {
-    pub fn new(observer: Arc<dyn Observer>, shelf: Option<Arc<Shelf>>) -> Arc<Self> {
-        Self::with_capacity(observer, shelf, MAX_BYTES)
+    pub fn new(observer: Arc<dyn Observer>, shared_robots: Option<Arc<SharedRobots>>) -> Arc<Self> {
+        Self::with_capacity(observer, shared_robots, MAX_BYTES)
     }
 
     fn with_capacity(
         observer: Arc<dyn Observer>,
-        shelf: Option<Arc<Shelf>>,
+        shared_robots: Option<Arc<SharedRobots>>,
         bytes: u64,
     ) -> Arc<Self> {
         // Few shards, because an entry must fit its shard's share of the bytes.
@@ -73,7 +73,7 @@ impl RobotsCache {
             DefaultLifecycle::default(),
         );
         Arc::new(Self {
-            shelf,
+            shared_robots,
             observer,
             entries,
             flights: DashMap::new(),
@@ -159,16 +159,16 @@ impl RobotsCache {
                 .map(Arc::unwrap_or_clone)
                 .unwrap_or_default();
             let now = || Instant::now().into_std();
-            if let Some(shelf) = &cache.shelf {
-                sharing::adopt(shelf, &config, &origin, &mut entry).await;
+            if let Some(shared_robots) = &cache.shared_robots {
+                sharing::adopt(shared_robots, &config, &origin, &mut entry).await;
             }
             let standing = match entry.standing(now(), &config, &origin, &agent) {
                 Some(standing) => standing,
                 None => {
                     let fetched = fetcher.fetch(&config, &origin, &agent).await;
                     cache.observer.fetched(&origin, fetched.result());
-                    if let Some(shelf) = &cache.shelf {
-                        sharing::publish(shelf, &config, &origin, &fetched).await;
+                    if let Some(shared_robots) = &cache.shared_robots {
+                        sharing::publish(shared_robots, &config, &origin, &fetched).await;
                     }
                     entry.update(now(), &config, &origin, &agent, fetched)
                 }

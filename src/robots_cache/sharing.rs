@@ -8,12 +8,17 @@ use super::fetch::Fetched;
 use crate::config::Config;
 use crate::http::Origin;
 use crate::rules::robots::Robots;
-use crate::store::Shelf;
+use crate::store::SharedRobots;
 
-pub async fn adopt(shelf: &Shelf, config: &Config, origin: &Origin, entry: &mut Entry) {
+pub async fn adopt(
+    shared_robots: &SharedRobots,
+    config: &Config,
+    origin: &Origin,
+    entry: &mut Entry,
+) {
     let asked = Instant::now();
-    let shelved = shelf.load(key(config, origin)).await;
-    if let Some((text, age)) = shelved.good
+    let copy = shared_robots.load(key(config, origin)).await;
+    if let Some((text, age)) = copy.good
         && let Some(fetched_at) = asked.checked_sub(age)
         && let Some(robots) = body::parse(text.len() > LARGE_FILE, move || {
             Robots::parse_with_digest(&text)
@@ -22,21 +27,26 @@ pub async fn adopt(shelf: &Shelf, config: &Config, origin: &Origin, entry: &mut 
     {
         entry.adopt_rules(fetched_at, robots);
     }
-    if let Some((cause, left)) = shelved.failure {
+    if let Some((cause, left)) = copy.failure {
         entry.adopt_failure(origin, &cause, Instant::now() + left);
     }
 }
 
 /// Other failures are not shared, because they may come from one process's own config.
-pub async fn publish(shelf: &Shelf, config: &Config, origin: &Origin, fetched: &Fetched) {
+pub async fn publish(
+    shared_robots: &SharedRobots,
+    config: &Config,
+    origin: &Origin,
+    fetched: &Fetched,
+) {
     let key = key(config, origin);
     match fetched {
-        Fetched::Rules(_, text) => shelf.save_rules(key, text.bytes.clone()).await,
-        Fetched::AuthError(_) => shelf.stop_sharing(key).await,
+        Fetched::Rules(_, text) => shared_robots.save_rules(key, text.bytes.clone()).await,
+        Fetched::AuthError(_) => shared_robots.stop_sharing(key).await,
         Fetched::Failed {
             cause,
             retry_after: Some(wait),
-        } => shelf.save_failure(key, cause.clone(), *wait).await,
+        } => shared_robots.save_failure(key, cause.clone(), *wait).await,
         Fetched::Failed { .. } => {}
     }
 }

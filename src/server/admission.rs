@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use http::HeaderValue;
 
-use super::journal::Journal;
+use super::decision_guard::DecisionGuard;
 use super::session::Session;
 use super::settings::Settings;
-use crate::gate::{CachedFacts, Question};
+use crate::gate::{CachedLookup, Question};
 use crate::http::Target;
 use crate::http1::Request;
-use crate::pacing::{Place, Progress, Slot, Turn};
+use crate::pacing::{Progress, QueueEntry, Slot, Turn};
 use crate::rules::clients::{Credentials, Mode};
 use crate::rules::host_policy::Action;
 use crate::rules::pace::Forecast;
@@ -25,7 +25,7 @@ pub struct Applicant<'a> {
 
     pub is_asset: bool,
     pub progress: &'a Arc<Progress>,
-    pub place: Option<Place>,
+    pub place: Option<QueueEntry>,
     /// The end of `max_wait`, for hours and the queue together.
     pub deadline: Option<Instant>,
 }
@@ -41,7 +41,7 @@ pub struct Admitted {
 
 impl Applicant<'_> {
     /// Judges again after every wait and every reload, by the rules and the config of that moment.
-    pub async fn admit(&mut self, journal: &mut Journal) -> Result<Admitted, Refusal> {
+    pub async fn admit(&mut self, journal: &mut DecisionGuard) -> Result<Admitted, Refusal> {
         let (proxy, origin) = (&self.session.proxy, &self.target.origin);
         let mut user_agents = self.request.fields.all("User-Agent");
         let own_user_agent = user_agents.next();
@@ -89,7 +89,7 @@ impl Applicant<'_> {
                 purposes: caller.purposes,
             };
             let mut verdict = question
-                .judge(&CachedFacts {
+                .judge(&CachedLookup {
                     upstream: &settings.upstream,
                     robots: &proxy.robots,
                 })
@@ -108,7 +108,7 @@ impl Applicant<'_> {
                 let _counted = self
                     .place
                     .as_mut()
-                    .map(|place| place.doze(closed_for, visit_time.is_some()))
+                    .map(|place| place.wait_for_hours(closed_for, visit_time.is_some()))
                     .transpose()?;
                 let forecast = Forecast {
                     next_turn: closed_for,

@@ -7,9 +7,9 @@ use http::StatusCode;
 
 use super::admission::Admitted;
 use super::client::Client;
+use super::decision_guard::DecisionGuard;
 use super::exchange::{Exchange, Unanswered};
 use super::headers;
-use super::journal::Journal;
 use super::session::{Session, Stop};
 use super::settings::Settings;
 use crate::http::Origin;
@@ -46,7 +46,7 @@ impl Attempt<'_> {
             user_agent,
         }: Admitted,
         client: &mut Client,
-        journal: &mut Journal,
+        journal: &mut DecisionGuard,
     ) -> Result<Option<Answered>, Stop> {
         if client.is_gone().await {
             return Err(Stop::ClientLeft);

@@ -3,12 +3,12 @@
 mod admission;
 mod alarm;
 mod client;
+mod decision_guard;
 mod download;
 mod exchange;
 mod form;
 mod forward;
 mod headers;
-mod journal;
 mod listener;
 mod pipeline;
 mod read_ahead;
@@ -69,7 +69,7 @@ impl Proxy {
             authority,
             robots: RobotsCache::new(
                 observer.clone(),
-                store.as_ref().and_then(|store| store.shelf.clone()),
+                store.as_ref().and_then(|store| store.shared_robots.clone()),
             ),
             pacer: Pacer::new(store),
             observer,

@@ -6,16 +6,16 @@ use http::{Method, StatusCode};
 
 use super::admission::Applicant;
 use super::client::Client;
+use super::decision_guard::DecisionGuard;
 use super::download::Download;
 use super::forward::{Answered, Attempt};
-use super::journal::Journal;
 use super::respond::{self, Page};
 use super::session::{Session, Stop};
 use super::tunnel::{Kind, Tunnel};
 use super::{form, headers, tunnel};
 use crate::http::{Origin, Target};
 use crate::http1::{Request, Response};
-use crate::pacing::{Place, Progress};
+use crate::pacing::{Progress, QueueEntry};
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::{Reason, Refusal};
 
@@ -37,7 +37,7 @@ pub async fn answer(
     client: &mut Client,
     mut request: Request,
 ) -> Option<Tunnel> {
-    let mut journal = Journal::open(session, &request.method);
+    let mut journal = DecisionGuard::open(session, &request.method);
     let answer = match course_of(session, &request, &mut journal) {
         Ok(Course::OwnPage(page)) => Ok(Answer::Page(*page)),
         Ok(Course::Tunnel(origin)) => tunnel::open(session, client, &request, origin, &mut journal)
@@ -89,7 +89,7 @@ pub async fn answer(
 fn course_of(
     session: &Session,
     request: &Request,
-    journal: &mut Journal,
+    journal: &mut DecisionGuard,
 ) -> Result<Course, Refusal> {
     if let Some(page) = own_page(session, request) {
         journal.void();
@@ -164,7 +164,7 @@ async fn pass_on(
     client: &mut Client,
     request: &mut Request,
     target: &Target,
-    journal: &mut Journal,
+    journal: &mut DecisionGuard,
 ) -> Result<Answer, Stop> {
     let credentials = session.credentials(request);
     form::check_host(request, session.tunnel.as_ref())?;
@@ -205,7 +205,7 @@ async fn pass_on(
             break answered;
         }
         // The site may have seen the first try, so the second waits for a turn of its own.
-        applicant.place.iter_mut().for_each(Place::rejoin);
+        applicant.place.iter_mut().for_each(QueueEntry::rejoin);
         may_reuse = false;
     };
 

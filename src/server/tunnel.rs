@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::client::{Client, HEAD_TIMEOUT};
-use super::journal::Journal;
+use super::decision_guard::DecisionGuard;
 use super::relay;
 use super::session::{Session, Stop};
 use super::settings::Settings;
@@ -43,7 +43,7 @@ pub async fn open(
     client: &mut Client,
     request: &Request,
     origin: Origin,
-    journal: &mut Journal,
+    journal: &mut DecisionGuard,
 ) -> Result<Tunnel, Stop> {
     let (settings, credentials) = (session.proxy.settings(), session.credentials(request));
     if !client.body().is_empty() || session.tunnel.is_some() {

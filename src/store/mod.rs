@@ -8,7 +8,7 @@ mod lease;
 mod ledger;
 mod local;
 mod pace_file;
-mod shelf;
+mod shared_robots;
 mod sweep;
 mod valkey;
 mod worker;
@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 pub use self::lease::Lease;
 use self::ledger::{Answer, Step};
 use self::pace_file::PaceFile;
-pub use self::shelf::Shelf;
+pub use self::shared_robots::SharedRobots;
 use self::worker::{Message, Operation, StallTest};
 use crate::config::{Config, OnStoreDown, StoreChoice};
 use crate::http::Host;
@@ -38,7 +38,7 @@ pub struct Store {
     /// Holds no password.
     pub name: String,
     /// Only the local store keeps robots.txt.
-    pub shelf: Option<Arc<Shelf>>,
+    pub shared_robots: Option<Arc<SharedRobots>>,
     messages: mpsc::Sender<Message>,
     health: Arc<Health>,
     process: u64,
@@ -94,15 +94,16 @@ impl Store {
                 .state_dir()
                 .map_err(|error| StoreError::Unusable(error.to_string()))
         };
-        let (name, mut backend, shelf): (_, Box<dyn Backend>, _) = match &config.pace.store {
+        let (name, mut backend, shared_robots): (_, Box<dyn Backend>, _) = match &config.pace.store
+        {
             StoreChoice::Memory => return Ok(None),
             StoreChoice::Local => {
                 let path = state_dir()?.join("pace.db");
-                let shelf = Arc::new(Shelf::new(path.clone()));
+                let shared_robots = Arc::new(SharedRobots::new(path.clone()));
                 (
                     path.display().to_string(),
                     Box::new(PaceFile::new(path)),
-                    Some(shelf),
+                    Some(shared_robots),
                 )
             }
             StoreChoice::Valkey(url) => {
@@ -118,7 +119,7 @@ impl Store {
         let health = Arc::<Health>::default();
         let store = Self {
             name,
-            shelf,
+            shared_robots,
             messages: worker::start(backend, health.clone()).map_err(|error| down(&error))?,
             health,
             process: getrandom::u64().map_err(|error| down(&error))?,

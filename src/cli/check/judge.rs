@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::list::Entry;
 use crate::config::Config;
-use crate::gate::{FreshFacts, Question, Ruling};
+use crate::gate::{FreshLookup, Question, Ruling};
 use crate::http::{Origin, Target};
 use crate::record::Recorder;
 use crate::rules::decision::{Decision, Ending, Observer, Observers};
@@ -112,7 +112,7 @@ impl Judge {
             .iter()
             .map(|recorder| recorder.clone() as _)
             .collect();
-        let facts = FreshFacts::new(&self.upstream, &observers, self.given.clone());
+        let lookup = FreshLookup::new(&self.upstream, &observers, self.given.clone());
         let mut findings = Vec::with_capacity(targets.len());
         for (position, target) in &targets {
             let question = Question {
@@ -122,7 +122,7 @@ impl Judge {
                 agent: &self.agent,
                 purposes: self.config.purposes_of(None),
             };
-            let verdict = question.judge(&facts).await;
+            let verdict = question.judge(&lookup).await;
             self.record(target, &verdict);
             findings.push((*position, Ok(verdict)));
             // A long run of matching must not use up the other origins' time-outs.

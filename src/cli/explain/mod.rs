@@ -13,7 +13,7 @@ use super::arguments::{parse_agent, read_robots_file};
 use crate::app;
 use crate::config::{self, Config};
 use crate::failure::Failure;
-use crate::gate::{FreshFacts, Question};
+use crate::gate::{FreshLookup, Question};
 use crate::http::{Origin, Target};
 use crate::robots_cache::with_trail;
 use crate::rules::clients::Client;
@@ -81,7 +81,7 @@ impl Explain {
                 witness.text.get_or_init(|| plain_text(&file));
                 Arc::new(Robots::parse(&file))
             });
-        let facts = FreshFacts::new(&upstream, &witness, given);
+        let lookup = FreshLookup::new(&upstream, &witness, given);
         let question = Question {
             config: &config,
             method: &Method::GET,
@@ -90,7 +90,7 @@ impl Explain {
             purposes,
         };
         let (verdict, mut trail) =
-            app::block_on(async { Ok(with_trail(question.judge(&facts)).await) })?;
+            app::block_on(async { Ok(with_trail(question.judge(&lookup)).await) })?;
         trail.extend(
             self.robots
                 .map(|path| format!("read from {}", path.display())),
@@ -100,7 +100,7 @@ impl Explain {
             verdict: &verdict,
             mode: config.mode_of(client),
             trail,
-            standing: facts.standing.get(),
+            standing: lookup.standing.get(),
             text: witness.text.get().map_or("", |text| text),
         };
         super::print(&case.answer())

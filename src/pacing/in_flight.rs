@@ -60,13 +60,13 @@ enum Stage {
     Answered,
 }
 
-struct Flight {
+struct InFlightRequest {
     progress: Arc<Progress>,
     terms: Terms,
     stage: Stage,
 }
 
-impl Flight {
+impl InFlightRequest {
     /// Connecting and waiting for the head are no stalls.
     fn stalls_at(&self) -> Option<Instant> {
         let Movement { at, is_uploading } = *self.progress.movement();
@@ -90,29 +90,36 @@ pub struct Outlook {
 }
 
 #[derive(Default)]
-pub struct Flights {
+pub struct InFlight {
     pub pace: HostPace,
-    flights: Vec<Flight>,
+    requests: Vec<InFlightRequest>,
 }
 
-impl Flights {
+impl InFlight {
     /// What the host's very next turn looks like for a request on these terms.
     pub fn outlook(&mut self, now: Instant, terms: Terms) -> Outlook {
-        // A stall matters only to a request that a flight could hold up.
-        if self.flights.len() >= terms.concurrency
-            || self.flights.iter().any(Flight::gap_is_pending)
+        // A stall matters only to a request that one in flight could hold up.
+        if self.requests.len() >= terms.concurrency
+            || self.requests.iter().any(InFlightRequest::gap_is_pending)
         {
             self.release_stalled(now);
         }
-        let pending = self.flights.iter().filter(|flight| flight.gap_is_pending());
+        let pending = self
+            .requests
+            .iter()
+            .filter(|request| request.gap_is_pending());
         let NextTurn {
             earliest,
             awaits_a_gap,
         } = self
             .pace
-            .next_turn(now, terms.gap, pending.map(|flight| flight.terms.gap));
-        if awaits_a_gap || self.flights.len() >= terms.concurrency {
-            let next_stall = self.flights.iter().filter_map(Flight::stalls_at).min();
+            .next_turn(now, terms.gap, pending.map(|request| request.terms.gap));
+        if awaits_a_gap || self.requests.len() >= terms.concurrency {
+            let next_stall = self
+                .requests
+                .iter()
+                .filter_map(InFlightRequest::stalls_at)
+                .min();
             return Outlook {
                 earliest,
                 look_again: next_stall,
@@ -126,8 +133,8 @@ impl Flights {
         }
     }
 
-    pub fn take_off(&mut self, progress: &Arc<Progress>, terms: Terms) {
-        self.flights.push(Flight {
+    pub fn start(&mut self, progress: &Arc<Progress>, terms: Terms) {
+        self.requests.push(InFlightRequest {
             progress: progress.clone(),
             terms,
             stage: Stage::Connecting,
@@ -139,7 +146,7 @@ impl Flights {
         self.pace.start_gap(now, terms);
     }
 
-    /// Counts even if the flight has lost its slot to a stall.
+    /// Counts even if the request has lost its slot to a stall.
     pub fn answered(
         &mut self,
         now: Instant,
@@ -155,42 +162,42 @@ impl Flights {
         self.pace.hear(now, terms.gap, feedback);
     }
 
-    pub fn land(&mut self, now: Instant, progress: &Arc<Progress>) {
+    pub fn finish(&mut self, now: Instant, progress: &Arc<Progress>) {
         if let Some(at) = self
-            .flights
+            .requests
             .iter()
-            .position(|flight| Arc::ptr_eq(&flight.progress, progress))
+            .position(|request| Arc::ptr_eq(&request.progress, progress))
         {
             self.release(now, at);
         }
     }
 
-    /// Also true once it has landed.
+    /// Also true once it has finished.
     pub fn has_stalled(&self, now: Instant, progress: &Arc<Progress>) -> bool {
-        let flight = self
-            .flights
+        let request = self
+            .requests
             .iter()
-            .find(|flight| Arc::ptr_eq(&flight.progress, progress));
-        flight.is_none_or(|flight| flight.stalls_at().is_some_and(|stalled| stalled <= now))
+            .find(|request| Arc::ptr_eq(&request.progress, progress));
+        request.is_none_or(|request| request.stalls_at().is_some_and(|stalled| stalled <= now))
     }
 
     pub fn count(&self) -> usize {
-        self.flights.len()
+        self.requests.len()
     }
 
     fn set_stage(&mut self, progress: &Arc<Progress>, stage: Stage) {
-        if let Some(flight) = self
-            .flights
+        if let Some(request) = self
+            .requests
             .iter_mut()
-            .find(|flight| Arc::ptr_eq(&flight.progress, progress))
+            .find(|request| Arc::ptr_eq(&request.progress, progress))
         {
-            flight.stage = stage;
+            request.stage = stage;
         }
     }
 
     fn release_stalled(&mut self, now: Instant) {
-        for at in (0..self.flights.len()).rev() {
-            if let Some(stalled) = self.flights[at]
+        for at in (0..self.requests.len()).rev() {
+            if let Some(stalled) = self.requests[at]
                 .stalls_at()
                 .filter(|stalled| *stalled <= now)
             {
@@ -201,12 +208,12 @@ impl Flights {
 
     /// A request that was sent and ends with no answer starts its gap then.
     fn release(&mut self, now: Instant, at: usize) {
-        let flight = self.flights.swap_remove(at);
-        if flight.stage == Stage::Sent && flight.gap_is_pending() {
-            self.pace.start_gap(now, flight.terms);
+        let request = self.requests.swap_remove(at);
+        if request.stage == Stage::Sent && request.gap_is_pending() {
+            self.pace.start_gap(now, request.terms);
         }
-        if self.flights.is_empty() {
-            self.flights = Vec::new();
+        if self.requests.is_empty() {
+            self.requests = Vec::new();
         }
     }
 }

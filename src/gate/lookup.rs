@@ -13,7 +13,8 @@ use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
 use crate::upstream::{Upstream, judge_without_dns};
 
-pub trait Facts: Sync {
+/// The source of what the gate must know of a site: its address and its rules.
+pub trait SiteLookup: Sync {
     fn judge_address(
         &self,
         config: &Config,
@@ -26,13 +27,13 @@ pub trait Facts: Sync {
     fn held(&self, origin: &Origin) -> Option<Arc<Robots>>;
 }
 
-/// The facts as a running proxy has them.
-pub struct CachedFacts<'a> {
+/// Looks a site up in the caches of a running proxy.
+pub struct CachedLookup<'a> {
     pub upstream: &'a Arc<Upstream>,
     pub robots: &'a Arc<RobotsCache>,
 }
 
-impl Facts for CachedFacts<'_> {
+impl SiteLookup for CachedLookup<'_> {
     async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
         self.upstream.judge_address(config, origin).await
     }
@@ -53,8 +54,8 @@ impl Facts for CachedFacts<'_> {
     }
 }
 
-/// The facts of one origin, learnt once for all of its URLs.
-pub struct FreshFacts<'a> {
+/// Looks one origin up afresh, once for all of its URLs.
+pub struct FreshLookup<'a> {
     upstream: &'a Upstream,
     observer: &'a dyn Observer,
     is_offline: bool,
@@ -62,7 +63,7 @@ pub struct FreshFacts<'a> {
     pub standing: OnceCell<Standing>,
 }
 
-impl<'a> FreshFacts<'a> {
+impl<'a> FreshLookup<'a> {
     /// With `given` rules, it uses no network.
     pub fn new(
         upstream: &'a Upstream,
@@ -79,7 +80,7 @@ impl<'a> FreshFacts<'a> {
     }
 }
 
-impl Facts for FreshFacts<'_> {
+impl SiteLookup for FreshLookup<'_> {
     async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
         if self.is_offline {
             return judge_without_dns(&config.network, &origin.host, origin.port);

@@ -17,20 +17,20 @@ const UNSHARED_FOR: Duration = Duration::from_secs(35 * 24 * 60 * 60);
 /// Large files could fill a disk before the next sweep is due.
 const SWEEP_AFTER_BYTES: usize = 64 * 1024 * 1024;
 
-pub struct Shelf {
+pub struct SharedRobots {
     file: Arc<Mutex<PaceFile>>,
     saved_bytes: AtomicUsize,
 }
 
 #[derive(Default)]
-pub struct Shelved {
+pub struct SharedCopy {
     /// The last good copy, and its age.
     pub good: Option<(Vec<u8>, Duration)>,
     /// Why the site asked to be left alone, and for how much longer.
     pub failure: Option<(String, Duration)>,
 }
 
-impl Shelf {
+impl SharedRobots {
     pub(super) fn new(path: PathBuf) -> Self {
         Self {
             file: Arc::new(Mutex::new(PaceFile::new(path))),
@@ -38,7 +38,7 @@ impl Shelf {
         }
     }
 
-    pub async fn load(&self, origin: String) -> Shelved {
+    pub async fn load(&self, origin: String) -> SharedCopy {
         let find = move |transaction: &Transaction, Moment { now, .. }| {
             let query = "SELECT iif(unshared_until < ?2, text, NULL), fetched_at, cause, failed_until FROM robots WHERE origin = ?1";
             let read = |row: &rusqlite::Row| {
@@ -50,7 +50,7 @@ impl Shelf {
                     .map(|fetched| now.saturating_sub(fetched))
                     .filter(|age| *age < MAX_AGE);
                 let left = time(3)?.and_then(|until| until.checked_sub(now));
-                Ok(Shelved {
+                Ok(SharedCopy {
                     good: row.get::<_, Option<_>>(0)?.zip(age),
                     failure: row.get::<_, Option<_>>(2)?.zip(left),
                 })
@@ -136,18 +136,18 @@ mod tests {
     #[tokio::test]
     async fn a_copy_keeps_its_real_age_and_goes_after_24_hours() {
         let folder = tempfile::tempdir().unwrap();
-        let shelf = Shelf::new(folder.path().join("pace.db"));
+        let shared_robots = SharedRobots::new(folder.path().join("pace.db"));
         let hour = Duration::from_secs(3600);
         let pass = |hours| {
-            shelf.write(move |transaction, _| {
+            shared_robots.write(move |transaction, _| {
                 transaction.execute("UPDATE clock SET now = now + ?", [to_nanos(hour * hours)])
             })
         };
-        shelf.save_rules("a".into(), "rules".into()).await;
+        shared_robots.save_rules("a".into(), "rules".into()).await;
         pass(23).await.unwrap();
-        let (text, age) = shelf.load("a".into()).await.good.unwrap();
+        let (text, age) = shared_robots.load("a".into()).await.good.unwrap();
         assert!(text == b"rules" && age >= hour * 23 && age < hour * 24);
         pass(1).await.unwrap();
-        assert!(shelf.load("a".into()).await.good.is_none());
+        assert!(shared_robots.load("a".into()).await.good.is_none());
     }
 }

@@ -18,7 +18,7 @@ use crate::rules::pace::Forecast;
 use crate::rules::refusal::Refusal;
 
 /// A shutdown may drop a request at any point, so the decision is reported on drop.
-pub struct Journal {
+pub struct DecisionGuard {
     proxy: Arc<Proxy>,
     decision: Decision,
     opened: Instant,
@@ -28,7 +28,7 @@ pub struct Journal {
     was_held: bool,
 }
 
-impl Journal {
+impl DecisionGuard {
     pub fn open(session: &Session, method: &Method) -> Self {
         let proxy = session.proxy.clone();
         let run = proxy.job.as_ref().map(|job| job.run.clone());
@@ -112,7 +112,7 @@ impl Journal {
     }
 }
 
-impl Drop for Journal {
+impl Drop for DecisionGuard {
     fn drop(&mut self) {
         if !self.is_void {
             self.stop_waiting();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::arrivals::Source;
-use super::flights::Outlook;
-use super::lanes::Ticket;
+use super::in_flight::Outlook;
+use super::lanes::WaiterId;
 use super::{Progress, Queue, Slot, State, now};
 use crate::config::PaceConfig;
 use crate::rules::pace::{Forecast, Terms};
@@ -14,13 +14,13 @@ use crate::store::{Permission, Store};
 use crate::text::duration;
 
 /// Dropping it leaves the queue.
-pub struct Place {
+pub struct QueueEntry {
     queue: Arc<Queue>,
     store: Option<Arc<Store>>,
-    hold: Option<Hold>,
+    store_wait: Option<StoreWait>,
     source: Source,
-    ticket: Ticket,
-    stage: Stage,
+    id: WaiterId,
+    position: Position,
     max_queue: usize,
     max_wait: Duration,
     deadline: Instant,
@@ -28,31 +28,31 @@ pub struct Place {
 
 /// The store's last answer, when other processes were in the way.
 #[derive(Clone, Copy)]
-struct Hold {
+struct StoreWait {
     earliest: Instant,
     ask_again: Instant,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
-enum Stage {
+enum Position {
     Arriving,
     Waiting,
     Out,
 }
 
 /// Counts a request as waiting for hours to open, until it is dropped.
-pub struct Doze {
+pub struct HoursWait {
     queue: Arc<Queue>,
     client: Arc<str>,
-    ticket: Ticket,
+    id: WaiterId,
 }
 
-impl Drop for Doze {
+impl Drop for HoursWait {
     fn drop(&mut self) {
         self.queue
             .lock()
-            .dozing
-            .leave(&self.client, &self.ticket, false);
+            .awaiting_hours
+            .leave(&self.client, &self.id, false);
     }
 }
 
@@ -61,7 +61,7 @@ pub enum Turn {
     Later(Forecast),
 }
 
-impl Place {
+impl QueueEntry {
     pub(super) fn new(
         queue: Arc<Queue>,
         store: Option<Arc<Store>>,
@@ -69,8 +69,8 @@ impl Place {
         limits: &PaceConfig,
         deadline: Instant,
     ) -> Self {
-        let ticket = Ticket::default();
-        queue.lock().arrivals.join(&source, &ticket);
+        let id = WaiterId::default();
+        queue.lock().arrivals.join(&source, &id);
         let PaceConfig {
             max_queue,
             max_wait,
@@ -79,10 +79,10 @@ impl Place {
         Self {
             queue,
             store,
-            hold: None,
+            store_wait: None,
             source,
-            ticket,
-            stage: Stage::Arriving,
+            id,
+            position: Position::Arriving,
             max_queue,
             max_wait,
             deadline,
@@ -95,14 +95,10 @@ impl Place {
         terms: Terms,
         progress: &Arc<Progress>,
     ) -> Result<Turn, Refusal> {
-        while self.stage == Stage::Arriving
-            && !self
-                .queue
-                .lock()
-                .arrivals
-                .is_first(&self.source, &self.ticket)
+        while self.position == Position::Arriving
+            && !self.queue.lock().arrivals.is_first(&self.source, &self.id)
         {
-            self.ticket.notified().await;
+            self.id.notified().await;
         }
         let slot = match self.reserve(terms, progress)? {
             Some(slot) => self.clear_with_store(slot, terms, progress).await?,
@@ -110,17 +106,17 @@ impl Place {
         };
         let mut state = self.queue.lock();
         let now = now();
-        if self.stage == Stage::Arriving {
-            state.arrivals.leave(&self.source, &self.ticket);
-            self.stage = Stage::Out;
+        if self.position == Position::Arriving {
+            state.arrivals.leave(&self.source, &self.id);
+            self.position = Position::Out;
         }
         if let Some(slot) = slot {
-            state.lanes.leave(&self.source.client, &self.ticket, true);
-            self.stage = Stage::Out;
+            state.lanes.leave(&self.source.client, &self.id, true);
+            self.position = Position::Out;
             return Ok(Turn::Now(slot));
         }
         let outlook = self.outlook(&mut state, now, terms)?;
-        if self.stage == Stage::Out {
+        if self.position == Position::Out {
             if !outlook.is_free && !state.lanes.has_room(&self.source.client, self.max_queue) {
                 let cause = format!(
                     "{} requests are already waiting for {}",
@@ -131,8 +127,8 @@ impl Place {
                     .because(cause)
                     .retry_after(outlook.earliest - now));
             }
-            state.lanes.join(&self.source.client, &self.ticket, false);
-            self.stage = Stage::Waiting;
+            state.lanes.join(&self.source.client, &self.id, false);
+            self.position = Position::Waiting;
         }
         Ok(Turn::Later(Forecast {
             gap: terms.gap,
@@ -153,35 +149,39 @@ impl Place {
             let until = outlook
                 .look_again
                 .map_or(self.deadline, |at| at.min(self.deadline));
-            let _ = tokio::time::timeout_at(until.into(), self.ticket.notified()).await;
+            let _ = tokio::time::timeout_at(until.into(), self.id.notified()).await;
         }
     }
 
     /// Holds a request that waits for hours to `max_queue`. With `steps_aside`, others may pass it.
-    pub fn doze(&mut self, length: Duration, steps_aside: bool) -> Result<Option<Doze>, Refusal> {
+    pub fn wait_for_hours(
+        &mut self,
+        length: Duration,
+        steps_aside: bool,
+    ) -> Result<Option<HoursWait>, Refusal> {
         let (mut state, client) = (self.queue.lock(), &self.source.client);
-        match self.stage {
-            Stage::Waiting if !steps_aside => return Ok(None),
-            Stage::Waiting => {
-                state.lanes.leave(client, &self.ticket, false);
-                self.stage = Stage::Out;
+        match self.position {
+            Position::Waiting if !steps_aside => return Ok(None),
+            Position::Waiting => {
+                state.lanes.leave(client, &self.id, false);
+                self.position = Position::Out;
             }
-            _ if state.dozing.has_room(client, self.max_queue) => {}
+            _ if state.awaiting_hours.has_room(client, self.max_queue) => {}
             _ => {
                 let cause = format!(
                     "{} requests are already waiting for the hours of {}",
-                    state.dozing.waiting(),
+                    state.awaiting_hours.waiting(),
                     self.queue.host
                 );
                 return Err(Reason::QueueFull.because(cause).retry_after(length));
             }
         }
-        let ticket = Ticket::default();
-        state.dozing.join(client, &ticket, false);
-        Ok(Some(Doze {
+        let id = WaiterId::default();
+        state.awaiting_hours.join(client, &id, false);
+        Ok(Some(HoursWait {
             queue: self.queue.clone(),
             client: client.clone(),
-            ticket,
+            id,
         }))
     }
 
@@ -190,15 +190,15 @@ impl Place {
         self.queue
             .lock()
             .lanes
-            .join(&self.source.client, &self.ticket, true);
-        self.stage = Stage::Waiting;
+            .join(&self.source.client, &self.id, true);
+        self.position = Position::Waiting;
     }
 
     /// A slot, if nothing in this process is in the way.
     fn reserve(&self, terms: Terms, progress: &Arc<Progress>) -> Result<Option<Slot>, Refusal> {
         let mut state = self.queue.lock();
         Ok(self.outlook(&mut state, now(), terms)?.is_free.then(|| {
-            state.flights.take_off(progress, terms);
+            state.in_flight.start(progress, terms);
             Slot::new(self.queue.clone(), progress.clone(), terms)
         }))
     }
@@ -215,22 +215,22 @@ impl Place {
             return Ok(Some(slot));
         };
         let (queue, progress) = (self.queue.clone(), progress.clone());
-        let has_stalled = move || queue.lock().flights.has_stalled(now(), &progress);
+        let has_stalled = move || queue.lock().in_flight.has_stalled(now(), &progress);
         // The question itself may earn a ticket, which must be withdrawn if the client leaves.
-        self.hold = Some(Hold {
+        self.store_wait = Some(StoreWait {
             earliest: now(),
             ask_again: now(),
         });
         match store.take(&self.queue.host, terms, has_stalled).await? {
             Permission::Granted(lease) => {
-                (slot.lease, self.hold) = (Some(Box::new(lease)), None);
+                (slot.lease, self.store_wait) = (Some(Box::new(lease)), None);
                 Ok(Some(slot))
             }
             Permission::Later {
                 earliest,
                 ask_again,
             } => {
-                self.hold = Some(Hold {
+                self.store_wait = Some(StoreWait {
                     earliest: now() + earliest,
                     ask_again: now() + ask_again,
                 });
@@ -240,13 +240,16 @@ impl Place {
     }
 
     fn outlook(&self, state: &mut State, now: Instant, terms: Terms) -> Result<Outlook, Refusal> {
-        let mut outlook = state.flights.outlook(now, terms);
-        if let Some(hold) = self.hold.filter(|hold| now < hold.ask_again) {
+        let mut outlook = state.in_flight.outlook(now, terms);
+        if let Some(store_wait) = self
+            .store_wait
+            .filter(|store_wait| now < store_wait.ask_again)
+        {
             outlook.is_free = false;
-            outlook.earliest = outlook.earliest.max(hold.earliest);
-            outlook.look_again = outlook.look_again.map(|at| at.max(hold.ask_again));
+            outlook.earliest = outlook.earliest.max(store_wait.earliest);
+            outlook.look_again = outlook.look_again.map(|at| at.max(store_wait.ask_again));
         }
-        if !state.lanes.is_first(&self.ticket) {
+        if !state.lanes.is_first(&self.id) {
             (outlook.is_free, outlook.look_again) = (false, None);
         }
         let (host, next_turn) = (&self.queue.host, outlook.earliest - now);
@@ -266,20 +269,20 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for QueueEntry {
     fn drop(&mut self) {
-        if let (Some(store), Some(_)) = (&self.store, self.hold) {
+        if let (Some(store), Some(_)) = (&self.store, self.store_wait) {
             store.withdraw(&self.queue.host);
         }
-        match self.stage {
-            Stage::Arriving => self.queue.lock().arrivals.leave(&self.source, &self.ticket),
-            Stage::Waiting => {
+        match self.position {
+            Position::Arriving => self.queue.lock().arrivals.leave(&self.source, &self.id),
+            Position::Waiting => {
                 self.queue
                     .lock()
                     .lanes
-                    .leave(&self.source.client, &self.ticket, false)
+                    .leave(&self.source.client, &self.id, false)
             }
-            Stage::Out => {}
+            Position::Out => {}
         }
     }
 }
