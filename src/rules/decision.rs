@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::Method;
@@ -46,6 +47,10 @@ pub const WORDS: [&str; 7] = [
 pub trait Observer: Send + Sync {
     fn decided(&self, decision: &Decision);
 
+    /// A decision that was reported has gained its [`Decision::cut`]. It is still one request.
+    #[allow(dead_code)]
+    fn amended(&self, _decision: &Decision) {}
+
     /// The request is still waiting, after [`LONG_HOLD`].
     fn held(&self, _so_far: &Decision) {}
 
@@ -82,6 +87,10 @@ impl Observer for Observers {
         self.iter().for_each(|observer| observer.decided(decision));
     }
 
+    fn amended(&self, decision: &Decision) {
+        self.iter().for_each(|observer| observer.amended(decision));
+    }
+
     fn held(&self, so_far: &Decision) {
         self.iter().for_each(|observer| observer.held(so_far));
     }
@@ -102,6 +111,9 @@ pub const LONG_HOLD: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub struct Decision {
+    /// Tells this decision from all others of this process.
+    #[allow(dead_code)]
+    pub id: u64,
     pub client: Arc<str>,
     /// The id of the `run` that made the request.
     pub run: Option<Arc<str>>,
@@ -128,6 +140,9 @@ pub struct Decision {
     /// How long the site had the request before this decision. `None` if it was never sent.
     pub with_site: Option<Duration>,
     pub ending: Ending,
+    /// Why the body of an allowed request's response did not arrive whole.
+    #[allow(dead_code)]
+    pub cut: Option<Refusal>,
 }
 
 #[derive(Debug)]
@@ -143,7 +158,9 @@ pub enum Ending {
 impl Decision {
     /// A request of which nothing is known yet.
     pub fn new(client: Arc<str>, run: Option<Arc<str>>, method: Method) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             client,
             run,
             method,
@@ -161,6 +178,7 @@ impl Decision {
             forecast: None,
             with_site: None,
             ending: Ending::Abandoned,
+            cut: None,
         }
     }
 
