@@ -36,6 +36,7 @@ mod saved;
 mod rules;
 
 mod http;
+mod progress;
 mod socket;
 mod text;
 

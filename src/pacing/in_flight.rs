@@ -1,57 +1,13 @@
 //! The requests in flight to one host, and when they leave room for the next.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::progress::Progress;
 use crate::rules::pace::{Feedback, HostPace, NextTurn, Terms};
 
 /// An upload or a response that makes no progress for this long gives up its slot.
 const STALL: Duration = Duration::from_secs(10);
-
-/// When a request's bodies last moved. The next waiter looks at it, so a stall needs no timer.
-#[derive(Debug)]
-pub struct Progress(Mutex<Movement>);
-
-#[derive(Clone, Copy, Debug)]
-struct Movement {
-    at: Instant,
-    is_uploading: bool,
-}
-
-impl Progress {
-    pub fn new(has_upload: bool) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Movement {
-            at: super::now(),
-            is_uploading: has_upload,
-        })))
-    }
-
-    /// Returns the time.
-    pub fn touch(&self) -> Instant {
-        let now = super::now();
-        self.movement().at = now;
-        now
-    }
-
-    pub fn end_upload(&self) {
-        *self.movement() = Movement {
-            at: super::now(),
-            is_uploading: false,
-        };
-    }
-
-    pub fn is_uploading(&self) -> bool {
-        self.movement().is_uploading
-    }
-
-    pub fn last_moved(&self) -> Instant {
-        self.movement().at
-    }
-
-    fn movement(&self) -> std::sync::MutexGuard<'_, Movement> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 enum Stage {
@@ -69,9 +25,9 @@ struct InFlightRequest {
 impl InFlightRequest {
     /// Connecting and waiting for the head are no stalls.
     fn stalls_at(&self) -> Option<Instant> {
-        let Movement { at, is_uploading } = *self.progress.movement();
+        let is_uploading = self.progress.is_uploading();
         (self.stage == Stage::Answered || (self.stage == Stage::Sent && is_uploading))
-            .then(|| at + STALL)
+            .then(|| self.progress.last_moved() + STALL)
     }
 
     /// Whether the moment from which its gap counts is still to come.

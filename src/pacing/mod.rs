@@ -20,11 +20,11 @@ use dashmap::DashMap;
 use self::arrivals::{Arrivals, Source};
 pub use self::entry::{QueueEntry, Turn};
 use self::in_flight::InFlight;
-pub use self::in_flight::Progress;
 use self::lanes::Lanes;
 pub use self::slot::Slot;
 use crate::config::PaceConfig;
 use crate::http::{Host, Origin};
+use crate::progress::{Progress, now};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::store::Store;
 
@@ -175,9 +175,4 @@ impl Queue {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// Tokio's clock, which tests can pause.
-fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
 }

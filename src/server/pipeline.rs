@@ -15,7 +15,8 @@ use super::tunnel::{Kind, Tunnel};
 use super::{form, headers, tunnel};
 use crate::http::{Origin, Target};
 use crate::http1::{Request, Response};
-use crate::pacing::{Progress, QueueEntry};
+use crate::pacing::QueueEntry;
+use crate::progress::Progress;
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::{Reason, Refusal};
 
