@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::time::timeout;
+
 use super::arrivals::Source;
 use super::in_flight::Outlook;
 use super::lanes::WaiterId;
@@ -13,7 +15,10 @@ use crate::rules::refusal::{Reason, Refusal};
 use crate::store::{Permission, Store};
 use crate::text::duration;
 
-/// Dropping it leaves the queue.
+/// Requests that one robots.txt wakes sort themselves within this time, which counts as no wait.
+const BRIEF_WAIT: Duration = Duration::from_millis(500);
+
+/// A request's place in its host's queue. Dropping it leaves the queue.
 pub struct QueueEntry {
     queue: Arc<Queue>,
     store: Option<Arc<Store>>,
@@ -95,10 +100,13 @@ impl QueueEntry {
         terms: Terms,
         progress: &Arc<Progress>,
     ) -> Result<Turn, Refusal> {
-        while self.position == Position::Arriving
-            && !self.queue.lock().arrivals.is_first(&self.source, &self.id)
+        if self.is_behind_an_arrival()
+            && timeout(BRIEF_WAIT, self.wait_for_arrivals()).await.is_err()
         {
-            self.id.notified().await;
+            return Ok(Turn::Later(Forecast {
+                gap: terms.gap,
+                ..Forecast::default()
+            }));
         }
         let slot = match self.reserve(terms, progress)? {
             Some(slot) => self.clear_with_store(slot, terms, progress).await?,
@@ -141,6 +149,10 @@ impl QueueEntry {
     /// Waits until the host is free for this request, but takes nothing: the rules may have
     /// changed meanwhile, so the caller checks them again before [`Self::try_go`].
     pub async fn wait(&self, terms: Terms) -> Result<(), Refusal> {
+        if self.position == Position::Arriving {
+            self.wait_for_arrivals().await;
+            return Ok(());
+        }
         loop {
             let outlook = self.outlook(&mut self.queue.lock(), now(), terms)?;
             if outlook.is_free {
@@ -192,6 +204,18 @@ impl QueueEntry {
             .lanes
             .join(&self.source.client, &self.id, true);
         self.position = Position::Waiting;
+    }
+
+    /// Whether an earlier request of this client and origin has yet to join the queue.
+    fn is_behind_an_arrival(&self) -> bool {
+        self.position == Position::Arriving
+            && !self.queue.lock().arrivals.is_first(&self.source, &self.id)
+    }
+
+    async fn wait_for_arrivals(&self) {
+        while self.is_behind_an_arrival() {
+            self.id.notified().await;
+        }
     }
 
     /// A slot, if nothing in this process is in the way.

@@ -26,12 +26,16 @@ impl Slot {
         }
     }
 
-    /// False if other processes no longer know of this turn. Call it just before writing.
-    pub async fn confirm(&mut self) -> bool {
-        match &mut self.lease {
-            Some(lease) => lease.confirm().await,
-            None => true,
+    /// Whether the turn still stands: no pause has begun, and other processes still know of it.
+    ///
+    /// Nothing may be awaited between this and the write.
+    pub async fn confirm(&mut self, has_waited: bool) -> bool {
+        if let Some(lease) = &mut self.lease
+            && !lease.confirm(has_waited).await
+        {
+            return false;
         }
+        !self.queue.lock().in_flight.pace.is_paused(now())
     }
 
     /// The connection is ready, and the request is being written.

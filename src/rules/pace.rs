@@ -141,6 +141,10 @@ impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
         self.not_before = self.not_before.max(self.paused_until);
     }
 
+    pub fn is_paused(&self, now: T) -> bool {
+        self.paused_until.is_some_and(|until| now < until)
+    }
+
     /// From when forgetting this host could not let any request go early.
     pub fn idle_from(&self) -> Option<T> {
         self.idle_at.max(self.clear_at(Duration::ZERO))

@@ -67,7 +67,7 @@ impl Attempt<'_> {
             }
         };
         if let Some(slot) = &mut slot
-            && !slot.confirm().await
+            && !slot.confirm(!is_reused).await
         {
             return Ok(None);
         }

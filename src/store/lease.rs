@@ -33,8 +33,10 @@ impl Lease {
     }
 
     /// Whether the request may still be written. Nothing may be awaited between this and the write.
-    pub async fn confirm(&mut self) -> bool {
-        while self.checked_at.elapsed() > FRESH_FOR {
+    ///
+    /// After any wait the store is asked, since another process may have been told to pause.
+    pub async fn confirm(&mut self, mut has_waited: bool) -> bool {
+        while std::mem::take(&mut has_waited) || self.checked_at.elapsed() > FRESH_FOR {
             self.checked_at = Instant::now();
             match self
                 .store
@@ -120,9 +122,9 @@ mod tests {
             panic!("the host is free")
         };
         lease.checked_at -= FRESH_FOR;
-        assert!(lease.confirm().await);
+        assert!(lease.confirm(false).await);
         store.tell(&lease.host, Step::Expire { lease: lease.id });
         lease.checked_at -= FRESH_FOR;
-        assert!(!lease.confirm().await);
+        assert!(!lease.confirm(false).await);
     }
 }

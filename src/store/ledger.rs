@@ -118,15 +118,7 @@ impl Ledger {
                     expires: now + LEASE,
                 }),
             },
-            Step::Confirm { lease } => match self.held(lease).filter(|held| !held.was_lost) {
-                Some(held) => held.expires = now + LEASE,
-                None => {
-                    return Answer::No {
-                        earliest: Duration::ZERO,
-                        ask_again: Duration::ZERO,
-                    };
-                }
-            },
+            Step::Confirm { lease } => return self.confirm(now, lease),
             Step::StartGap { lease, terms } => {
                 self.pace.start_gap(then, terms);
                 self.held(lease)
@@ -225,6 +217,20 @@ impl Ledger {
         }
     }
 
+    fn confirm(&mut self, now: Duration, lease: u64) -> Answer {
+        let is_paused = self.pace.is_paused(now);
+        match self.held(lease) {
+            Some(held) if !held.was_lost && !is_paused => {
+                held.expires = now + LEASE;
+                Answer::Yes
+            }
+            _ => Answer::No {
+                earliest: Duration::ZERO,
+                ask_again: Duration::ZERO,
+            },
+        }
+    }
+
     /// A process that fell silent may have sent its request until the last moment of its lease.
     fn expire(&mut self, now: Duration) {
         self.tickets.retain(|ticket| now < ticket.expires);
@@ -320,6 +326,22 @@ mod tests {
         );
         assert!(!takes(ledger, 5000, 20));
         assert_ne!(at(ledger, 5000, Step::Confirm { lease: 10 }), Answer::Yes);
+    }
+
+    #[test]
+    fn a_pause_that_another_process_hears_voids_a_turn() {
+        let ledger = &mut Ledger::default();
+        assert!(takes(ledger, 0, 10));
+        let feedback = Feedback::SlowDown(Some(SECOND));
+        at(
+            ledger,
+            1,
+            Step::Hear {
+                gap: SECOND,
+                feedback,
+            },
+        );
+        assert_ne!(at(ledger, 2, Step::Confirm { lease: 10 }), Answer::Yes);
     }
 
     #[test]
