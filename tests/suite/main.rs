@@ -26,4 +26,5 @@ mod signals;
 mod soak;
 mod stores;
 mod team;
+mod upgrade;
 mod valkey;
