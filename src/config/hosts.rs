@@ -4,11 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use super::reader::{Result, Table, Value};
-use super::values::{self, choice, count_from, duration};
+use super::values::{self, choice, count_from, duration, switch};
 use crate::http::{Host, HostMap, HostPattern, split_port};
 use crate::rules::host_policy::{Action, HostEntry};
 use crate::rules::hours::Hours;
 use crate::rules::presets::{PRESETS, Preset};
+use crate::rules::queue::{Grouping, Per};
 
 const ENTRY_KEYS: &[&str] = &[
     "match",
@@ -17,6 +18,7 @@ const ENTRY_KEYS: &[&str] = &[
     "delay",
     "asset_delay",
     "concurrency",
+    "shared_pace",
     "hours",
     "on_auth_error",
 ];
@@ -27,8 +29,12 @@ const ACTIONS: &[(&str, Action)] = &[
     ("block", Action::Block),
 ];
 
-pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<HostEntry>>> {
-    let mut map = HostMap::default();
+pub type Entries = HostMap<Arc<HostEntry>>;
+
+/// The entries, and the queues that follow from them.
+pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(Entries, Grouping)> {
+    let mut map = Entries::default();
+    let mut listed = Vec::new();
     for (pattern, reason) in root
         .list("presets", choice(PRESETS))?
         .into_iter()
@@ -49,13 +55,17 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
             return Err(item.error("start each entry with [[hosts]], and name its hosts in match"));
         }
         let table = item.table(ENTRY_KEYS)?;
-        let entry = Arc::new(entry(&table)?);
         let patterns = table.list("match", |value| {
             Ok((value.parsed(parse_pattern)?, value.clone()))
         })?;
         if patterns.is_empty() {
             return Err(item.error("this entry names no host; add match = \"shop.example\""));
         }
+        let first = patterns
+            .iter()
+            .map(|(pattern, _)| pattern.to_string())
+            .min();
+        let entry = Arc::new(entry(&table, first)?);
         let skips_robots = entry.action.skips_robots_txt();
         if skips_robots && entry.reason.is_none() {
             return Err(item.error("this entry switches robots.txt off, so it needs a reason; add reason = \"our own site\""));
@@ -76,6 +86,7 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
             if skips_robots {
                 check_exemptible(&pattern).map_err(|fault| value.error(fault))?;
             }
+            listed.push(pattern.clone());
             if map
                 .insert(pattern, entry.clone())
                 .is_some_and(|earlier| !earlier.is_preset)
@@ -86,10 +97,13 @@ pub fn entries(root: &Table, warnings: &mut Vec<String>) -> Result<HostMap<Arc<H
             }
         }
     }
-    Ok(map)
+    let shared_of = |host: &Host| map.matching(host).next()?.shared_pace.as_ref();
+    let grouping = Grouping::new(per, &listed, shared_of);
+    Ok((map, grouping))
 }
 
-fn entry(table: &Table) -> Result<HostEntry> {
+fn entry(table: &Table, first_pattern: Option<String>) -> Result<HostEntry> {
+    let shares_pace = table.get("shared_pace", switch)?.unwrap_or(false);
     Ok(HostEntry {
         action: table.get("action", choice(ACTIONS))?.unwrap_or_default(),
         reason: table
@@ -100,6 +114,7 @@ fn entry(table: &Table) -> Result<HostEntry> {
         delay: table.get("delay", duration)?,
         asset_delay: table.get("asset_delay", duration)?,
         concurrency: table.get("concurrency", count_from(1))?,
+        shared_pace: first_pattern.filter(|_| shares_pace).map(Arc::from),
         hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         on_auth_error: table.get("on_auth_error", values::on_auth_error)?,
     })

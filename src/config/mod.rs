@@ -26,7 +26,7 @@ pub use self::overrides::Overrides;
 use self::reader::Source;
 pub use self::store::{OnStoreDown, StoreChoice, StoreUrl};
 pub use self::values::{parse_agent, parse_duration};
-use crate::http::{Host, HostMap, HostPattern};
+use crate::http::{Host, HostPattern};
 use crate::rules::address::AddressPolicy;
 use crate::rules::clients::{Client, Mode, SecretHash};
 use crate::rules::host_policy::{Action, HostEntry, OnAuthError};
@@ -34,6 +34,7 @@ use crate::rules::hours::Hours;
 use crate::rules::identity::{Agent, Identity};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::Purpose;
+use crate::rules::queue::{Grouping, Per, QueueKey};
 use crate::saved::read_text;
 
 pub fn load(flags: &Overrides) -> Result<Config, ConfigError> {
@@ -70,7 +71,8 @@ pub struct Config {
     pub record: RecordConfig,
     pub admin: AdminConfig,
     pub clients: Vec<Client>,
-    hosts: HostMap<Arc<HostEntry>>,
+    hosts: hosts::Entries,
+    grouping: Grouping,
     /// Settings that are valid but probably not meant.
     pub warnings: Vec<String>,
 }
@@ -90,6 +92,7 @@ pub struct PaceConfig {
     pub delay: Duration,
     pub asset_delay: Duration,
     pub concurrency: usize,
+    pub per: Per,
     pub max_wait: Duration,
     pub max_queue: usize,
     pub hours: Option<Hours>,
@@ -161,6 +164,7 @@ static NO_ENTRY: HostEntry = HostEntry {
     delay: None,
     asset_delay: None,
     concurrency: None,
+    shared_pace: None,
     hours: None,
     on_auth_error: None,
 };
@@ -172,6 +176,13 @@ impl Config {
             .matching(host)
             .next()
             .map_or(&NO_ENTRY, |entry| entry)
+    }
+
+    /// The queue in which requests to this host wait.
+    #[allow(dead_code)]
+    pub fn queue_of(&self, host: &Host) -> QueueKey {
+        self.grouping
+            .queue_of(host, self.entry(host).shared_pace.as_ref())
     }
 
     pub fn has_entry(&self, host: &Host) -> bool {

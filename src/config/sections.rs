@@ -17,6 +17,7 @@ use crate::rules::hours::Hours;
 use crate::rules::identity::Identity;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::PURPOSES;
+use crate::rules::queue::Per;
 use crate::rules::robots::MAX_AGE;
 use crate::text;
 
@@ -47,6 +48,8 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         .or_else(locate::default_state_dir);
     let mut warnings = Vec::new();
     let log_table = root.section("log", &["level", "format", "record", "keep", "max_size"])?;
+    let pace = pace(&root, overrides, &mut warnings)?;
+    let (hosts, grouping) = hosts::entries(&root, pace.per, &mut warnings)?;
     let mut config = Config {
         mode: root.get("mode", values::mode)?.unwrap_or_default(),
         file: source.file.clone(),
@@ -54,14 +57,15 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         state_dir: state_dir.map(|path| std::path::absolute(&path).unwrap_or(path)),
         identity: identity(&root, &mut warnings)?,
         robots: robots(&root)?,
-        pace: pace(&root, overrides, &mut warnings)?,
+        pace,
         tls: tls(&root)?,
         network: network(&root, listen, overrides)?,
         log: log(&log_table)?,
         record: record(&log_table)?,
         admin: admin(&root, overrides)?,
         clients: clients::entries(&root)?,
-        hosts: hosts::entries(&root, &mut warnings)?,
+        hosts,
+        grouping,
         warnings,
     };
     config.settle_exposure().map_err(|(key, fault)| {
@@ -148,6 +152,7 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
             "delay",
             "asset_delay",
             "concurrency",
+            "per",
             "max_wait",
             "max_queue",
             "hours",
@@ -163,6 +168,12 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
             .get("asset_delay", duration)?
             .unwrap_or(Duration::from_millis(100)),
         concurrency: table.get("concurrency", count_from(1))?.unwrap_or(1),
+        per: table
+            .get(
+                "per",
+                choice(&[("host", Per::Host), ("domain", Per::Domain)]),
+            )?
+            .unwrap_or_default(),
         // n8n, aiohttp and Node's fetch give up at 300 s.
         max_wait: table
             .get("max_wait", duration)?

@@ -1,5 +1,6 @@
 //! What the user decided about particular hosts.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::hours::Hours;
@@ -37,13 +38,18 @@ pub struct HostEntry {
     pub delay: Option<Duration>,
     pub asset_delay: Option<Duration>,
     pub concurrency: Option<usize>,
+    /// The name of the queue that all its hosts share, if they do.
+    pub shared_pace: Option<Arc<str>>,
     pub hours: Option<Hours>,
     pub on_auth_error: Option<OnAuthError>,
 }
 
 impl HostEntry {
     pub fn sets_a_pace(&self) -> bool {
-        self.delay.is_some() || self.asset_delay.is_some() || self.concurrency.is_some()
+        self.delay.is_some()
+            || self.asset_delay.is_some()
+            || self.concurrency.is_some()
+            || self.shared_pace.is_some()
     }
 
     pub fn is_paced(&self) -> bool {

@@ -11,6 +11,7 @@ pub mod pace;
 pub mod presets;
 pub mod proxy_url;
 pub mod purpose;
+pub mod queue;
 pub mod refusal;
 pub mod retry_after;
 pub mod robots;
