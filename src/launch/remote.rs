@@ -4,10 +4,15 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use http::header::{CONNECTION, HOST};
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::failure::Failure;
 use crate::http::Host;
@@ -18,7 +23,7 @@ use crate::tls::{self, TRIAL_HOST};
 use crate::upstream::{open_tunnel, within};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const MAX_PAGE: u64 = 256 * 1024;
+const MAX_PAGE: usize = 256 * 1024;
 
 pub fn read_ca(path: &Path, proxy: &ProxyUrl) -> Result<Vec<CertificateDer<'static>>, Failure> {
     let pem = read_text(path).map_err(|error| error.to_string());
@@ -66,33 +71,32 @@ pub async fn fetch_ca(proxy: &ProxyUrl) -> Option<Vec<CertificateDer<'static>>> 
     }
 }
 
-/// The whole response to a page that the proxy serves itself.
+/// The text of a page that the proxy serves itself.
 pub async fn own_page(proxy: &ProxyUrl, path: &str) -> io::Result<String> {
-    let fetch = async {
-        let (mut stream, mut response) = (connect(proxy).await?, String::new());
-        stream
-            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
-            .await?;
-        stream
-            .take(MAX_PAGE)
-            .read_to_string(&mut response)
-            .await
-            .map(|_| response)
+    let (status, text) = within(PATIENCE, get(proxy, path)).await?;
+    let said = match status {
+        StatusCode::OK => return Ok(text),
+        StatusCode::SERVICE_UNAVAILABLE if path == "/healthz" => text.trim().to_owned(),
+        _ => status.to_string(),
     };
-    let response = within(PATIENCE, fetch).await?;
-    match response.lines().next().unwrap_or_default() {
-        status if status.split(' ').nth(1) == Some("200") => Ok(response),
-        status => {
-            let said = response
-                .split_once("\r\n\r\n")
-                .filter(|_| path == "/healthz" && status.contains(" 503 "))
-                .map_or(status, |(_, body)| body.trim());
-            Err(io::Error::other(format!(
-                "it answered {:?}",
-                shorten(said, 80)
-            )))
-        }
-    }
+    let said = shorten(&said, 80);
+    Err(io::Error::other(format!("it answered {said:?}")))
+}
+
+async fn get(proxy: &ProxyUrl, path: &str) -> io::Result<(StatusCode, String)> {
+    let request = Request::get(path)
+        .header(HOST, format!("{}:{}", proxy.host, proxy.port))
+        .header(CONNECTION, "close")
+        .body(String::new())
+        .map_err(io::Error::other)?;
+    let stream = TokioIo::new(connect(proxy).await?);
+    let (mut sender, connection) = http1::handshake(stream).await.map_err(io::Error::other)?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+    let response = sender.send_request(request).await;
+    let (head, body) = response.map_err(io::Error::other)?.into_parts();
+    let body = Limited::new(body, MAX_PAGE).collect().await;
+    let body = body.map_err(io::Error::other)?.to_bytes();
+    Ok((head.status, String::from_utf8_lossy(&body).into_owned()))
 }
 
 async fn connect(proxy: &ProxyUrl) -> io::Result<TcpStream> {
