@@ -1,8 +1,9 @@
 //! The counters that decisions and fetches add to, in Prometheus's text format.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use foldhash::HashSet;
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
     Counter, Gauge, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, TextEncoder,
@@ -71,7 +72,7 @@ impl Metrics {
     }
 
     fn has_label_for(&self, client: &Arc<str>) -> bool {
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = self.clients.lock();
         clients.contains(client)
             || (clients.len() < MAX_CLIENT_LABELS && clients.insert(client.clone()))
     }

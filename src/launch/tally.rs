@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::patience::{AnswerTime, Patience};
 use crate::http::Host;
@@ -61,7 +62,7 @@ impl Observer for Tally {
             self.hasher
                 .hash_one((&target.origin, target.path_and_query()))
         });
-        let mut counts = self.lock();
+        let mut counts = self.counts.lock();
         counts.requests += 1;
         if let Some(earlier) = url.and_then(|url| counts.lost_urls.remove(&url)) {
             counts.groups[earlier].lost -= 1;
@@ -77,7 +78,7 @@ impl Observer for Tally {
     }
 
     fn unfinished(&self, host: &Host, what: Unfinished) {
-        let unfinished = &mut self.lock().unfinished;
+        let unfinished = &mut self.counts.lock().unfinished;
         let key = (Some(host.clone()), what);
         let has_room = unfinished.len() < MAX_LINES || unfinished.contains_key(&key);
         *unfinished
@@ -88,7 +89,7 @@ impl Observer for Tally {
 
 impl Tally {
     pub fn summary(&self, max_wait: Duration, is_captured: bool) -> Summary {
-        let counts = self.lock();
+        let counts = self.counts.lock();
         let Counts {
             requests,
             allowed,
@@ -137,10 +138,6 @@ impl Tally {
             unfinished: counts.unfinished.values().sum(),
             lines,
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -12,10 +12,11 @@ mod slot;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
+use parking_lot::{Mutex, MutexGuard};
 
 use self::arrivals::{Arrivals, Source};
 pub use self::entry::{QueueEntry, Turn};
@@ -152,10 +153,7 @@ impl Pacer {
     }
 
     fn forget_idle_hosts(&self) {
-        let mut last_sweep = self
-            .last_sweep
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut last_sweep = self.last_sweep.lock();
         let now = now();
         if last_sweep.is_none_or(|last| now >= last + SWEEP_AT_MOST_EVERY) {
             *last_sweep = Some(now);
@@ -173,6 +171,6 @@ impl Pacer {
 
 impl Queue {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 }

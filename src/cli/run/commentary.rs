@@ -1,7 +1,8 @@
 //! What `run` says while its command works: refusals, and that a long silence is only the pace.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::rules::decision::{Decision, Observer};
 use crate::text::duration;
@@ -39,10 +40,7 @@ impl Observer for Commentary {
     }
 
     fn held(&self, so_far: &Decision) {
-        let mut last_note = self
-            .last_note
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut last_note = self.last_note.lock();
         if let (Some(target), Some(forecast)) = (&so_far.target, so_far.forecast)
             && last_note.is_none_or(|last| last.elapsed() >= NOTE_AT_MOST_EVERY)
         {

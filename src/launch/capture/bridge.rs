@@ -2,9 +2,10 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 use super::names::Names;
@@ -54,7 +55,7 @@ impl Bridge {
         loop {
             if let Ok((length, asker)) = socket.recv_from(&mut query).await
                 && let Some(answer) =
-                    dns::answer(&query[..length], |name| self.names().address_of(name))
+                    dns::answer(&query[..length], |name| self.names.lock().address_of(name))
             {
                 let _ = socket.send_to(&answer, asker).await;
             }
@@ -99,7 +100,7 @@ impl Bridge {
         }
         let name = match dialled.ip() {
             IpAddr::V4(address) if WEB_PORTS.contains(&dialled.port()) => {
-                self.names().name_at(address)
+                self.names.lock().name_at(address)
             }
             _ => None,
         };
@@ -114,9 +115,5 @@ impl Bridge {
             open_tunnel(stream, &self.proxy, &host, port).await
         };
         tunnel.await.map_err(|error| failed(&host, port, error))
-    }
-
-    fn names(&self) -> MutexGuard<'_, Names> {
-        self.names.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,9 +4,11 @@ mod wary_clock;
 mod writer;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
 
 use self::writer::Writer;
 use super::entry::Entry;
@@ -82,16 +84,16 @@ impl Recorder {
     }
 
     pub fn configure(&self, config: RecordConfig) {
-        self.lock().config = config;
+        self.state.lock().config = config;
     }
 
     /// Why the record cannot be written at the moment.
     pub fn fault(&self) -> Option<String> {
-        self.lock().fault.clone()
+        self.state.lock().fault.clone()
     }
 
     pub fn pending(&self) -> usize {
-        let state = self.lock();
+        let state = self.state.lock();
         state.pending.entries.len() + state.in_hand
     }
 
@@ -100,21 +102,17 @@ impl Recorder {
         let is_crowded = |state: &mut State| {
             state.pending_bytes > MAX_PENDING_BYTES / 2 && state.fault.is_none()
         };
-        drop(
-            self.changed
-                .wait_timeout_while(self.lock(), WAIT_FOR_ROOM, is_crowded),
-        );
+        self.changed
+            .wait_while_for(&mut self.state.lock(), is_crowded, WAIT_FOR_ROOM);
     }
 
     /// Writes what is pending, and says what could not be stored.
     pub fn close(&self) -> Result<(), String> {
-        self.lock().is_closing = true;
+        let mut state = self.state.lock();
+        state.is_closing = true;
         self.changed.notify_all();
-        drop(
-            self.changed
-                .wait_timeout_while(self.lock(), CLOSE_WITHIN, |state| !state.is_closed),
-        );
-        let state = self.lock();
+        self.changed
+            .wait_while_for(&mut state, |state| !state.is_closed, CLOSE_WITHIN);
         let pending = (state.pending.entries.len() + state.in_hand) as u64;
         // Earlier drops are in the record itself.
         if let unnoted @ 1.. = pending + state.pending.dropped + state.drops_in_hand {
@@ -129,7 +127,7 @@ impl Recorder {
 
     /// Anyone who can connect can cause these, and must not be able to push out the rest.
     fn has_room_for_a_stranger(&self, now: i64) -> bool {
-        let (minute, count) = &mut self.lock().strangers;
+        let (minute, count) = &mut self.state.lock().strangers;
         let this_minute = now / 60_000;
         *count = if std::mem::replace(minute, this_minute) == this_minute {
             *count + 1
@@ -141,7 +139,7 @@ impl Recorder {
 
     /// Returns false if there is no room.
     fn gather(&self, bytes: usize, room: usize, add: impl FnOnce(&mut Batch)) -> bool {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         let has_room = state.pending_bytes + bytes <= room;
         if has_room {
             state.pending_bytes += bytes;
@@ -149,15 +147,11 @@ impl Recorder {
         }
         has_room
     }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Observer for Recorder {
     fn decided(&self, decision: &Decision) {
-        let kept = self.lock().config.kept;
+        let kept = self.state.lock().config.kept;
         if kept == Kept::Nothing
             || (kept == Kept::Refused && !matches!(decision.word(), "refused" | "would-refuse"))
         {
@@ -171,14 +165,14 @@ impl Observer for Recorder {
                 batch.entries.push(&entry)
             })
         {
-            self.lock().pending.dropped += 1;
+            self.state.lock().pending.dropped += 1;
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
     }
 
     fn fetched(&self, origin: &Origin, result: FetchResult) {
         if let FetchResult::Rules { digest, text } = result
-            && self.lock().config.kept != Kept::Nothing
+            && self.state.lock().config.kept != Kept::Nothing
         {
             let sighting = Sighting {
                 host: origin.host.to_string(),

@@ -62,7 +62,7 @@ impl Writer {
             self.note(result, &batch);
 
             let recorder = self.recorder.clone();
-            let state = recorder.lock();
+            let mut state = recorder.state.lock();
             if is_closing && (is_hopeless || (batch.is_empty() && state.pending.is_empty())) {
                 break;
             }
@@ -71,19 +71,19 @@ impl Writer {
             } else {
                 WRITE_EVERY
             };
-            drop(
-                recorder
-                    .changed
-                    .wait_timeout_while(state, pause, |state| state.is_closing == is_closing),
+            recorder.changed.wait_while_for(
+                &mut state,
+                |state| state.is_closing == is_closing,
+                pause,
             );
         }
         self.connection = None;
-        self.recorder.lock().is_closed = true;
+        self.recorder.state.lock().is_closed = true;
         self.recorder.changed.notify_all();
     }
 
     fn take(&self, batch: &mut Batch) -> (RecordConfig, bool) {
-        let mut state = self.recorder.lock();
+        let mut state = self.recorder.state.lock();
         if batch.is_empty() {
             std::mem::swap(batch, &mut state.pending);
             (state.pending_bytes, state.in_hand) = (0, batch.entries.len());
@@ -138,7 +138,7 @@ impl Writer {
             .err()
             .filter(|error| !error.is_busy() || self.failures > 2)
             .map(|error| error.describe(&self.recorder.path));
-        let mut state = self.recorder.lock();
+        let mut state = self.recorder.state.lock();
         let is_dropping = state.pending.dropped > 0;
         let has_recovered =
             std::mem::replace(&mut state.fault, fault.clone()).is_some() && fault.is_none();
