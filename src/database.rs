@@ -9,13 +9,15 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 pub struct Format {
     pub application_id: i64,
-    pub version: i64,
     /// How long to wait for another process's lock.
     pub busy_timeout: Duration,
     /// Those that a new file needs before it has tables.
     pub first_pragmas: &'static str,
-    pub create_tables: fn(&Connection) -> rusqlite::Result<()>,
+    /// The first makes format 1 of an empty file, the second makes format 2 of that, and so on.
+    pub migrations: &'static [Migration],
 }
+
+pub type Migration = fn(&Connection) -> rusqlite::Result<()>;
 
 #[derive(Debug)]
 pub enum OpenError {
@@ -26,7 +28,7 @@ pub enum OpenError {
 }
 
 impl Format {
-    /// Creates the file if need be. One that is not this format is never written to.
+    /// Creates or migrates the file if need be. One that is newer or foreign is never written to.
     pub fn open_for_writing(&self, path: &Path) -> Result<Connection, OpenError> {
         // SQLite does not wait for another process that is creating the file.
         let deadline = Instant::now() + self.busy_timeout;
@@ -52,37 +54,47 @@ impl Format {
         Ok(connection)
     }
 
-    /// False for a new file, and an error for any that is not ours to use.
-    pub fn has_tables(&self, connection: &Connection) -> Result<bool, OpenError> {
+    /// The format that this build writes.
+    pub fn latest(&self) -> usize {
+        self.migrations.len()
+    }
+
+    /// The file's format: 0 for a new file, and an error for any that is not ours to use.
+    pub fn version(&self, connection: &Connection) -> Result<usize, OpenError> {
         let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
         match connection.query_row(header, [], |row| <(i64, i64, i64)>::try_from(row))? {
-            (id, version, _) if id == self.application_id && version == self.version => Ok(true),
-            (_, version, _) if version > self.version => Err(OpenError::Newer),
-            (0, 0, 0) => Ok(false),
+            (_, version, _) if version > self.latest() as i64 => Err(OpenError::Newer),
+            (id, version @ 1.., _) if id == self.application_id => Ok(version as usize),
+            (0, 0, 0) => Ok(0),
             _ => Err(OpenError::Foreign),
         }
+    }
+
+    /// Brings a file from the format `from` to the latest.
+    pub fn migrate(&self, connection: &Connection, from: usize) -> rusqlite::Result<()> {
+        for migration in &self.migrations[from..] {
+            migration(connection)?;
+        }
+        connection.execute_batch(&format!(
+            "PRAGMA application_id = {}; PRAGMA user_version = {};",
+            self.application_id,
+            self.latest()
+        ))
     }
 
     fn open_or_create(&self, path: &Path) -> Result<Connection, OpenError> {
         create_private(path).map_err(OpenError::Io)?;
         let mut connection = self.connect(path)?;
-        if !self.has_tables(&connection)? {
-            let Self {
-                application_id,
-                version,
-                first_pragmas,
-                ..
-            } = self;
-            connection.execute_batch(&format!("{first_pragmas} PRAGMA journal_mode = WAL;"))?;
+        let version = self.version(&connection)?;
+        if version == 0 {
+            connection.execute_batch(self.first_pragmas)?;
+            connection.execute_batch("PRAGMA journal_mode = WAL")?;
+        }
+        if version < self.latest() {
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another process may have been quicker.
-            if !self.has_tables(&transaction)? {
-                (self.create_tables)(&transaction)?;
-                transaction.execute_batch(&format!(
-                    "PRAGMA application_id = {application_id}; PRAGMA user_version = {version};"
-                ))?;
-            }
+            self.migrate(&transaction, self.version(&transaction)?)?;
             transaction.commit()?;
         }
         // With WAL this loses nothing when the process dies, and stays consistent when the power fails.

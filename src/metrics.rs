@@ -11,6 +11,7 @@ use prometheus::{
 
 use crate::http::Origin;
 use crate::rules::decision::{Decision, Ending, FetchResult, Observer};
+use crate::rules::identity::Agent;
 use crate::rules::refusal::Reason;
 
 /// Without `[[clients]]` a name is an address, of which there is no end.
@@ -94,7 +95,7 @@ impl Observer for Metrics {
         }
     }
 
-    fn fetched(&self, _: &Origin, result: FetchResult) {
+    fn fetched(&self, _: &Origin, _: &Agent, result: FetchResult) {
         let result = match result {
             FetchResult::Rules { text: [], .. } => "none",
             FetchResult::Rules { .. } => "rules",

@@ -163,6 +163,10 @@ fn delete_the_rest(db: &Connection, cutoff: i64) -> Result<()> {
 }
 
 fn delete_unused_texts(db: &Connection) -> Result<usize> {
+    db.execute(
+        "DELETE FROM robots_names WHERE version NOT IN (SELECT id FROM robots_versions)",
+        [],
+    )?;
     db.execute("DELETE FROM rule_hits WHERE (host, digest) NOT IN (SELECT host, digest FROM robots_versions)", [])?;
     Ok(db.execute(
         "DELETE FROM robots_texts WHERE digest NOT IN (SELECT digest FROM robots_versions)",

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::row::serialize_time;
 use super::{Reader, Result, changes};
-use crate::rules::robots::plain_text;
+use crate::rules::robots::{MAX_NAMES, plain_text};
 
 const MAX_VERSIONS: i64 = 200;
 pub const COLUMNS: &str = "id, host, origin, digest, first_seen, last_seen, change";
@@ -16,6 +16,8 @@ pub const COLUMNS: &str = "id, host, origin, digest, first_seen, last_seen, chan
 pub struct Sighting {
     pub host: String,
     pub origin: String,
+    /// The agent's name in lower case, or empty if it has none.
+    pub name: String,
     pub digest: i64,
     pub body: Vec<u8>,
     pub time: i64,
@@ -33,7 +35,7 @@ pub struct Version {
     pub first_seen: i64,
     #[serde(serialize_with = "serialize_time")]
     pub last_seen: i64,
-    /// `None` for an origin's first.
+    /// `None` for the first that an agent name was served.
     pub change: Option<String>,
 }
 
@@ -52,34 +54,75 @@ impl Version {
     }
 }
 
-pub fn store(
+/// Sites serve different files to different names, so a change is counted within one name.
+pub fn store(db: &Connection, sighting: &Sighting) -> Result<()> {
+    let before = last_served(db, sighting)?;
+    let known = match before {
+        Some((id, digest)) if digest == sighting.digest => Some(id),
+        _ => served_to_another(db, sighting, before.map(|(id, _)| id))?,
+    };
+    let version = match known {
+        Some(id) => {
+            db.prepare_cached("UPDATE robots_versions SET last_seen = ? WHERE id = ?")?
+                .execute([sighting.time, id])?;
+            id
+        }
+        None => add_version(db, sighting, before.map(|(_, digest)| digest))?,
+    };
+    let Sighting {
+        origin, name, time, ..
+    } = sighting;
+    db.prepare_cached("REPLACE INTO robots_names VALUES (?, ?, ?, ?)")?
+        .execute(params![origin, name, version, time])?;
+    let forget_oldest = "DELETE FROM robots_names WHERE origin = ?1 AND name IN (
+        SELECT name FROM robots_names WHERE origin = ?1 ORDER BY last_seen DESC LIMIT -1 OFFSET ?2)";
+    db.prepare_cached(forget_oldest)?
+        .execute(params![origin, MAX_NAMES as i64])?;
+    Ok(())
+}
+
+/// The id and the digest of the version that this name was served before.
+fn last_served(db: &Connection, sighting: &Sighting) -> Result<Option<(i64, i64)>> {
+    let query = "SELECT id, digest FROM robots_names AS names
+        JOIN robots_versions AS versions ON id = version AND versions.origin = names.origin
+        WHERE names.origin = ?1 AND name IN (?2, '*') ORDER BY name = '*' LIMIT 1";
+    let mut query = db.prepare_cached(query)?;
+    let found = query.query_row([&sighting.origin, &sighting.name], |row| row.try_into());
+    Ok(found.optional()?)
+}
+
+/// The version with this text, if another name met it first. One edit is one change, however many see it.
+fn served_to_another(
     db: &Connection,
-    Sighting {
+    sighting: &Sighting,
+    before: Option<i64>,
+) -> Result<Option<i64>> {
+    let query = "SELECT id FROM robots_names AS names
+        JOIN robots_versions AS versions ON id = version AND versions.origin = names.origin
+        WHERE names.origin = ?1 AND digest = ?2 AND (?3 ISNULL OR (id > ?3 AND change NOT NULL))
+        ORDER BY id DESC LIMIT 1";
+    let arguments = params![sighting.origin, sighting.digest, before];
+    let mut query = db.prepare_cached(query)?;
+    Ok(query.query_row(arguments, |row| row.get(0)).optional()?)
+}
+
+/// Returns its id. `before` is the digest of the text that it replaces.
+fn add_version(db: &Connection, sighting: &Sighting, before: Option<i64>) -> Result<i64> {
+    let Sighting {
         host,
         origin,
         digest,
         body,
         time,
-    }: &Sighting,
-) -> Result<()> {
-    let mut latest = db.prepare_cached("SELECT id, digest FROM robots_versions WHERE host = ? AND origin = ? ORDER BY id DESC LIMIT 1")?;
-    let change = match latest
-        .query_row([host, origin], |row| <(i64, i64)>::try_from(row))
-        .optional()?
-    {
-        Some((id, before)) if before == *digest => {
-            db.prepare_cached("UPDATE robots_versions SET last_seen = ? WHERE id = ?")?
-                .execute([*time, id])?;
-            return Ok(());
-        }
-        Some((_, before)) => Some(changes::describe(&text(db, before)?, &plain_text(body))),
-        None => None,
-    };
+        ..
+    } = sighting;
+    let before = before.map(|before| text(db, before)).transpose()?;
+    let change = before.map(|before| changes::describe(&before, &plain_text(body)));
     db.prepare_cached("INSERT OR IGNORE INTO robots_texts VALUES (?, ?)")?
         .execute(params![digest, body])?;
-    db.prepare_cached("INSERT INTO robots_versions VALUES (NULL, ?1, ?2, ?3, ?4, ?4, ?5)")?
-        .execute(params![host, origin, digest, time, change])?;
-    Ok(())
+    let mut insert =
+        db.prepare_cached("INSERT INTO robots_versions VALUES (NULL, ?1, ?2, ?3, ?4, ?4, ?5)")?;
+    Ok(insert.insert(params![host, origin, digest, time, change])?)
 }
 
 fn text(db: &Connection, digest: i64) -> Result<String> {

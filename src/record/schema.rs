@@ -11,10 +11,12 @@ use crate::database::{Format, OpenError};
 const FORMAT: Format = Format {
     // It reads "cgR1".
     application_id: 0x6367_5231,
-    version: 1,
     busy_timeout: Duration::from_secs(1),
     first_pragmas: "PRAGMA auto_vacuum = INCREMENTAL;",
-    create_tables: |connection| connection.execute_batch(include_str!("schema.sql")),
+    migrations: &[
+        |connection| connection.execute_batch(include_str!("schema.sql")),
+        |connection| connection.execute_batch(include_str!("schema_2.sql")),
+    ],
 };
 
 pub fn open_for_writing(path: &Path) -> Result<Connection> {
@@ -23,17 +25,21 @@ pub fn open_for_writing(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-/// Where nothing was recorded yet, an empty record.
+/// An older format is migrated first. Where nothing was recorded yet, the record is empty.
 pub fn open_for_reading(path: &Path) -> Result<Connection> {
     if path.try_exists()? {
         let connection = FORMAT.connect(path)?;
         connection.execute_batch("PRAGMA query_only = ON")?;
-        if FORMAT.has_tables(&connection)? {
+        let version = FORMAT.version(&connection)?;
+        if version > 0 {
+            if version < FORMAT.latest() {
+                FORMAT.open_for_writing(path)?;
+            }
             return Ok(connection);
         }
     }
     let empty = Connection::open_in_memory()?;
-    (FORMAT.create_tables)(&empty)?;
+    FORMAT.migrate(&empty, 0)?;
     Ok(empty)
 }
 

@@ -79,7 +79,7 @@ CREATE TABLE robots_versions (
     digest INTEGER NOT NULL,
     first_seen INTEGER NOT NULL,
     last_seen INTEGER NOT NULL,
-    change TEXT -- how it differs from the origin's version before; null for the first
+    change TEXT -- how it differs from what the same agent name was served before; null for its first
 );
 CREATE INDEX robots_versions_by_host ON robots_versions (host);
 

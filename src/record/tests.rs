@@ -43,9 +43,14 @@ impl Fixture {
     }
 
     fn see(&mut self, time: i64, digest: i64, body: &str) {
+        self.serve("bot", time, digest, body);
+    }
+
+    fn serve(&mut self, name: &str, time: i64, digest: i64, body: &str) {
         let sighting = Sighting {
             host: "a.test".into(),
             origin: "http://a.test".into(),
+            name: name.into(),
             digest,
             body: body.into(),
             time,
@@ -306,7 +311,7 @@ fn a_file_that_is_not_ours_to_use_is_refused_untouched() {
         std::fs::read(path_in(record.folder.path())).unwrap()
     };
     for (bytes, fault) in [
-        (sqlite("PRAGMA user_version = 2"), "newer crawlgate"),
+        (sqlite("PRAGMA user_version = 3"), "newer crawlgate"),
         (sqlite("PRAGMA application_id = 7"), "another program's"),
         (b"not a database, ".repeat(99), "damaged"),
     ] {
@@ -360,6 +365,7 @@ fn many_hosts_leave_room_for_decisions_under_max_size() {
                 &Sighting {
                     origin: format!("http://{host}"),
                     host,
+                    name: String::new(),
                     digest: 1,
                     body: Vec::new(),
                     time,
@@ -375,6 +381,54 @@ fn many_hosts_leave_room_for_decisions_under_max_size() {
     }
     let kept = record.rows(&Filter::default()).len();
     assert!(kept > 400 && record.report(0).hosts.len() == kept, "{kept}");
+}
+
+#[test]
+fn a_change_is_counted_within_one_name_and_once_for_all_that_see_it() {
+    let mut record = Fixture::new();
+    for (time, (name, digest, versions, changes, why)) in (START..).zip([
+        ("a", 1, 1, 0, "the first"),
+        ("b", 1, 1, 0, "the same text"),
+        ("c", 2, 2, 0, "another text for another name"),
+        ("a", 1, 2, 0, "as before"),
+        ("a", 3, 3, 1, "an edit"),
+        ("b", 3, 3, 1, "the same edit"),
+        ("b", 2, 4, 2, "a change, though the text is known"),
+        ("a", 1, 5, 3, "back again"),
+    ]) {
+        record.serve(name, time, digest, &format!("Disallow: /{digest}"));
+        let found = record.reader().versions("a.test", None).unwrap();
+        let changed = found.iter().filter(|version| version.change.is_some());
+        assert_eq!((found.len(), changed.count()), (versions, changes), "{why}");
+    }
+    for number in 0..40 {
+        record.serve(&number.to_string(), START + 100 + number, 1, "");
+    }
+    let count = "SELECT count(*) FROM robots_names";
+    assert_eq!(record.db.query_row(count, [], |row| row.get(0)), Ok(32));
+}
+
+#[test]
+fn the_last_version_in_a_record_of_format_1_is_what_every_name_was_served() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = path_in(folder.path());
+    std::fs::write(&path, include_bytes!("../../tests/fixtures/record-1.db")).unwrap();
+    let reader = Reader::open(&path).unwrap();
+    let latest = reader.versions("shop.test", None).unwrap().remove(0);
+    let db = schema::open_for_writing(&path).unwrap();
+    for (name, digest, versions) in [("a", latest.digest, 2), ("b", 7, 3)] {
+        let sighting = Sighting {
+            host: latest.host.clone(),
+            origin: latest.origin.clone(),
+            name: name.into(),
+            digest,
+            body: Vec::new(),
+            time: latest.last_seen + 1,
+        };
+        robots::store(&db, &sighting).unwrap();
+        let found = reader.versions("shop.test", None).unwrap();
+        assert!(found.len() == versions && found[0].change.is_some());
+    }
 }
 
 #[test]

@@ -166,7 +166,7 @@ impl RobotsCache {
                 Some(standing) => standing,
                 None => {
                     let fetched = fetcher.fetch(&config, &origin, &agent).await;
-                    cache.observer.fetched(&origin, fetched.result());
+                    cache.observer.fetched(&origin, &agent, fetched.result());
                     if let Some(shared_robots) = &cache.shared_robots {
                         sharing::publish(shared_robots, &config, &origin, &fetched).await;
                     }
@@ -195,7 +195,7 @@ pub async fn fetch_afresh(
     agent: &Agent,
 ) -> Standing {
     let fetched = upstream.fetch(config, origin, agent).await;
-    observer.fetched(origin, fetched.result());
+    observer.fetched(origin, agent, fetched.result());
     Entry::default().update(Instant::now().into_std(), config, origin, agent, fetched)
 }
 

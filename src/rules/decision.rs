@@ -54,7 +54,7 @@ pub trait Observer: Send + Sync {
     /// The request is still waiting, after [`LONG_HOLD`].
     fn held(&self, _so_far: &Decision) {}
 
-    fn fetched(&self, _origin: &Origin, _result: FetchResult) {}
+    fn fetched(&self, _origin: &Origin, _agent: &Agent, _result: FetchResult) {}
 
     /// Something that no decision tells of.
     fn unfinished(&self, _host: &Host, _what: Unfinished) {}
@@ -100,9 +100,9 @@ impl Observer for Observers {
             .for_each(|observer| observer.unfinished(host, what));
     }
 
-    fn fetched(&self, origin: &Origin, result: FetchResult) {
+    fn fetched(&self, origin: &Origin, agent: &Agent, result: FetchResult) {
         self.iter()
-            .for_each(|observer| observer.fetched(origin, result));
+            .for_each(|observer| observer.fetched(origin, agent, result));
     }
 }
 

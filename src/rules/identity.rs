@@ -1,5 +1,6 @@
 //! Who a request says it is: the User-Agent that the site sees, and the name in it.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderValue;
 
 use super::purpose::Purpose;
@@ -9,6 +10,8 @@ use crate::http::is_name_byte;
 /// What crawlgate calls itself when nobody gave it another User-Agent.
 pub const OWN_USER_AGENT: HeaderValue =
     HeaderValue::from_static(concat!("crawlgate/", env!("CARGO_PKG_VERSION")));
+
+const LONGEST_KEY: usize = 63;
 
 /// Words in browsers' User-Agents, which name no crawler.
 const BROWSER_WORDS: &[&str] = &[
@@ -77,6 +80,20 @@ impl Agent {
     pub fn parse(text: &str) -> Option<Self> {
         let value = HeaderValue::from_str(text.trim()).ok()?;
         (!value.is_empty()).then(|| Self::new(value))
+    }
+
+    /// The name under which its copies of robots.txt are stored: in lower case, and empty for none.
+    pub fn key(&self) -> String {
+        let name = self.name.as_deref().unwrap_or_default();
+        if name.len() <= LONGEST_KEY {
+            return name.to_ascii_lowercase();
+        }
+        // Cutting it short would make one name of two.
+        let hash = digest(&SHA256, name.to_ascii_lowercase().as_bytes());
+        hash.as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 
     /// Whether robots.txt treats both as one agent.

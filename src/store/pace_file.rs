@@ -13,10 +13,9 @@ use crate::database::{Format, Identity, OpenError, identity, is_damage};
 const FORMAT: Format = Format {
     // It reads "cgP1".
     application_id: 0x6367_5031,
-    version: 1,
     busy_timeout: Duration::from_millis(1500),
     first_pragmas: "",
-    create_tables,
+    migrations: &[create_tables],
 };
 const NOT_OURS: &str = "it is damaged or not a pace store; stop every crawlgate that uses it, and delete it with its -wal and -shm files";
 

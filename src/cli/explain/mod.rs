@@ -132,7 +132,7 @@ struct Witness {
 impl Observer for Witness {
     fn decided(&self, _: &Decision) {}
 
-    fn fetched(&self, _: &Origin, result: FetchResult) {
+    fn fetched(&self, _: &Origin, _: &Agent, result: FetchResult) {
         if let FetchResult::Rules { text, .. } = result {
             self.text.get_or_init(|| plain_text(text));
         }

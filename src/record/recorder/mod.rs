@@ -18,6 +18,7 @@ use super::unstored;
 use crate::config::{Kept, RecordConfig};
 use crate::http::Origin;
 use crate::rules::decision::{Decision, FetchResult, Observer};
+use crate::rules::identity::Agent;
 
 /// For each of the batch being written and the one being gathered.
 const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;
@@ -170,13 +171,14 @@ impl Observer for Recorder {
         }
     }
 
-    fn fetched(&self, origin: &Origin, result: FetchResult) {
+    fn fetched(&self, origin: &Origin, agent: &Agent, result: FetchResult) {
         if let FetchResult::Rules { digest, text } = result
             && self.state.lock().config.kept != Kept::Nothing
         {
             let sighting = Sighting {
                 host: origin.host.to_string(),
                 origin: origin.to_string(),
+                name: agent.key(),
                 digest,
                 body: text.into(),
                 time: super::now(),

@@ -31,6 +31,9 @@ const MAX_TEXT: usize = 2 * 1024 * 1024;
 /// How long a copy may be used (RFC 9309 §2.4).
 pub const MAX_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// How many agent names have a copy of their own at one origin.
+pub const MAX_NAMES: usize = 32;
+
 /// A parsed robots.txt. The default has no rules.
 ///
 /// ```
