@@ -20,6 +20,7 @@ const WAIT_BUCKETS: [f64; 11] = [0.0, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
 
 pub struct Metrics {
     requests: IntCounterVec,
+    cuts: IntCounterVec,
     waits: Histogram,
     fetches: IntCounterVec,
     clients: Mutex<HashSet<Arc<str>>>,
@@ -42,6 +43,11 @@ impl Metrics {
                 "Requests, by how they ended.",
                 &["decision", "reason", "client"],
             )?,
+            cuts: counter(
+                "crawlgate_bodies_cut_total",
+                "Forwarded requests whose response the site then cut short.",
+                &["reason"],
+            )?,
             waits: Histogram::with_opts(waits.buckets(WAIT_BUCKETS.into()))?,
             fetches: counter(
                 "crawlgate_robots_fetches_total",
@@ -55,6 +61,7 @@ impl Metrics {
     pub fn render(&self, readings: &[Reading]) -> prometheus::Result<String> {
         let mut collectors: Vec<Box<dyn Collector>> = vec![
             Box::new(self.requests.clone()),
+            Box::new(self.cuts.clone()),
             Box::new(self.waits.clone()),
             Box::new(self.fetches.clone()),
         ];
@@ -92,6 +99,13 @@ impl Observer for Metrics {
             .inc();
         if let Ending::Allowed(_) = decision.ending {
             self.waits.observe(decision.wait.as_secs_f64());
+        }
+    }
+
+    /// A counter cannot go down, so the request stays where `decided` counted it.
+    fn amended(&self, decision: &Decision) {
+        if let Some(cut) = &decision.cut {
+            self.cuts.with_label_values(&[cut.reason.code()]).inc();
         }
     }
 

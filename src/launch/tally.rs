@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use super::patience::{AnswerTime, Patience};
 use crate::http::Host;
 use crate::rules::decision::{Decision, Ending, Observer, Unfinished};
-use crate::rules::refusal::Reason;
+use crate::rules::refusal::{Reason, Refusal};
 
 const MAX_GROUPS: usize = 1000;
 const MAX_LOST_URLS: usize = 1_000_000;
 const MAX_TIMED_HOSTS: usize = 100_000;
+const RECENT_URLS: u64 = 4096;
 const MAX_LINES: usize = 20;
 const OTHER_HOSTS: &str = "other hosts";
 
@@ -32,6 +33,9 @@ struct Counts {
     group_numbers: HashMap<(String, Option<Reason>), usize>,
     /// From a lost URL's hash to its group, until the URL is fetched after all.
     lost_urls: HashMap<u64, usize>,
+    /// Recent URLs' hashes, each with the id of its last decision. A URL's slot is its hash modulo
+    /// [`RECENT_URLS`].
+    recent: HashMap<u64, (u64, u64)>,
     answer_times: HashMap<Host, AnswerTime>,
     unfinished: HashMap<(Option<Host>, Unfinished), u64>,
 }
@@ -58,14 +62,12 @@ pub struct Summary {
 
 impl Observer for Tally {
     fn decided(&self, decision: &Decision) {
-        let url = decision.target.as_ref().map(|target| {
-            self.hasher
-                .hash_one((&target.origin, target.path_and_query()))
-        });
+        let url = self.hash_url(decision);
         let mut counts = self.counts.lock();
         counts.requests += 1;
-        if let Some(earlier) = url.and_then(|url| counts.lost_urls.remove(&url)) {
-            counts.groups[earlier].lost -= 1;
+        if let Some(url) = url {
+            counts.forget_loss(url);
+            counts.recent.insert(url % RECENT_URLS, (url, decision.id));
         }
         if matches!(decision.ending, Ending::Allowed(_)) || decision.reported().is_some() {
             counts.allowed += 1;
@@ -74,6 +76,18 @@ impl Observer for Tally {
             }
         } else {
             counts.add_miss(decision, url);
+        }
+    }
+
+    fn amended(&self, decision: &Decision) {
+        if let Some(target) = &decision.target {
+            self.unfinished(&target.origin.host, Unfinished::Body);
+        }
+        if let Some(url) = self.hash_url(decision)
+            && let Some(cut) = &decision.cut
+            && decision.is_loss()
+        {
+            self.counts.lock().add_cut(decision, cut, url);
         }
     }
 
@@ -139,21 +153,53 @@ impl Tally {
             lines,
         }
     }
+
+    fn hash_url(&self, decision: &Decision) -> Option<u64> {
+        let target = decision.target.as_ref()?;
+        Some(
+            self.hasher
+                .hash_one((&target.origin, target.path_and_query())),
+        )
+    }
 }
 
 impl Counts {
+    fn add_cut(&mut self, decision: &Decision, cut: &Refusal, url: u64) {
+        // A later request for the URL, made while this body was still coming, has the last word.
+        let recent = self.recent.get(&(url % RECENT_URLS));
+        if recent.is_some_and(|&(other, id)| other == url && id != decision.id) {
+            return;
+        }
+        self.forget_loss(url);
+        let number = self.group_number(decision, Some(cut.reason));
+        self.add_loss(number, Some(url));
+        self.groups[number].last_cause.clone_from(&cut.cause);
+    }
+
+    fn add_loss(&mut self, group_number: usize, url: Option<u64>) {
+        self.groups[group_number].lost += 1;
+        if self.lost_urls.len() < MAX_LOST_URLS {
+            self.lost_urls.extend(url.map(|url| (url, group_number)));
+        }
+    }
+
+    fn forget_loss(&mut self, url: u64) {
+        if let Some(group_number) = self.lost_urls.remove(&url) {
+            self.groups[group_number].lost -= 1;
+        }
+    }
+
     fn add_miss(&mut self, decision: &Decision, url: Option<u64>) {
         let reason = decision.refusal().map(|refusal| refusal.reason);
         let is_refused = reason.is_some_and(|reason| !reason.is_failure());
         self.refused += u64::from(is_refused);
         self.allowed += u64::from(reason.is_some_and(Reason::is_failure));
         let number = self.group_number(decision, reason);
-        if decision.is_loss() && self.lost_urls.len() < MAX_LOST_URLS {
-            self.lost_urls.extend(url.map(|url| (url, number)));
+        if decision.is_loss() {
+            self.add_loss(number, url);
         }
         let group = &mut self.groups[number];
         group.refused += u64::from(is_refused);
-        group.lost += u64::from(decision.is_loss());
         match decision.refusal() {
             Some(refusal) => group.last_cause.clone_from(&refusal.cause),
             None => group.patience.add(decision),
@@ -309,6 +355,34 @@ mod tests {
             "{lines:?}"
         );
         assert_eq!(lines[4..], ["6 requests, 2 allowed, 3 refused, 1 lost"]);
+    }
+
+    #[test]
+    fn a_cut_body_is_one_request_whose_url_is_lost_unless_a_later_request_got_it() {
+        let tally = Tally::default();
+        let start = |path: &str| {
+            let decision = decision(&format!("http://a.test{path}"), Ending::Allowed(Some(200)));
+            tally.decided(&decision);
+            decision
+        };
+        let cut = |mut decision: Decision| {
+            decision.cut = Some(Reason::UpstreamProtocol.because("half"));
+            tally.amended(&decision);
+        };
+        cut(start("/twice"));
+        cut(start("/twice"));
+        cut(start("/later"));
+        start("/later");
+        let overtaken = start("/overtaken");
+        start("/overtaken");
+        cut(overtaken);
+        let lines = tally.summary(Duration::from_secs(270), false).lines;
+        assert!(
+            lines[0].starts_with("1 lost at a.test: upstream-protocol (half)."),
+            "{lines:?}"
+        );
+        assert!(lines[1].starts_with("4 unfinished at a.test"), "{lines:?}");
+        assert_eq!(lines[2..], ["6 requests, 6 allowed, 0 refused, 1 lost"]);
     }
 
     #[test]

@@ -40,6 +40,21 @@ impl Observer for DecisionLog {
     fn decided(&self, decision: &Decision) {
         log_decision(decision);
     }
+
+    fn amended(&self, decision: &Decision) {
+        warn_of_cut(decision);
+    }
+}
+
+/// Says that a body was cut short. It is a plain message, so that each request has one decision line.
+pub fn warn_of_cut(decision: &Decision) {
+    if let Some((url, cut)) = decision.url().zip(decision.cut.as_ref()) {
+        let code = cut.reason.code();
+        tracing::warn!(
+            "a response from {url} was cut short: {code} ({})",
+            cut.cause
+        );
+    }
 }
 
 fn log_decision(decision: &Decision) {

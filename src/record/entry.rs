@@ -27,6 +27,8 @@ pub struct Entry<T = String> {
     pub is_loss: Option<bool>,
     /// Tells apart URLs that are recorded alike.
     pub mark: u32,
+    /// The decision's id within this process, which is not its row's.
+    pub decision_id: u64,
 }
 
 impl<'a> Entry<Cow<'a, str>> {
@@ -59,6 +61,7 @@ impl<'a> Entry<Cow<'a, str>> {
                 && !decision.has_contact,
             is_loss: (url.is_some() && !is_from_check).then(|| decision.is_loss()),
             mark,
+            decision_id: decision.id,
             row: Row {
                 id: 0,
                 time: now_micros / 1000,
@@ -104,7 +107,21 @@ impl<'a> Entry<Cow<'a, str>> {
         }
     }
 
-    /// Roughly.
+    /// The decision's row as its cut amends it. `None` if it has no row, or one with a reason.
+    pub fn of_cut(decision: &'a Decision) -> Option<Self> {
+        let cut = decision.cut.as_ref()?;
+        let mut entry = Self::new(decision, decision.recorded_at.get()? * 1000);
+        // What report mode would have refused outweighs a failure.
+        if entry.row.reason.is_some() {
+            return None;
+        }
+        entry.row.reason = Some(cut.reason.code().into());
+        // An exempt row's cause is its exemption, which reports list.
+        entry.row.cause.get_or_insert(Cow::Borrowed(&cut.cause));
+        Some(entry)
+    }
+
+    /// Roughly how much memory the entry takes in a batch.
     pub fn bytes_held(&self) -> usize {
         let Row {
             url,
@@ -129,6 +146,7 @@ impl<T> Entry<T> {
             lacks_contact,
             is_loss,
             mark,
+            decision_id,
             ..
         } = *self;
         Entry {
@@ -137,6 +155,7 @@ impl<T> Entry<T> {
             lacks_contact,
             is_loss,
             mark,
+            decision_id,
         }
     }
 }

@@ -10,7 +10,7 @@ use super::entry::{Entries, Entry};
 use super::robots::{self, Sighting};
 use super::row::{COLUMNS, Row};
 use super::totals::Total;
-use super::{HOUR, Result};
+use super::{HOUR, Result, amend};
 
 /// Decisions come when their answers do, so a few may have overtaken a request that was sent first.
 const SENDS_REMEMBERED: usize = 8;
@@ -18,6 +18,8 @@ const SENDS_REMEMBERED: usize = 8;
 #[derive(Default)]
 pub struct Batch {
     pub entries: Entries,
+    /// Amendments to decisions of this batch or an earlier one.
+    pub cuts: Entries,
     pub sightings: Vec<Sighting>,
     /// The id and the client of a run that has started.
     pub run: Option<(String, String)>,
@@ -28,6 +30,7 @@ pub struct Batch {
 impl Batch {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+            && self.cuts.is_empty()
             && self.sightings.is_empty()
             && self.run.is_none()
             && self.dropped == 0
@@ -59,6 +62,7 @@ pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()>
     add_to_totals(&db, &entries)?;
     count_rule_hits(&db, &entries)?;
     track_losses(&db, &entries)?;
+    amend::apply(&db, &batch.cuts.unpack(), &entries)?;
     // A process has one run at most. Its row may have been pruned while it was quiet.
     if let Some(Entry {
         row: Row {
@@ -179,7 +183,7 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     Ok(())
 }
 
-fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
+pub(super) fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut sums = BTreeMap::new();
     for Entry {
         row, lacks_contact, ..
@@ -211,7 +215,8 @@ fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
             min_gap_ms = iif(min_gap_ms IS NULL OR excluded.min_gap_ms < min_gap_ms, excluded.min_gap_ms, min_gap_ms),
             crawl_delay_ms = iif(min_gap_ms IS NULL OR excluded.min_gap_ms < min_gap_ms, excluded.crawl_delay_ms, crawl_delay_ms),
             exemption = excluded.exemption,
-            last_id = excluded.last_id",
+            first_id = min(first_id, excluded.first_id),
+            last_id = max(last_id, excluded.last_id)",
     )?;
     for (
         (hour, host, client, decision, _),

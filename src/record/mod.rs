@@ -1,5 +1,6 @@
 //! The record: decisions, and the robots.txt files that they were made by, in SQLite.
 
+mod amend;
 mod arguments;
 mod changes;
 mod entry;

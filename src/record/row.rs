@@ -86,9 +86,12 @@ impl Row {
 
     /// The reason, and the rule or cause behind it.
     pub fn why(&self) -> String {
+        // The Allow line that let a request through does not explain why its body was cut.
+        let is_cut = self.decision == "allowed" && self.reason.is_some();
         let detail = self
             .rule
             .as_ref()
+            .filter(|_| !is_cut)
             .zip(self.line)
             .map(|(rule, line)| format!("line {line}: {rule}"))
             .or(self.cause.clone());

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::Method;
@@ -62,7 +62,7 @@ pub trait Observer: Send + Sync {
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 pub enum Unfinished {
-    /// The site or the client broke off a response's body.
+    /// A response's body was broken off. If the site did it, [`Observer::amended`] tells instead.
     Body,
     /// The client went no further than the certificate.
     Handshake,
@@ -112,7 +112,6 @@ pub const LONG_HOLD: Duration = Duration::from_secs(3);
 #[derive(Debug)]
 pub struct Decision {
     /// Tells this decision from all others of this process.
-    #[allow(dead_code)]
     pub id: u64,
     pub client: Arc<str>,
     /// The id of the `run` that made the request.
@@ -141,8 +140,9 @@ pub struct Decision {
     pub with_site: Option<Duration>,
     pub ending: Ending,
     /// Why the body of an allowed request's response did not arrive whole.
-    #[allow(dead_code)]
     pub cut: Option<Refusal>,
+    /// The time of its row in the record, if it was given one. A cut finds the row by it.
+    pub recorded_at: OnceLock<i64>,
 }
 
 #[derive(Debug)]
@@ -179,6 +179,7 @@ impl Decision {
             with_site: None,
             ending: Ending::Abandoned,
             cut: None,
+            recorded_at: OnceLock::new(),
         }
     }
 
@@ -250,7 +251,7 @@ impl Decision {
     pub fn is_loss(&self) -> bool {
         match &self.ending {
             _ if self.reported().is_some() => false,
-            Ending::Allowed(_) => false,
+            Ending::Allowed(_) => self.cut.is_some(),
             Ending::Refused(_, refusal) => {
                 refusal.reason.is_failure() || refusal.retry_after.is_some()
             }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::log;
 use crate::rules::decision::{Decision, Observer};
 use crate::text::duration;
 
@@ -37,6 +38,10 @@ impl Observer for Commentary {
                 tracing::info!("{word} {} after waiting {}", url(), duration(decision.wait))
             }
         }
+    }
+
+    fn amended(&self, decision: &Decision) {
+        log::warn_of_cut(decision);
     }
 
     fn held(&self, so_far: &Decision) {

@@ -138,6 +138,11 @@ impl Recorder {
         *count <= MAX_STRANGERS_PER_MINUTE
     }
 
+    fn count_drop(&self) {
+        self.state.lock().pending.dropped += 1;
+        self.dropped.fetch_add(1, Ordering::Relaxed);
+    }
+
     /// Returns false if there is no room.
     fn gather(&self, bytes: usize, room: usize, add: impl FnOnce(&mut Batch)) -> bool {
         let mut state = self.state.lock();
@@ -161,13 +166,27 @@ impl Observer for Recorder {
         let mut entry = Entry::new(decision, jiff::Timestamp::now().as_microsecond());
         // Without the allowed requests, nobody could tell that a URL was fetched after all.
         entry.is_loss = entry.is_loss.filter(|_| kept == Kept::All);
-        if (decision.is_from_a_stranger() && !self.has_room_for_a_stranger(entry.row.time))
-            || !self.gather(entry.bytes_held(), MAX_PENDING_BYTES, |batch| {
-                batch.entries.push(&entry)
-            })
-        {
-            self.state.lock().pending.dropped += 1;
-            self.dropped.fetch_add(1, Ordering::Relaxed);
+        let is_admitted =
+            !decision.is_from_a_stranger() || self.has_room_for_a_stranger(entry.row.time);
+        let add = |batch: &mut Batch| batch.entries.push(&entry);
+        if is_admitted && self.gather(entry.bytes_held(), MAX_PENDING_BYTES, add) {
+            let _ = decision.recorded_at.set(entry.row.time);
+        } else {
+            self.count_drop();
+        }
+    }
+
+    fn amended(&self, decision: &Decision) {
+        let Some(cut) = Entry::of_cut(decision) else {
+            return;
+        };
+        // A reload may have changed this since the row was stored.
+        if self.state.lock().config.kept != Kept::All {
+            return;
+        }
+        let add = |batch: &mut Batch| batch.cuts.push(&cut);
+        if !self.gather(cut.bytes_held(), MAX_PENDING_BYTES, add) {
+            self.count_drop();
         }
     }
 
