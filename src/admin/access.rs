@@ -1,14 +1,29 @@
 //! Who may read the admin port.
 
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
 use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, StatusCode};
 
-use super::Problem;
+use super::{Admin, Problem};
 use crate::config::AdminConfig;
 use crate::http::Host;
 use crate::rules::clients::Credentials;
 
-pub fn check(config: &AdminConfig, headers: &HeaderMap) -> Result<(), Problem> {
+/// Lets a request through only if it may read this port.
+pub async fn guard(
+    State(admin): State<Arc<Admin>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    check(&admin.proxy.config().admin, request.headers())?;
+    Ok(next.run(request).await)
+}
+
+fn check(config: &AdminConfig, headers: &HeaderMap) -> Result<(), Problem> {
     if let Some(secret) = &config.secret {
         let is_right = headers.get(AUTHORIZATION).is_some_and(|offered| {
             Credentials::read(offered.as_bytes()).secret.as_ref() == Some(secret)

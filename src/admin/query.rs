@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use http::{StatusCode, Uri};
+use axum::extract::{self, FromRequestParts};
+use http::StatusCode;
+use http::request::Parts;
 use url::form_urlencoded;
 
 use super::Problem;
@@ -11,21 +13,26 @@ use crate::record::{self, Cursor, Filter, Reader, Row};
 
 const MAX_LIMIT: usize = 1000;
 
-/// Empty values, which a form sends for its unused fields, are left out.
+/// A query's parameters. Empty values, which a form sends for its unused fields, are left out.
 #[derive(Clone, Default)]
 pub struct Query(BTreeMap<String, String>);
 
-impl Query {
-    pub fn of(uri: &Uri) -> Self {
-        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        Self(
-            pairs
-                .map(|(name, value)| (name.into(), value.trim().to_owned()))
-                .filter(|(_, value)| !value.is_empty())
-                .collect(),
-        )
-    }
+impl<S: Send + Sync> FromRequestParts<S> for Query {
+    type Rejection = Problem;
 
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let extract::Query(pairs) =
+            extract::Query::<Vec<(String, String)>>::try_from_uri(&parts.uri)
+                .map_err(|fault| Problem(StatusCode::BAD_REQUEST, fault.body_text()))?;
+        let filled = pairs
+            .into_iter()
+            .map(|(name, value)| (name, value.trim().to_owned()))
+            .filter(|(_, value)| !value.is_empty());
+        Ok(Self(filled.collect()))
+    }
+}
+
+impl Query {
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }

@@ -62,6 +62,35 @@ fn it_only_reads_and_only_for_a_loopback_name_or_the_secret() {
 }
 
 #[test]
+fn the_method_and_the_secret_are_judged_before_the_route_and_every_answer_is_guarded() {
+    let proxy = Proxy::start(&format!("admin.token_sha256 = '{}'", sha256("hush")));
+    for (request, secret, status, content_type) in [
+        ("POST /nowhere", "wrong", "405", "text/plain"),
+        ("DELETE /api/v1/hosts", "hush", "405", "application/json"),
+        ("GET /nowhere", "wrong", "401", "text/plain"),
+        ("GET /api/v1/hosts", "wrong", "401", "application/json"),
+        ("GET /api/v2", "hush", "404", "application/json"),
+        ("GET /hosts/%FF", "hush", "404", "text/plain"),
+        ("GET /hosts/%5B::1%5D?range=%FF", "hush", "200", "text/html"),
+        ("GET /healthz", "wrong", "200", "text/plain"),
+    ] {
+        let authorization = format!("Authorization: Bearer {secret}");
+        let answer = Wire::to(proxy.admin_port())
+            .send(request, &[&authorization])
+            .response();
+        let header = |name| answer.header(name).unwrap_or_default();
+        assert_eq!(answer.outcome(), status, "{request}");
+        assert!(
+            header("content-type").starts_with(content_type),
+            "{request}"
+        );
+        assert!(header("content-security-policy").starts_with("default-src 'none'"));
+        assert_eq!(header("allow") == "GET, HEAD", status == "405");
+        assert_eq!(header("www-authenticate").is_empty(), status != "401");
+    }
+}
+
+#[test]
 fn the_api_pages_through_decisions_and_hosts_and_shows_queues() {
     let proxy = Proxy::start("");
     let sites = ["c.test", "a.test", "b.test"].map(|host| Site::http(host, PRIVATE));

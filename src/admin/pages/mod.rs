@@ -9,9 +9,7 @@ mod tables;
 
 use std::sync::atomic::Ordering;
 
-use http::StatusCode;
 use maud::{DOCTYPE, Markup, html};
-use percent_encoding::percent_decode_str;
 
 use super::query::Query;
 use super::{Admin, Problem};
@@ -25,53 +23,62 @@ struct Context<'a> {
     query: &'a Query,
 }
 
-pub fn render(
-    admin: &Admin,
-    reader: record::Result<Reader>,
-    path: &str,
-    query: &Query,
-) -> Result<Markup, Problem> {
-    let host = path
-        .strip_prefix("/hosts/")
-        .and_then(|host| record::parse_host(&percent_decode_str(host).decode_utf8_lossy()).ok());
-    let title = match (path, &host) {
-        ("/", _) => "Overview",
-        ("/hosts", _) => "Hosts",
-        ("/decisions", _) => "Decisions",
-        (_, Some(host)) => host,
-        _ => {
-            return Err(Problem(
-                StatusCode::NOT_FOUND,
-                "there is no such page; try /, /metrics, /api/v1/hosts or /api/v1/decisions".into(),
-            ));
+#[derive(Clone)]
+pub enum Page {
+    Overview,
+    Hosts,
+    Host(String),
+    Decisions,
+}
+
+impl Page {
+    fn title(&self) -> &str {
+        match self {
+            Self::Overview => "Overview",
+            Self::Hosts => "Hosts",
+            Self::Host(host) => host,
+            Self::Decisions => "Decisions",
         }
-    };
+    }
+
+    /// The path of the menu's entry that this page is under.
+    fn section(&self) -> &'static str {
+        match self {
+            Self::Overview => "/",
+            Self::Hosts | Self::Host(_) => "/hosts",
+            Self::Decisions => "/decisions",
+        }
+    }
+}
+
+/// Renders a whole page. A record that cannot be read is a notice on it.
+pub fn render(admin: &Admin, reader: record::Result<Reader>, page: &Page, query: &Query) -> Markup {
     let content = reader.map_err(Problem::from).and_then(|reader| {
         let context = Context {
             admin,
             reader: &reader,
             query,
         };
-        match (path, &host) {
-            (_, Some(host)) => host::page(&context, host),
-            ("/hosts", _) => overview::all_hosts(&context),
-            ("/decisions", _) => decisions::page(&context),
-            _ => overview::page(&context),
+        match page {
+            Page::Overview => overview::page(&context),
+            Page::Hosts => overview::all_hosts(&context),
+            Page::Host(host) => host::page(&context, host),
+            Page::Decisions => decisions::page(&context),
         }
     });
     let content = content
         .unwrap_or_else(|Problem(_, message)| html! { p .notice.bad role="alert" { (message) } });
-    Ok(layout(admin, title, path, &content))
+    layout(admin, page, &content)
 }
 
-fn layout(admin: &Admin, title: &str, path: &str, content: &Markup) -> Markup {
+fn layout(admin: &Admin, page: &Page, content: &Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (title) " · crawlgate" }
+                title { (page.title()) " · crawlgate" }
                 link rel="icon" href="/icon.svg";
                 link rel="stylesheet" href="/style.css";
                 script src="/refresh.js" defer {}
@@ -81,7 +88,7 @@ fn layout(admin: &Admin, title: &str, path: &str, content: &Markup) -> Markup {
                     a .brand href="/" { img src="/icon.svg" alt=""; span { "crawlgate" } }
                     nav {
                         @for (href, name) in [("/", "Overview"), ("/hosts", "Hosts"), ("/decisions", "Decisions")] {
-                            @let is_here = path == href || (href != "/" && path.starts_with(href));
+                            @let is_here = href == page.section();
                             a href=(href) aria-current=[is_here.then_some("page")] { (name) }
                         }
                     }
