@@ -2,25 +2,50 @@
 
 use std::fmt::{self, Write};
 
+use parking_lot::RwLock;
 use tracing::field::{Field, FieldSet, Visit};
-use tracing::{Event, Level};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
 
 use crate::config::LogFormat;
 use crate::text::{printable, printable_json};
 
-pub fn of_event(format: LogFormat, event: &Event<'_>) -> String {
-    let mut visitor = Visitor {
-        line: Line::new(format, *event.metadata().level()),
-        fields: event.metadata().fields(),
-        next: 0,
-    };
-    event.record(&mut visitor);
-    visitor.skip_to(usize::MAX);
-    visitor.line.finish()
+static FORMAT: RwLock<LogFormat> = RwLock::new(LogFormat::Text);
+
+pub fn set_format(format: LogFormat) {
+    *FORMAT.write() = format;
 }
 
-pub fn of_warning(format: LogFormat, message: &str) -> String {
-    let mut line = Line::new(format, Level::WARN);
+/// Writes events in the format that was last set.
+pub struct Formatter;
+
+impl<S, N> FormatEvent<S, N> for Formatter
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        _: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let mut visitor = Visitor {
+            line: Line::new(*FORMAT.read(), *event.metadata().level()),
+            fields: event.metadata().fields(),
+            next: 0,
+        };
+        event.record(&mut visitor);
+        visitor.skip_to(usize::MAX);
+        writer.write_str(&visitor.line.finish())
+    }
+}
+
+/// A line for the log's own thread, which cannot wait in its own queue.
+pub fn of_warning(message: &str) -> String {
+    let mut line = Line::new(*FORMAT.read(), Level::WARN);
     line.text("message", message);
     line.finish()
 }
@@ -32,7 +57,8 @@ struct Line {
 
 impl Line {
     fn new(format: LogFormat, level: Level) -> Self {
-        let (time, mut out) = (jiff::Timestamp::now(), String::with_capacity(256));
+        let time = jiff::Timestamp::now();
+        let mut out = String::with_capacity(256);
         let _ = match format {
             LogFormat::Brief => write!(out, "crawlgate:"),
             LogFormat::Text => write!(out, "{time:.3} {:5}", level.as_str()),

@@ -3,34 +3,43 @@
 mod line;
 mod writer;
 
-use std::sync::{PoisonError, RwLock};
+use std::sync::OnceLock;
 
-use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber, span};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Registry, fmt, reload};
 
 pub use self::writer::flush;
-use crate::config::{LogConfig, LogFormat};
+use crate::config::LogConfig;
 use crate::rules::decision::{Decision, Observer};
 
-static CONFIG: RwLock<LogConfig> = RwLock::new(LogConfig {
-    level: LevelFilter::OFF,
-    format: LogFormat::Text,
-});
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 pub fn init(config: LogConfig) {
-    configure(config);
-    writer::start();
+    let (filter, handle) = reload::Layer::new(Targets::new());
+    let lines = fmt::layer()
+        .event_format(line::Formatter)
+        .with_writer(writer::start());
     // This fails only if a program that embeds crawlgate has a log of its own, which then stays.
-    let _ = tracing::subscriber::set_global_default(Log);
+    if Registry::default()
+        .with(filter)
+        .with(lines)
+        .try_init()
+        .is_ok()
+    {
+        let _ = FILTER.set(handle);
+    }
+    configure(config);
 }
 
 pub fn configure(config: LogConfig) {
-    *CONFIG.write().unwrap_or_else(PoisonError::into_inner) = config;
-    tracing::callsite::rebuild_interest_cache();
-}
-
-fn config() -> LogConfig {
-    *CONFIG.read().unwrap_or_else(PoisonError::into_inner)
+    line::set_format(config.format);
+    if let Some(filter) = FILTER.get() {
+        // Only our own events: those of libraries may quote headers, and so secrets.
+        let _ = filter.reload(Targets::new().with_target(env!("CARGO_CRATE_NAME"), config.level));
+    }
 }
 
 /// Writes each decision as one line.
@@ -83,33 +92,4 @@ fn log_decision(decision: &Decision) {
     } else {
         log_at!(Level::INFO)
     }
-}
-
-/// crawlgate has events but no spans.
-struct Log;
-
-impl Subscriber for Log {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= config().level
-    }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(config().level)
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        writer::push(&line::of_event(config().format, event));
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, _: &span::Id) {}
-
-    fn exit(&self, _: &span::Id) {}
 }
