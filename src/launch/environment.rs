@@ -3,6 +3,8 @@
 use std::env;
 use std::process::Command;
 
+use super::search_path::{SEPARATOR, users_folders};
+use super::trust::PHP_INI;
 use super::{Trust, keystore};
 use crate::rules::proxy_url::ProxyUrl;
 
@@ -18,13 +20,15 @@ const PROXY_VARIABLES: [&str; 6] = [
     "wss_proxy",
 ];
 const NO_PROXY_VARIABLES: [&str; 2] = ["no_proxy", "NO_PROXY"];
-const BUNDLE_VARIABLES: [&str; 6] = [
+const BUNDLE_VARIABLES: [&str; 8] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
     "GIT_SSL_CAINFO",
     "PIP_CERT",
     "AWS_CA_BUNDLE",
+    "PERL_LWP_SSL_CA_FILE",
+    "MOJO_CA_FILE",
 ];
 /// Our Java options start with this, so that a second round replaces them.
 const FIRST_JAVA_OPTION: &str = "-Djavax.net.ssl.trustStoreType=JKS -Dhttp.proxyHost=";
@@ -47,7 +51,11 @@ impl Environment {
             ("WGETRC", trust.wgetrc),
             ("NODE_USE_ENV_PROXY", "1".into()),
             ("NODE_EXTRA_CA_CERTS", trust.node_extra),
+            ("DENO_CERT", trust.deno_extra),
             ("JAVA_TOOL_OPTIONS", java),
+            ("PHP_INI_SCAN_DIR", php_scan_dir(&trust.php_folder)),
+            ("PERL_LWP_ENV_PROXY", "1".into()),
+            ("MOJO_PROXY", "1".into()),
             ("CRAWLGATE_CA_SPKI", trust.key_hash),
         ]);
         Self(variables)
@@ -78,6 +86,16 @@ pub fn dropped_from_no_proxy(no_proxy: &str) -> Option<String> {
 
 fn hosts(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ' ']).filter(|host| !host.is_empty())
+}
+
+fn php_scan_dir(ours: &str) -> String {
+    let inherited = env::var("PHP_INI_SCAN_DIR");
+    // An empty entry stands for the folder that PHP reads when the variable is not set.
+    let mut folders = inherited
+        .as_deref()
+        .map_or(vec![""], |list| users_folders(list, PHP_INI));
+    folders.push(ours);
+    folders.join(SEPARATOR)
 }
 
 fn java_options(inherited: &str, proxy: &ProxyUrl, no_proxy: &str, store: &str) -> String {

@@ -6,12 +6,14 @@ pub mod capture;
 #[cfg_attr(windows, path = "child_windows.rs")]
 mod child;
 mod environment;
+mod files;
 mod format;
 mod forward;
 mod job;
 mod keystore;
 mod patience;
 mod remote;
+mod search_path;
 #[cfg(target_os = "linux")]
 mod strays;
 mod tally;

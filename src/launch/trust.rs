@@ -1,19 +1,18 @@
 //! The files through which each runtime trusts the CA. The system's store is never changed.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{env, io};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rustls::pki_types::CertificateDer;
 
+use super::files::{self, Readers};
 use super::keystore;
 use crate::config::Config;
 use crate::failure::Failure;
 use crate::saved::{certificates, read_text};
-use crate::text::hex;
 use crate::tls;
 
 /// Settings in the user's own wgetrc that would lead around the proxy or distrust its CA.
@@ -25,11 +24,17 @@ const WGET_OVERRIDDEN: &[&str] = &[
     "useproxy",
 ];
 
+pub const PHP_INI: &str = "crawlgate.ini";
+
 pub struct Trust {
     /// The system's roots and the CA, for runtimes whose variable replaces their roots.
     pub bundle: String,
     /// What Node adds to its own roots.
     pub node_extra: String,
+    /// What Deno adds to its own roots.
+    pub deno_extra: String,
+    /// A folder with one file of settings for PHP.
+    pub php_folder: String,
     pub java_store: String,
     pub wgetrc: String,
     /// For Chromium's `--ignore-certificate-errors-spki-list`.
@@ -44,11 +49,10 @@ impl Trust {
         let write_all = || {
             let all = without_repeats([tls::system_roots(), ours.clone()].concat());
             let bundle = keep(&folder, "bundle", "pem", tls::to_pem(&all).as_bytes())?;
-            let inherited = env::var_os("NODE_EXTRA_CA_CERTS")
-                .and_then(|path| certificates(&read_text(path).ok()?));
-            let for_node = without_repeats([inherited.unwrap_or_default(), ours.clone()].concat());
             io::Result::Ok(Self {
-                node_extra: keep(&folder, "bundle", "pem", tls::to_pem(&for_node).as_bytes())?,
+                node_extra: extras(&folder, "NODE_EXTRA_CA_CERTS", &ours)?,
+                deno_extra: extras(&folder, "DENO_CERT", &ours)?,
+                php_folder: files::keep_folder(&folder, "php", &[(PHP_INI, &php_ini(&bundle))])?,
                 java_store: keep(&folder, "java", "jks", &keystore::trust_store(&all))?,
                 wgetrc: keep(
                     &folder,
@@ -66,30 +70,23 @@ impl Trust {
     }
 }
 
-/// Named by their content, files are written once and never change under a running job.
 fn keep(folder: &Path, stem: &str, extension: &str, content: &[u8]) -> io::Result<String> {
-    let path = folder.join(format!(
-        "{stem}-{}.{extension}",
-        hex(&digest(&SHA256, content).as_ref()[..6])
-    ));
-    if !path
-        .metadata()
-        .is_ok_and(|file| file.len() == content.len() as u64)
-    {
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(content)?;
-        // A wgetrc may hold passwords, so it stays readable by its owner alone.
-        #[cfg(unix)]
-        if stem != "wget" {
-            file.as_file()
-                .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        }
-        file.persist(&path)?;
-    }
-    path.into_os_string()
-        .into_string()
-        .map_err(|_| io::Error::other("its path is not UTF-8"))
+    let path = folder.join(format!("{}.{extension}", files::name_for(stem, [content])));
+    // A wgetrc may hold passwords.
+    let readers = if stem == "wget" {
+        Readers::Owner
+    } else {
+        Readers::All
+    };
+    files::write(&path, content, readers)?;
+    files::as_text(path)
+}
+
+/// The certificates that a runtime adds to its own roots: ours, and those that `variable` names.
+fn extras(folder: &Path, variable: &str, ours: &[CertificateDer<'static>]) -> io::Result<String> {
+    let inherited = env::var_os(variable).and_then(|path| certificates(&read_text(path).ok()?));
+    let all = without_repeats([&inherited.unwrap_or_default(), ours].concat());
+    keep(folder, "bundle", "pem", tls::to_pem(&all).as_bytes())
 }
 
 /// Sorted, so that the same roots always make the same file.
@@ -102,6 +99,14 @@ fn without_repeats(mut certificates: Vec<CertificateDer<'static>>) -> Vec<Certif
 fn key_hash(ca: &CertificateDer) -> Option<String> {
     let (_, ca) = x509_parser::parse_x509_certificate(ca).ok()?;
     Some(BASE64_STANDARD.encode(digest(&SHA256, ca.public_key().raw)))
+}
+
+fn php_ini(bundle: &str) -> String {
+    let quoted = bundle
+        .replace('\\', r"\\")
+        .replace('"', r#"\""#)
+        .replace('$', r"\$");
+    format!("curl.cainfo = \"{quoted}\"\nopenssl.cafile = \"{quoted}\"\n")
 }
 
 fn users_wgetrc() -> String {

@@ -21,6 +21,12 @@ const CURL: &[&str] = &[
     "-opage",
     "-opage",
 ];
+const PHP: &str = r#"foreach (array_slice($argv, 1) as $url) {
+    $page = curl_init($url);
+    curl_setopt($page, CURLOPT_RETURNTRANSFER, true);
+    curl_exec($page);
+    printf("%d\n", curl_getinfo($page, CURLINFO_RESPONSE_CODE));
+}"#;
 
 fn source(name: &str) -> String {
     format!("{}/tests/clients/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -97,6 +103,11 @@ matrix! {
     node_axios: "needs Node 24 as node, and npm install in tests/clients", [], ["node", &source("with_axios.mjs")];
     go: "needs go", [], ["go", "run", &source("with_go.go")];
     java: "needs a JDK", [], ["java", &source("WithJava.java")];
+    php_curl: "needs php with curl", [], ["php", "-r", PHP];
+    perl_lwp: "needs perl with LWP::Protocol::https", [], ["perl", "-MLWP::UserAgent", "-E", "say LWP::UserAgent->new->get($_)->code for @ARGV"];
+    perl_mojo: "needs perl with Mojolicious and IO::Socket::SSL", [], ["perl", "-MMojo::UserAgent", "-E", "say Mojo::UserAgent->new->get($_)->result->code for @ARGV"];
+    ruby: "needs ruby", [], ["ruby", "-rnet/http", "-e", "ARGV.each { |url| puts Net::HTTP.get_response(URI(url)).code }"];
+    deno: "needs deno", [], ["env", "DENO_NO_UPDATE_CHECK=1", "deno", "run", "-A", "--no-config", &source("with_fetch.mjs")];
 }
 
 #[cfg(target_os = "linux")]
