@@ -12,6 +12,8 @@ mod admin;
 mod launch;
 mod server;
 
+mod pipeline;
+
 mod failure;
 
 mod gate;
@@ -31,12 +33,15 @@ mod config;
 
 mod database;
 mod http1;
+mod http2;
 mod saved;
 
 mod rules;
 
-mod http;
+mod alarm;
 mod progress;
+
+mod http;
 mod socket;
 mod text;
 

@@ -1,9 +1,12 @@
 //! The shared record of when a request's bodies last moved.
 
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+
+use crate::http::{Body, BodyError, BodySource, Frame};
 
 /// The progress of one exchange with a site. The next waiter reads it, so a stall needs no timer.
 #[derive(Debug)]
@@ -12,15 +15,36 @@ pub struct Progress(Mutex<State>);
 #[derive(Debug)]
 struct State {
     moved_at: Instant,
-    is_uploading: bool,
+    upload: Upload,
+}
+
+/// Where the request's body stands.
+#[derive(Debug)]
+enum Upload {
+    AwaitingClient,
+    AwaitingSite,
+    /// It was sent whole, or the site wanted no more of it, or there was none.
+    Over,
+    Broken(Box<BodyError>),
 }
 
 impl Progress {
     pub fn new(has_upload: bool) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State {
-            moved_at: now(),
-            is_uploading: has_upload,
-        })))
+        let upload = if has_upload {
+            Upload::AwaitingClient
+        } else {
+            Upload::Over
+        };
+        let moved_at = now();
+        Arc::new(Self(Mutex::new(State { moved_at, upload })))
+    }
+
+    /// Wraps the request's body, so that each of its frames counts as progress.
+    pub fn track_upload(self: &Arc<Self>, body: Body) -> Body {
+        body.wrap(|body| TrackedUpload {
+            body,
+            progress: self.clone(),
+        })
     }
 
     /// Notes that something has moved, and returns the time.
@@ -30,17 +54,59 @@ impl Progress {
         now
     }
 
-    pub fn end_upload(&self) {
-        self.touch();
-        self.0.lock().is_uploading = false;
+    pub fn last_moved(&self) -> Instant {
+        self.0.lock().moved_at
     }
 
     pub fn is_uploading(&self) -> bool {
-        self.0.lock().is_uploading
+        matches!(
+            self.0.lock().upload,
+            Upload::AwaitingClient | Upload::AwaitingSite
+        )
     }
 
-    pub fn last_moved(&self) -> Instant {
-        self.0.lock().moved_at
+    /// Whether the site has yet to take the last frame of the upload that it was given.
+    pub fn upload_awaits_site(&self) -> bool {
+        matches!(self.0.lock().upload, Upload::AwaitingSite)
+    }
+
+    /// Why the client's body broke off, if it did.
+    pub fn upload_error(&self) -> Option<BodyError> {
+        match &self.0.lock().upload {
+            Upload::Broken(error) => Some((**error).clone()),
+            _ => None,
+        }
+    }
+}
+
+struct TrackedUpload {
+    body: Body,
+    progress: Arc<Progress>,
+}
+
+impl BodySource for TrackedUpload {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, BodyError>> {
+        let frame = self.body.poll_frame(cx);
+        let mut state = self.progress.0.lock();
+        if frame.is_ready() || matches!(state.upload, Upload::AwaitingSite) {
+            state.moved_at = now();
+        }
+        state.upload = match &frame {
+            Poll::Pending => Upload::AwaitingClient,
+            Poll::Ready(Ok(Frame::Data(_))) => Upload::AwaitingSite,
+            Poll::Ready(Ok(Frame::End(_))) => Upload::Over,
+            Poll::Ready(Err(error)) => Upload::Broken(error.clone().into()),
+        };
+        frame
+    }
+}
+
+impl Drop for TrackedUpload {
+    fn drop(&mut self) {
+        let mut state = self.progress.0.lock();
+        if !matches!(state.upload, Upload::Broken(_)) {
+            state.upload = Upload::Over;
+        }
     }
 }
 

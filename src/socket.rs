@@ -16,6 +16,7 @@ const BULK: usize = 128 * 1024;
 const RECORD_SIZED: Range<usize> = 8 * 1024..20 * 1024;
 
 static OPEN: AtomicUsize = AtomicUsize::new(0);
+static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// Counts one connection's file descriptor for as long as it lives.
 pub struct Descriptor(());
@@ -26,8 +27,15 @@ impl Descriptor {
         Self(())
     }
 
-    pub fn in_use() -> usize {
+    /// Sets how many all connections together should have.
+    pub fn set_limit(limit: usize) {
+        LIMIT.store(limit, Ordering::Relaxed);
+    }
+
+    /// How many are in use past that limit.
+    pub fn excess() -> usize {
         OPEN.load(Ordering::Relaxed)
+            .saturating_sub(LIMIT.load(Ordering::Relaxed))
     }
 }
 

@@ -3,22 +3,22 @@
 // Each is linted in the main crate, where all of it is used.
 #![allow(dead_code, unused_imports, clippy::all)]
 
+#[path = "../../src/http1/codec/mod.rs"]
+mod codec;
 #[path = "../../src/launch/capture/dns.rs"]
 pub mod dns;
-#[path = "../../src/cli/check/list.rs"]
-pub mod list;
 #[path = "../../src/http/mod.rs"]
 pub mod http;
-#[path = "../../src/text.rs"]
-pub mod text;
-#[path = "../../src/http1/mod.rs"]
-pub mod http1;
+#[path = "../../src/cli/check/list.rs"]
+pub mod list;
 #[path = "../../src/rules/robots/naive.rs"]
 pub mod naive;
-#[path = "../../src/http1/rewrite.rs"]
+#[path = "../../src/http1/codec/rewrite.rs"]
 pub mod rewrite;
 #[path = "../../src/cli/check/rows.rs"]
 mod rows;
+#[path = "../../src/text.rs"]
+pub mod text;
 
 #[path = "../../src/rules"]
 pub mod rules {
@@ -28,6 +28,9 @@ pub mod rules {
     pub mod purpose;
     pub mod robots;
 }
+
+// What `rewrite` takes from the codec, whose child it is in the main crate.
+use codec::*;
 
 /// Asks a file all that the gate asks, and returns the lines that it would cite.
 pub fn citations(

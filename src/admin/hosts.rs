@@ -51,7 +51,7 @@ impl Admin {
     pub(super) fn host_views(&self, reports: Vec<HostReport>) -> Vec<HostView> {
         let mut statuses: HashMap<_, _> = self
             .proxy
-            .pacer
+            .pacer()
             .statuses()
             .into_iter()
             .map(|(host, status)| (host.to_string(), status))

@@ -8,8 +8,8 @@ use crate::metrics::Reading;
 impl Admin {
     pub(super) fn readings(&self) -> Vec<Reading> {
         let (hosts, (origins, cached_bytes), recorder) = (
-            self.proxy.pacer.statuses(),
-            self.proxy.robots.size(),
+            self.proxy.pacer().statuses(),
+            self.proxy.robots().size(),
             &self.recorder,
         );
         let waiting = || hosts.iter().map(|(_, status)| status.waiting);
@@ -61,7 +61,7 @@ impl Admin {
                 "1 unless the pace store is down.",
                 f64::from(
                     self.proxy
-                        .pacer
+                        .pacer()
                         .store
                         .as_ref()
                         .is_none_or(|store| store.fault().is_none()),

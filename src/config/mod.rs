@@ -112,11 +112,22 @@ pub struct NetworkConfig {
     /// `None` for `auto`.
     private: Option<bool>,
     pub via: bool,
+    pub http2: Http2,
     pub connect_timeout: Duration,
     pub response_timeout: Duration,
     pub max_connections: usize,
     pub resolve: ResolveTable,
     pub upstream_proxy: Option<ProxyUrl>,
+}
+
+/// When a site is offered HTTP/2.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Http2 {
+    /// If the client's own TLS hello offered it, and for robots.txt.
+    #[default]
+    Auto,
+    Always,
+    Never,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -9,8 +9,9 @@ use super::overrides::{Override, Overrides};
 use super::reader::{Result, Source, Table, Value};
 use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
-    AdminConfig, Config, ConfigError, Kept, LogConfig, LogFormat, NetworkConfig, OnStoreDown,
-    PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, clients, hosts, locate,
+    AdminConfig, Config, ConfigError, Http2, Kept, LogConfig, LogFormat, NetworkConfig,
+    OnStoreDown, PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, clients, hosts,
+    locate,
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::hours::Hours;
@@ -218,6 +219,7 @@ fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<Ne
         "allow",
         "deny",
         "via",
+        "http2",
         "connect_timeout",
         "response_timeout",
         "max_connections",
@@ -229,6 +231,11 @@ fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<Ne
         "private",
         choice(&[("auto", None), ("allow", Some(true)), ("deny", Some(false))]),
     )?;
+    let http2 = &[
+        ("auto", Http2::Auto),
+        ("always", Http2::Always),
+        ("never", Http2::Never),
+    ];
     Ok(NetworkConfig {
         addresses: AddressPolicy {
             allow_private: false,
@@ -238,6 +245,7 @@ fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<Ne
         },
         private: private.flatten(),
         via: table.get("via", switch)?.unwrap_or(true),
+        http2: table.get("http2", choice(http2))?.unwrap_or_default(),
         connect_timeout: table
             .get("connect_timeout", timeout)?
             .unwrap_or(Duration::from_secs(10)),

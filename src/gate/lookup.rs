@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
-use super::Question;
+use super::{Gate, Question};
 use crate::config::Config;
 use crate::http::Origin;
-use crate::robots_cache::{RobotsCache, Standing, fetch_afresh};
+use crate::robots_cache::{Standing, fetch_afresh};
 use crate::rules::decision::Observer;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
-use crate::upstream::{Upstream, judge_without_dns};
+use crate::upstream::{Settings, Upstream, judge_without_dns};
 
 /// The source of what the gate must know of a site: its address and its rules.
 pub trait SiteLookup: Sync {
@@ -29,19 +29,20 @@ pub trait SiteLookup: Sync {
 
 /// Looks a site up in the caches of a running proxy.
 pub struct CachedLookup<'a> {
-    pub upstream: &'a Arc<Upstream>,
-    pub robots: &'a Arc<RobotsCache>,
+    pub gate: &'a Gate,
+    pub settings: &'a Settings,
 }
 
 impl SiteLookup for CachedLookup<'_> {
-    async fn judge_address(&self, config: &Config, origin: &Origin) -> Result<(), Refusal> {
-        self.upstream.judge_address(config, origin).await
+    async fn judge_address(&self, _: &Config, origin: &Origin) -> Result<(), Refusal> {
+        self.settings.judge_address(origin).await
     }
 
     async fn standing(&self, question: &Question<'_>) -> Standing {
-        self.robots
+        self.gate
+            .robots
             .standing(
-                self.upstream,
+                &self.gate.upstream,
                 question.config,
                 &question.target.origin,
                 question.agent,
@@ -50,7 +51,7 @@ impl SiteLookup for CachedLookup<'_> {
     }
 
     fn held(&self, origin: &Origin) -> Option<Arc<Robots>> {
-        self.robots.held(origin)
+        self.gate.robots.held(origin)
     }
 }
 
@@ -85,8 +86,9 @@ impl SiteLookup for FreshLookup<'_> {
         if self.is_offline {
             return judge_without_dns(&config.network, &origin.host, origin.port);
         }
+        let settings = self.upstream.settings();
         self.address
-            .get_or_init(|| self.upstream.judge_address(config, origin))
+            .get_or_init(|| settings.judge_address(origin))
             .await
             .clone()
     }

@@ -1,5 +1,6 @@
 //! From a request to a verdict: the one path that the proxy, `check` and `explain` share.
 
+mod allowed;
 mod lookup;
 
 use std::sync::Arc;
@@ -8,7 +9,8 @@ use std::time::Duration;
 use http::Method;
 use jiff::Timestamp;
 
-pub use self::lookup::{CachedLookup, FreshLookup, SiteLookup};
+pub use self::allowed::{Allowed, Case, Gate};
+pub use self::lookup::{FreshLookup, SiteLookup};
 use crate::config::Config;
 use crate::http::Target;
 use crate::rules::decision::Decision;
@@ -20,6 +22,7 @@ use crate::rules::purpose::Purpose;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots::{Citation, Robots};
 
+/// What the gate is asked: may this agent have this URL?
 pub struct Question<'a> {
     pub config: &'a Arc<Config>,
     pub method: &'a Method,
@@ -28,6 +31,7 @@ pub struct Question<'a> {
     pub purposes: &'a [Purpose],
 }
 
+/// The gate's answer, with what the site asks of the pace.
 pub struct Ruling {
     /// The Allow line that decided, if one did, or the refusal.
     pub outcome: Result<Option<Citation>, Refusal>,
@@ -37,15 +41,15 @@ pub struct Ruling {
     asked_gap: Option<Duration>,
     /// `None` also if it is not to be obeyed.
     pub visit_time: Option<Hours>,
-    /// Identifies the robots.txt that was consulted.
-    pub robots_digest: Option<i64>,
-    longest_delay: Option<Duration>,
+    /// The robots.txt that was consulted.
+    pub robots: Option<Arc<Robots>>,
 }
 
 impl Ruling {
     /// Notes the verdict in a decision, and returns the refusal if there is one.
     pub fn enter_in(&self, decision: &mut Decision) -> Option<Refusal> {
-        (decision.asked_gap, decision.robots_digest) = (self.asked_gap, self.robots_digest);
+        decision.asked_gap = self.asked_gap;
+        decision.robots_digest = self.robots.as_ref().map(|robots| robots.digest);
         decision.allowed_by = self.outcome.as_ref().ok().cloned().flatten();
         self.outcome.as_ref().err().cloned()
     }
@@ -53,7 +57,12 @@ impl Ruling {
 
 impl Question<'_> {
     pub async fn judge(&self, lookup: &impl SiteLookup) -> Ruling {
-        let robots = match self.rules_to_obey(lookup).await {
+        self.rule_by(self.rules_to_obey(lookup).await)
+    }
+
+    /// The ruling by these rules, by none, or by a refusal that came before any rules.
+    fn rule_by(&self, rules: Result<Option<Arc<Robots>>, Refusal>) -> Ruling {
+        let robots = match rules {
             Ok(Some(robots)) => robots,
             without_rules => {
                 return Ruling {
@@ -61,8 +70,7 @@ impl Question<'_> {
                     crawl_delay: None,
                     asked_gap: None,
                     visit_time: None,
-                    robots_digest: None,
-                    longest_delay: None,
+                    robots: None,
                 };
             }
         };
@@ -82,8 +90,7 @@ impl Question<'_> {
                 .visit_time
                 .then(|| robots.visit_time(name))
                 .flatten(),
-            robots_digest: Some(robots.digest),
-            longest_delay: robots.longest_delay(),
+            robots: Some(robots),
         }
     }
 
@@ -102,9 +109,13 @@ impl Question<'_> {
         } else {
             delay
         };
+        let longest_delay = verdict
+            .robots
+            .as_ref()
+            .and_then(|robots| robots.longest_delay());
         Terms {
             gap: own.max(verdict.asked_gap.unwrap_or_default()),
-            longest_gap: delay.max(verdict.longest_delay.unwrap_or_default()),
+            longest_gap: delay.max(longest_delay.unwrap_or_default()),
             concurrency: entry.concurrency.unwrap_or(self.config.pace.concurrency),
         }
     }
@@ -122,7 +133,8 @@ impl Question<'_> {
     pub fn wait_for_hours(
         &self,
         visit_time: Option<&Hours>,
-        patience: impl FnOnce() -> Duration,
+        now: Timestamp,
+        patience: Duration,
     ) -> Result<Duration, Refusal> {
         let named = [
             (self.own_hours(), "the configured hours"),
@@ -132,8 +144,8 @@ impl Question<'_> {
         if all.is_empty() {
             return Ok(Duration::ZERO);
         }
-        let wait = until_open(&all, Timestamp::now());
-        wait.filter(|wait| *wait <= patience()).ok_or_else(|| {
+        let wait = until_open(&all, now);
+        wait.filter(|wait| *wait <= patience).ok_or_else(|| {
             let listed: Vec<_> = named
                 .iter()
                 .filter_map(|(hours, name)| Some(format!("{name} ({})", (*hours)?)))

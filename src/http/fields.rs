@@ -1,8 +1,9 @@
 //! Headers or trailers, in their order and with their names as they were spelt.
 
 use bytes::BytesMut;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
-/// Names compare in any letter case.
+/// A list of headers or trailers. Names compare in any letter case.
 #[derive(Clone, Debug, Default)]
 pub struct Fields {
     /// Lines as they are sent, among them those that were removed.
@@ -47,7 +48,7 @@ impl Fields {
             .lines
             .iter()
             .filter(move |line| line.is_named(name, &self.text));
-        named.map(|line| &self.text[line.colon as usize + 2..line.end as usize - 2])
+        named.map(|line| line.value(&self.text))
     }
 
     /// The items of a comma-separated list, across all of its lines. Some may be empty.
@@ -94,6 +95,23 @@ impl Fields {
             .retain(|line| !is_unwanted(line.name(&self.text)));
     }
 
+    /// Each name and value, in their order.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let lines = self.lines.iter();
+        lines.map(|line| (line.name(&self.text), line.value(&self.text)))
+    }
+
+    /// The same as hyper has them, with names in lower case. `None` if it cannot hold one.
+    pub fn to_map(&self) -> Option<HeaderMap> {
+        let mut map = HeaderMap::new();
+        for (name, value) in self.iter() {
+            let name = HeaderName::from_bytes(name).ok()?;
+            map.try_append(name, HeaderValue::from_bytes(value).ok()?)
+                .ok()?;
+        }
+        Some(map)
+    }
+
     /// At least what [`Self::write_to`] writes.
     pub fn size(&self) -> usize {
         self.text.len() + 2
@@ -136,7 +154,21 @@ impl Fields {
     }
 }
 
+impl From<&HeaderMap> for Fields {
+    fn from(map: &HeaderMap) -> Self {
+        let mut fields = Self::default();
+        for (name, value) in map {
+            fields.append(name.as_str(), value);
+        }
+        fields
+    }
+}
+
 impl Line {
+    fn value(self, text: &[u8]) -> &[u8] {
+        &text[self.colon as usize + 2..self.end as usize - 2]
+    }
+
     fn name(self, text: &[u8]) -> &[u8] {
         &text[self.start as usize..self.colon as usize]
     }

@@ -1,62 +1,16 @@
-//! HTTP/1 messages (RFC 9112) as values, read from bytes and written to bytes, with no I/O.
+//! HTTP/1 (RFC 9112), as a server towards clients and as a client towards sites.
 //!
-//! Nothing is passed on as it came. A message is parsed and then written anew, with one framing, so
-//! that the next reader finds its end where crawlgate did.
+//! Requests and responses go in and come out. A connection's buffers and framing stay in here.
 
-mod decode;
-mod framing;
-mod head;
+mod client;
+mod codec;
 mod pump;
-#[cfg(test)]
-mod rewrite;
-#[cfg(test)]
-mod tests;
+mod read_ahead;
+mod server;
+mod upload;
 mod wire;
 
-use std::fmt;
-
-pub use self::decode::{Decoder, Piece};
-pub use self::framing::Framing;
-pub use self::head::{HeadReader, Request, Response};
-pub use self::pump::{Jam, Pump};
-pub use self::wire::{Broken, Stream, Wire};
-use crate::http::{Fields, is_any};
-
-const MAX_FIELDS: usize = 1000;
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Malformed {
-    Syntax(httparse::Error),
-    /// With the limit, in bytes.
-    HeadTooLarge(usize),
-    FirstLineTooLong(usize),
-    TooManyFields,
-    Length,
-    Coding,
-    Chunk,
-}
-
-impl From<httparse::Error> for Malformed {
-    fn from(error: httparse::Error) -> Self {
-        match error {
-            httparse::Error::TooManyHeaders => Self::TooManyFields,
-            other => Self::Syntax(other),
-        }
-    }
-}
-
-impl fmt::Display for Malformed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Syntax(error) => error.fmt(f),
-            Self::HeadTooLarge(limit) => write!(f, "its head passes {} KiB", limit / 1024),
-            Self::FirstLineTooLong(limit) => {
-                write!(f, "its first line passes {} KiB", limit / 1024)
-            }
-            Self::TooManyFields => write!(f, "it has more than {MAX_FIELDS} headers"),
-            Self::Length => f.write_str("its Content-Length is not one whole number"),
-            Self::Coding => f.write_str("its Transfer-Encoding does not say where it ends"),
-            Self::Chunk => f.write_str("a chunk of its body is malformed"),
-        }
-    }
-}
+pub use self::client::ClientConnection;
+pub use self::codec::Malformed;
+pub use self::server::{HEAD_TIMEOUT, ServerConnection, Transport, Upgraded};
+pub use self::wire::ReadError;

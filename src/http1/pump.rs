@@ -1,34 +1,33 @@
-//! Streams one body from a wire to another, no faster than the other takes it.
+//! Writes a body to a wire, no faster than the wire takes it.
 
 use std::task::{Context, Poll, ready};
 
-use super::{Broken, Stream, Wire};
-use crate::http::Fields;
-use crate::http1::{Decoder, Framing, Piece};
+use super::codec::{Framing, write_chunk};
+use super::wire::Wire;
+use crate::http::{Body, Frame, Stream};
 
 /// Tiny chunks must hold up neither other connections nor the head, whose gap has begun.
-const PIECES_PER_WRITE: usize = 32;
+const FRAMES_PER_WRITE: usize = 32;
 
+/// A body on its way out, in one framing.
 pub struct Pump {
-    decoder: Decoder,
-    onward: Framing,
-    vet_trailers: fn(&mut Fields),
-    /// How the reading ended. What came before is still written out.
-    read: Option<Result<(), Broken>>,
+    body: Body,
+    /// For a stated length, it counts down what is still to come.
+    framing: Framing,
+    /// How the body ended. What came before is still written out.
+    end: Option<Result<(), Cut>>,
 }
 
-pub enum Jam {
-    Reading(Broken),
-    Writing,
-}
+/// A body was not written whole, because it failed or the wire did.
+#[derive(Clone, Copy, Debug)]
+pub struct Cut;
 
 impl Pump {
-    pub fn new(arriving: Framing, onward: Framing, vet_trailers: fn(&mut Fields)) -> Self {
+    pub fn new(body: Body, framing: Framing) -> Self {
         Self {
-            decoder: Decoder::new(arriving),
-            onward,
-            vet_trailers,
-            read: None,
+            body,
+            framing,
+            end: None,
         }
     }
 
@@ -36,52 +35,47 @@ impl Pump {
     pub fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        from: &mut Wire<impl Stream>,
-        to: &mut Wire<impl Stream>,
-    ) -> Poll<Result<(), Jam>> {
+        wire: &mut Wire<impl Stream>,
+    ) -> Poll<Result<(), Cut>> {
         loop {
             // What has come goes out in one write, with the head if that is still there.
-            for _ in 0..PIECES_PER_WRITE {
-                if self.read.is_some() {
-                    break;
-                }
-                let Some(piece) = self.decoder.next(&mut from.inbox).transpose() else {
-                    break;
-                };
-                self.pass(piece.map_err(Broken::Malformed), to);
+            let filled = self.poll_fill(cx, wire);
+            ready!(wire.poll_drain(cx)).map_err(|_| Cut)?;
+            if let Some(end) = self.end {
+                return Poll::Ready(end);
             }
-            ready!(to.poll_drain(cx)).map_err(|_| Jam::Writing)?;
-            match &mut self.read {
-                Some(Ok(())) => return Poll::Ready(Ok(())),
-                Some(Err(broken)) => {
-                    return Poll::Ready(Err(Jam::Reading(std::mem::replace(
-                        broken,
-                        Broken::Closed,
-                    ))));
-                }
-                None => {}
-            }
-            let piece = ready!(from.poll_piece(cx, &mut self.decoder));
-            self.pass(piece, to);
+            ready!(filled);
         }
     }
 
-    /// Whether the whole body has arrived, written or not.
-    pub fn has_read_all(&self) -> bool {
-        matches!(self.read, Some(Ok(())))
+    fn poll_fill(&mut self, cx: &mut Context<'_>, wire: &mut Wire<impl Stream>) -> Poll<()> {
+        for _ in 0..FRAMES_PER_WRITE {
+            // The source learns of its end at once, and need not wait for a slow reader.
+            if self.end.is_some() || (wire.is_full() && !self.framing.is_empty()) {
+                break;
+            }
+            self.end = match ready!(self.body.poll_frame(cx)) {
+                Ok(frame) => self.write(frame, wire),
+                Err(_) => Some(Err(Cut)),
+            };
+        }
+        Poll::Ready(())
     }
 
-    fn pass(&mut self, piece: Result<Piece, Broken>, to: &mut Wire<impl Stream>) {
-        match piece {
-            Ok(mut piece) => {
-                if let Piece::End(trailers) = &mut piece {
-                    (self.vet_trailers)(trailers);
-                    self.read = Some(Ok(()));
-                }
-                piece.write_to(&mut to.outbox, self.onward);
+    /// Returns how the body ended, if it did. One that belies its length is cut.
+    fn write(&mut self, frame: Frame, wire: &mut Wire<impl Stream>) -> Option<Result<(), Cut>> {
+        let is_end = matches!(frame, Frame::End(_));
+        match (&mut self.framing, frame) {
+            (Framing::Chunked, frame) => write_chunk(&frame, &mut wire.outbox),
+            (Framing::UntilClose, Frame::Data(data)) => wire.queue(data),
+            (Framing::Length(left), Frame::Data(data)) if data.len() as u64 <= *left => {
+                *left -= data.len() as u64;
+                wire.queue(data);
             }
-            Err(broken) => self.read = Some(Err(broken)),
+            (Framing::Absent | Framing::Length(0) | Framing::UntilClose, Frame::End(_)) => {}
+            _ => return Some(Err(Cut)),
         }
+        is_end.then_some(Ok(()))
     }
 }
 
@@ -89,29 +83,21 @@ impl Pump {
 mod tests {
     use std::future::poll_fn;
 
+    use tokio::io::AsyncReadExt;
+
     use super::*;
 
     #[tokio::test]
-    async fn a_flood_of_tiny_chunks_holds_up_neither_other_tasks_nor_the_head() {
-        let (near, mut far) = tokio::io::duplex(1 << 20);
-        let (mut from, mut to) = (Wire::new(tokio::io::empty()), Wire::new(near));
-        from.inbox
-            .extend_from_slice(("1\r\nx\r\n".repeat(100_000) + "0\r\n\r\n").as_bytes());
-        to.outbox.extend_from_slice(b"head");
-        let (mut pump, mut polls) = (Pump::new(Framing::Chunked, Framing::UntilClose, |_| {}), 0);
-        let pumped = poll_fn(|cx| {
-            polls += 1;
-            let pumped = pump.poll(cx, &mut from, &mut to);
-            assert!(to.has_sent);
-            pumped
-        });
-        assert!(pumped.await.is_ok() && polls >= 10);
-        drop(to);
-        assert_eq!(
-            tokio::io::copy(&mut far, &mut tokio::io::sink())
-                .await
-                .unwrap(),
-            100_004
-        );
+    async fn a_body_that_belies_its_length_is_cut_and_nothing_spills_past_it() {
+        for (length, is_whole, written) in [(4, true, "body"), (5, false, "body"), (3, false, "")] {
+            let (near, mut far) = tokio::io::duplex(100);
+            let mut wire = Wire::new(near);
+            let mut pump = Pump::new(String::from("body").into(), Framing::Length(length));
+            let pumped = poll_fn(|cx| pump.poll(cx, &mut wire)).await;
+            drop(wire);
+            let mut text = String::new();
+            far.read_to_string(&mut text).await.unwrap();
+            assert_eq!((pumped.is_ok(), &*text), (is_whole, written), "{length}");
+        }
     }
 }

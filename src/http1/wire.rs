@@ -1,37 +1,39 @@
 //! One end of an HTTP/1 connection: a stream, with what has come from it and what is to go to it.
 //!
 //! It holds no buffer while it is idle. Everything is polled, so that one task can drive both
-//! directions of two wires.
+//! directions at once.
 
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop::poll_proceed;
-use tokio_util::io::poll_read_buf;
+use tokio_util::io::{poll_read_buf, poll_write_buf};
 
-use crate::http1::{Decoder, Malformed, Piece};
+use super::codec::{Decoder, Malformed};
+use crate::http::{Frame, Stream};
 
 const SMALL_READ: usize = 16 * 1024;
 /// Bounds what is buffered of a body.
 const LARGE_READ: usize = 256 * 1024;
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+/// Fewer bytes than this are cheaper to copy than to write apart.
+const WORTH_COPYING: usize = 16 * 1024;
 
+/// A stream with its buffers. Outside HTTP/1 it is only a stream, which starts with the inbox.
 pub struct Wire<S> {
-    pub stream: S,
-    pub inbox: BytesMut,
-    pub outbox: BytesMut,
+    pub(super) stream: S,
+    pub(super) inbox: BytesMut,
+    pub(super) outbox: BytesMut,
+    /// Data that is written behind the outbox, without a copy.
+    attached: Bytes,
     /// Set whenever bytes arrive.
-    pub has_received: bool,
-    /// Set whenever the stream takes some of the outbox.
-    pub has_sent: bool,
+    pub(super) has_received: bool,
     /// Under TLS a read of nothing is the peer's close_notify, which no later fault undoes.
-    pub is_tls: bool,
+    pub(super) is_tls: bool,
     has_ended: bool,
     /// A socket tells only the next call, be it a write, and from then on reads as if closed in order.
     was_reset: bool,
@@ -41,20 +43,20 @@ pub struct Wire<S> {
 
 /// Why a message could not be read.
 #[derive(Debug)]
-pub enum Broken {
+pub enum ReadError {
     Malformed(Malformed),
     Closed,
     Failed(io::Error),
 }
 
 impl<S: Stream> Wire<S> {
-    pub fn new(stream: S) -> Self {
+    pub(super) fn new(stream: S) -> Self {
         Self {
             stream,
             inbox: BytesMut::new(),
             outbox: BytesMut::new(),
             has_received: false,
-            has_sent: false,
+            attached: Bytes::new(),
             is_tls: false,
             has_ended: false,
             was_reset: false,
@@ -64,38 +66,38 @@ impl<S: Stream> Wire<S> {
     }
 
     /// Reads until `parse` has taken something out of the inbox.
-    pub fn poll_parse<T>(
+    pub(super) fn poll_parse<T>(
         &mut self,
         cx: &mut Context<'_>,
         mut parse: impl FnMut(&mut BytesMut) -> Result<Option<T>, Malformed>,
-    ) -> Poll<Result<T, Broken>> {
+    ) -> Poll<Result<T, ReadError>> {
         loop {
-            if let Some(parsed) = parse(&mut self.inbox).map_err(Broken::Malformed)? {
+            if let Some(parsed) = parse(&mut self.inbox).map_err(ReadError::Malformed)? {
                 return Poll::Ready(Ok(parsed));
             }
             ready!(self.poll_fill(cx))?;
         }
     }
 
-    /// One read may bring thousands of tiny chunks, so each piece counts against the task's budget.
-    pub fn poll_piece(
+    /// One read may bring thousands of tiny chunks, so each frame counts against the task's budget.
+    pub(super) fn poll_frame(
         &mut self,
         cx: &mut Context<'_>,
         body: &mut Decoder,
-    ) -> Poll<Result<Piece, Broken>> {
+    ) -> Poll<Result<Frame, ReadError>> {
         let turn = ready!(poll_proceed(cx));
-        let piece = ready!(self.poll_parse(cx, |inbox| body.next(inbox)));
+        let frame = ready!(self.poll_parse(cx, |inbox| body.next(inbox)));
         turn.made_progress();
-        match piece {
-            Err(Broken::Closed) if body.ends_at_close() => {
-                Poll::Ready(Ok(Piece::End(Default::default())))
+        match frame {
+            Err(ReadError::Closed) if body.ends_at_close() => {
+                Poll::Ready(Ok(Frame::End(Default::default())))
             }
-            piece => Poll::Ready(piece),
+            frame => Poll::Ready(frame),
         }
     }
 
     /// Adds at least one byte to the inbox.
-    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
+    pub(super) fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ReadError>> {
         if self.has_ended {
             return Poll::Ready(Err(self.ending()));
         }
@@ -114,19 +116,19 @@ impl<S: Stream> Wire<S> {
             }
             Ok(0) if self.is_tls => {
                 self.was_reset = false;
-                Err(Broken::Closed)
+                Err(ReadError::Closed)
             }
             // Many peers close without TLS's close_notify. HTTP's framing still shows a cut.
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
                 self.was_reset = true;
-                Err(Broken::Failed(error))
+                Err(ReadError::Failed(error))
             }
             _ => Err(self.ending()),
         })
     }
 
     /// Writes out the whole outbox.
-    pub fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    pub(super) fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let written = ready!(self.poll_write_all(cx));
         // A broken pipe follows a close that was in order.
         self.was_reset |= written
@@ -135,31 +137,46 @@ impl<S: Stream> Wire<S> {
         Poll::Ready(written)
     }
 
-    pub fn is_drained(&self) -> bool {
-        self.outbox.is_empty() && !self.needs_flush
+    /// Adds data to what is to be written. The wire must not be full.
+    pub(super) fn queue(&mut self, data: Bytes) {
+        if data.len() < WORTH_COPYING {
+            self.outbox.extend_from_slice(&data);
+        } else {
+            self.attached = data;
+        }
     }
 
-    fn ending(&self) -> Broken {
+    /// Whether it must be drained before it takes more.
+    pub(super) fn is_full(&self) -> bool {
+        !self.attached.is_empty() || self.outbox.len() >= LARGE_READ
+    }
+
+    fn ending(&self) -> ReadError {
         if self.was_reset {
-            Broken::Failed(io::ErrorKind::ConnectionReset.into())
+            ReadError::Failed(io::ErrorKind::ConnectionReset.into())
         } else {
-            Broken::Closed
+            ReadError::Closed
         }
     }
 
     fn poll_write_all(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while !self.outbox.is_empty() {
-            let count = ready!(Pin::new(&mut self.stream).poll_write(cx, &self.outbox))?;
-            match count {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                _ if count == self.outbox.len() => self.outbox = BytesMut::new(),
-                _ => self.outbox.advance(count),
+        let mut unwritten = (&mut self.outbox).chain(&mut self.attached);
+        while unwritten.has_remaining() {
+            if ready!(poll_write_buf(
+                Pin::new(&mut self.stream),
+                cx,
+                &mut unwritten
+            ))? == 0
+            {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
-            (self.has_sent, self.needs_flush) = (true, true);
+            self.needs_flush = true;
         }
+        self.outbox = BytesMut::new();
+        self.attached = Bytes::new();
         if self.needs_flush {
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-            (self.has_sent, self.needs_flush) = (true, false);
+            self.needs_flush = false;
         }
         Poll::Ready(Ok(()))
     }
@@ -228,7 +245,7 @@ impl<S: Stream> AsyncWrite for Wire<S> {
     }
 }
 
-impl fmt::Display for Broken {
+impl fmt::Display for ReadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Malformed(fault) => fault.fmt(f),
@@ -278,7 +295,11 @@ mod tests {
             wire.outbox.extend_from_slice(b"upload");
             assert!(poll_fn(|cx| wire.poll_drain(cx)).await.is_err());
             let end = poll_fn(|cx| wire.poll_fill(cx)).await;
-            assert_eq!(matches!(end, Err(Broken::Closed)), is_in_order, "{fault}");
+            assert_eq!(
+                matches!(end, Err(ReadError::Closed)),
+                is_in_order,
+                "{fault}"
+            );
         }
     }
 }

@@ -1,14 +1,10 @@
 //! Reads and parses a robots.txt, in bounded memory however many are large.
 
-use std::future::poll_fn;
-
 use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::http::Fields;
-use crate::http1::{Decoder, Framing, Piece, Response};
+use crate::http::{Fields, Frame, Response};
 use crate::rules::robots::{MAX_BODY, Robots, may_exceed, unpack};
-use crate::upstream::Connection;
 
 /// Nearly all files are smaller than this. Larger ones take turns, which bounds their memory.
 pub const LARGE_FILE: usize = 32 * 1024;
@@ -33,17 +29,17 @@ impl Text {
     }
 }
 
-pub async fn read(
-    mut connection: Box<Connection>,
-    head: Response,
-    framing: Framing,
-) -> Result<(Robots, Text), String> {
-    let (mut decoder, mut body, mut turn) = (Decoder::new(framing), Vec::new(), None);
-    let cut_short = |broken| format!("its body was cut short: {broken}");
+pub async fn read(response: Response) -> Result<(Robots, Text), String> {
+    let Response {
+        head,
+        body: mut arriving,
+        ..
+    } = response;
+    let mut body = Vec::new();
+    let mut turn = None;
+    let cut_short = |error| format!("its body was cut short: {error}");
     while body.len() < MAX_BODY
-        && let Piece::Data(data) = poll_fn(|cx| connection.wire.poll_piece(cx, &mut decoder))
-            .await
-            .map_err(cut_short)?
+        && let Frame::Data(data) = arriving.frame().await.map_err(cut_short)?
     {
         let data = &data[..data.len().min(MAX_BODY - body.len())];
         if body.len() + data.len() > LARGE_FILE && turn.is_none() {
@@ -53,7 +49,7 @@ pub async fn read(
         }
         body.extend_from_slice(data);
     }
-    drop(connection);
+    drop(arriving);
     if turn.is_none() && may_exceed(&body, LARGE_FILE) {
         turn = INFLATING_FILES.acquire().await.ok();
     }

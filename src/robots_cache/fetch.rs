@@ -10,16 +10,17 @@ use url::{Position, Url};
 
 use super::body::{self, Text};
 use crate::config::Config;
-use crate::http::{Fields, Origin, Target};
-use crate::http1::{Framing, Request, Response};
+use crate::http::{Body, Fields, Origin, RequestHead, Response, Target};
+use crate::progress::Progress;
 use crate::rules::decision::FetchResult;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
+use crate::rules::pace::LONGEST_ASKED;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::retry_after::retry_after;
 use crate::rules::robots::Robots;
 use crate::text::duration;
-use crate::upstream::{Connection, Upstream};
+use crate::upstream::{Outgoing, Permit, Settings, Upstream};
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -82,7 +83,7 @@ impl Fetch for Upstream {
         let mut pauses = (0..config.robots.retries)
             .map(|retry| Duration::from_secs(if retry == 0 { 1 } else { 2 }));
         loop {
-            let attempt = timeout_at(deadline, follow_redirects(self, config, origin, agent)).await;
+            let attempt = timeout_at(deadline, follow_redirects(self, origin, agent)).await;
             let too_slow = |_| {
                 Err(Miss::new(format!(
                     "it did not arrive within {}",
@@ -142,30 +143,22 @@ impl From<Refusal> for Miss {
 
 async fn follow_redirects(
     upstream: &Upstream,
-    config: &Arc<Config>,
     origin: &Origin,
     agent: &Agent,
 ) -> Result<Fetched, Miss> {
     let mut target = Target::new(origin.clone(), "/robots.txt");
     for _ in 0..=MAX_REDIRECTS {
-        if config.entry(&target.origin.host).action == Action::Block {
-            return Err(Miss::new(format!(
-                "it redirects to {}, which is blocked",
-                target.origin.host
-            )));
-        }
-        let (connection, response, framing) = get(upstream, config, &target, agent).await?;
+        let response = get(upstream, &target, agent).await?;
+        let head = &response.head;
         let _ = TRAIL.try_with(|trail| {
-            let (origin, path, status) = (&target.origin, target.path_and_query(), response.status);
+            let (origin, path, status) = (&target.origin, target.path_and_query(), head.status);
             trail
                 .borrow_mut()
                 .push(format!("{origin}{path} answered {status}"));
         });
-        match (response.status.as_u16(), response.fields.get("Location")) {
+        match (head.status.as_u16(), head.fields.get("Location")) {
             (200..300, _) => {
-                let (robots, text) = body::read(connection, response, framing)
-                    .await
-                    .map_err(Miss::new)?;
+                let (robots, text) = body::read(response).await.map_err(Miss::new)?;
                 return Ok(Fetched::Rules(robots.into(), text));
             }
             (300..400, Some(location)) => {
@@ -175,7 +168,7 @@ async fn follow_redirects(
             (status @ (401 | 403), _) => return Ok(Fetched::AuthError(status)),
             (status @ 300..500, _) if status != 429 => break,
             (status, _) => {
-                let retry_after = retry_after(&response.fields, SystemTime::now());
+                let retry_after = retry_after(&head.fields, SystemTime::now());
                 let may_pass = status >= 500 && retry_after.is_none();
                 return Err(Miss {
                     cause: format!("the site answered {status}"),
@@ -188,13 +181,66 @@ async fn follow_redirects(
     Ok(Fetched::rules(Vec::new()))
 }
 
-/// Each hop has its own connection: a pooled one that died would pass for a site that is down.
-async fn get(
-    upstream: &Upstream,
-    config: &Arc<Config>,
-    target: &Target,
-    agent: &Agent,
-) -> Result<(Box<Connection>, Response, Framing), Miss> {
+/// The permit for robots.txt, which needs no rules and no turn: only a host that is not blocked.
+struct RobotsPermit<'a> {
+    settings: Arc<Settings>,
+    origin: &'a Origin,
+}
+
+impl<'a> RobotsPermit<'a> {
+    fn new(settings: Arc<Settings>, origin: &'a Origin) -> Result<Self, Miss> {
+        if settings.config.entry(&origin.host).action == Action::Block {
+            return Err(Miss::new(format!(
+                "it leads to {}, which is blocked",
+                origin.host
+            )));
+        }
+        Ok(Self { settings, origin })
+    }
+}
+
+impl Permit for RobotsPermit<'_> {
+    type Receipt = ();
+
+    fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    fn origin(&self) -> &Origin {
+        self.origin
+    }
+
+    async fn confirm(&mut self, _: bool) -> bool {
+        true
+    }
+
+    fn spend(self) {}
+}
+
+/// Asks for one hop, under the config that is in force when it is written.
+async fn get(upstream: &Upstream, target: &Target, agent: &Agent) -> Result<Response, Miss> {
+    loop {
+        let permit = RobotsPermit::new(upstream.settings(), &target.origin)?;
+        let outgoing = Outgoing {
+            head: request_head(target, agent),
+            body: &mut Body::default(),
+            progress: &Progress::new(false),
+            wants_http2: true,
+            // A pooled connection that died would pass for a site that is down.
+            may_reuse: false,
+            // The fetch as a whole has a deadline.
+            response_timeout: LONGEST_ASKED,
+        };
+        if let Some((exchange, ())) = upstream.send(permit, outgoing).await? {
+            return exchange.response().await.map_err(|unanswered| Miss {
+                may_pass: unanswered.has_died,
+                ..unanswered.refusal.into()
+            });
+        }
+    }
+}
+
+fn request_head(target: &Target, agent: &Agent) -> RequestHead {
     let mut fields = Fields::default();
     fields.append("Host", target.origin.authority());
     fields.append(
@@ -208,19 +254,11 @@ async fn get(
     fields.append("Accept", "*/*");
     fields.append("Accept-Encoding", "gzip");
     fields.append("Connection", "close");
-    let request = Request {
+    RequestHead {
         method: Method::GET,
         target: target.path_and_query().into(),
         is_http_10: false,
         fields,
-    };
-    let mut connection = upstream.connect(config, &target.origin).await?;
-    match connection.ask(request).await {
-        Ok((response, framing)) => Ok((connection, response, framing)),
-        Err(refusal) => Err(Miss {
-            may_pass: !connection.was_answered(),
-            ..refusal.into()
-        }),
     }
 }
 
@@ -229,4 +267,18 @@ fn redirected(from: &Target, location: &[u8]) -> Option<Target> {
     let base = Url::parse(&format!("{}{}", from.origin, from.path_and_query())).ok()?;
     let url = base.join(&String::from_utf8_lossy(location)).ok()?;
     Target::parse(&url[..Position::AfterQuery]).ok()
+}
+
+impl super::RobotsCache {
+    /// What the last fetch means for this agent, however old it is. Fetches nothing.
+    pub fn latest(
+        &self,
+        config: &Config,
+        origin: &Origin,
+        agent: &Agent,
+    ) -> Option<super::Standing> {
+        let entry = self.entries.get(origin)?;
+        let fresh = entry.standing(Instant::now().into_std(), config, origin, agent);
+        fresh.or_else(|| entry.last_good().map(Ok))
+    }
 }

@@ -3,7 +3,6 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
@@ -11,10 +10,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::Proxy;
-use super::client::Client;
-use super::serve::serve;
-use super::session::Session;
-use super::transport::ClientSocket;
+use super::client_socket::ClientSocket;
+use super::connection::serve;
+use crate::http1::ServerConnection;
+use crate::pipeline::Peer;
 use crate::socket::Descriptor;
 
 /// How long requests in flight have to end at shutdown.
@@ -54,19 +53,16 @@ impl Proxy {
     async fn accept_for_ever(self: &Arc<Self>, listener: TcpListener) {
         let turned_away = TaskTracker::new();
         loop {
-            let (stream, peer) = accept(&listener).await;
-            self.make_room();
-            let (session, client) = (
-                Session::new(self.clone(), peer),
-                Client::new(ClientSocket::new(stream)),
-            );
+            let (stream, address) = accept(&listener).await;
+            self.context.upstream.make_room();
+            let client = ServerConnection::new(ClientSocket::new(stream));
+            let name = self.client_name.clone();
+            let mut peer = Peer::new(address.ip(), name, self.stopping.child_token());
             if self.connections.len() < self.config().network.max_connections {
-                self.connections.spawn(serve(session, client));
+                self.connections.spawn(serve(self.clone(), peer, client));
             } else if turned_away.len() < MAX_TURNED_AWAY {
-                turned_away.spawn(timeout(
-                    TURN_AWAY_WITHIN,
-                    serve(session.past_the_limit(), client),
-                ));
+                peer.is_past_the_limit = true;
+                turned_away.spawn(timeout(TURN_AWAY_WITHIN, serve(self.clone(), peer, client)));
             }
         }
     }
@@ -75,22 +71,10 @@ impl Proxy {
         loop {
             // Asking for no more only tells the limit, or 0 where there is none. `run` raises it late.
             if let Ok(limit @ 1..) = rlimit::increase_nofile_limit(0) {
-                self.max_descriptors.store(
-                    limit.saturating_sub(RESERVED_DESCRIPTORS) as usize,
-                    Ordering::Relaxed,
-                );
+                Descriptor::set_limit(limit.saturating_sub(RESERVED_DESCRIPTORS) as usize);
             }
             sleep(SWEEP_EVERY).await;
-            self.settings().pool.sweep();
-        }
-    }
-
-    /// Idle connections to sites get only the file descriptors that nothing else needs.
-    pub(super) fn make_room(&self) {
-        if let excess @ 1.. =
-            Descriptor::in_use().saturating_sub(self.max_descriptors.load(Ordering::Relaxed))
-        {
-            self.settings().pool.close(excess);
+            self.context.upstream.sweep();
         }
     }
 }

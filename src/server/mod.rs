@@ -1,51 +1,36 @@
-//! The forward proxy: connections in, one decision per request, and answers out.
+//! The proxy's port: it accepts connections, opens their tunnels, and hands each request to the pipeline.
 
-mod admission;
-mod alarm;
-mod client;
-mod decision_guard;
-mod download;
-mod exchange;
-mod form;
-mod forward;
-mod headers;
+mod client_socket;
+mod connection;
+mod intercept;
 mod listener;
-mod pipeline;
-mod read_ahead;
+mod own_pages;
 mod relay;
-mod respond;
-mod serve;
-mod session;
-mod settings;
-mod transport;
-mod tunnel;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
-use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::listener::accept;
-use self::settings::Settings;
 use crate::config::Config;
+use crate::gate::Gate;
 use crate::pacing::Pacer;
+use crate::pipeline::Context;
 use crate::robots_cache::RobotsCache;
-use crate::rules::decision::{Observer, Observers};
+use crate::rules::decision::Observers;
 use crate::store::Store;
 use crate::tls::Authority;
+use crate::upstream::Upstream;
 
+/// A running proxy.
 pub struct Proxy {
-    settings: ArcSwap<Settings>,
+    context: Context,
     authority: Authority,
-    pub robots: Arc<RobotsCache>,
-    pub pacer: Pacer,
-    observer: Arc<dyn Observer>,
-    job: Option<Job>,
+    /// The name of the one client that a `run` has.
+    client_name: Option<Arc<str>>,
     connections: TaskTracker,
-    /// For connections of all kinds.
-    max_descriptors: AtomicUsize,
     stopping: CancellationToken,
 }
 
@@ -64,30 +49,33 @@ impl Proxy {
         job: Option<Job>,
     ) -> Arc<Self> {
         let observer = Arc::new(observers);
-        Arc::new(Self {
-            settings: ArcSwap::new(Settings::new(config)),
-            authority,
-            robots: RobotsCache::new(
-                observer.clone(),
-                store.as_ref().and_then(|store| store.shared_robots.clone()),
-            ),
+        let upstream = Arc::new(Upstream::new(config.into()));
+        let shared_robots = store.as_ref().and_then(|store| store.shared_robots.clone());
+        let (client_name, run) = job.map(|job| (job.name, job.run)).unzip();
+        let context = Context {
+            gate: Gate {
+                upstream: upstream.clone(),
+                robots: RobotsCache::new(observer.clone(), shared_robots),
+                wall_clock: Box::new(Timestamp::now),
+            },
             pacer: Pacer::new(store),
+            upstream,
             observer,
-            job,
+            run,
+        };
+        Arc::new(Self {
+            context,
+            authority,
+            client_name,
             connections: TaskTracker::new(),
-            max_descriptors: usize::MAX.into(),
             stopping: CancellationToken::new(),
         })
     }
 
     /// What `/healthz` says: whether paced requests can be served, and a line that names no secret.
     pub fn health(&self) -> (bool, &'static str) {
-        match self
-            .pacer
-            .store
-            .as_ref()
-            .filter(|store| store.fault().is_some())
-        {
+        let store = self.pacer().store.as_ref();
+        match store.filter(|store| store.fault().is_some()) {
             None => (true, "ok"),
             Some(store) if store.refuses_when_down() => (
                 false,
@@ -101,16 +89,24 @@ impl Proxy {
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.settings.load().config.clone()
+        self.context.upstream.config()
     }
 
-    /// Keeps clients' connections, queues and cached rules. Waiting requests are judged again.
+    pub fn pacer(&self) -> &Pacer {
+        &self.context.pacer
+    }
+
+    pub fn robots(&self) -> &RobotsCache {
+        &self.context.gate.robots
+    }
+
+    /// Puts a new config in force. Connections, queues and cached rules stay, and waiting requests
+    /// are judged again.
     pub fn reload(&self, config: Config) {
-        self.pacer
-            .store
-            .iter()
-            .for_each(|store| store.configure(&config));
-        self.settings.swap(Settings::new(config)).retire();
+        if let Some(store) = &self.pacer().store {
+            store.configure(&config);
+        }
+        self.context.upstream.reload(config.into());
     }
 
     pub fn open_connections(&self) -> usize {
@@ -120,9 +116,5 @@ impl Proxy {
     /// Turns away waiting requests and makes [`Self::serve`] wind down.
     pub fn stop(&self) {
         self.stopping.cancel();
-    }
-
-    fn settings(&self) -> Arc<Settings> {
-        self.settings.load_full()
     }
 }

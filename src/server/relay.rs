@@ -9,55 +9,82 @@ use futures_util::future::{Either, select};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::client::HEAD_TIMEOUT;
-use super::session::Session;
-use crate::http::Host;
-use crate::http1::Stream;
-use crate::socket::Socket;
+use super::Proxy;
+use crate::http::{Host, Stream};
+use crate::http1::{HEAD_TIMEOUT, ServerConnection};
+use crate::pipeline::{Peer, Tunnel, TunnelKind};
+use crate::rules::host_policy::Action;
 use crate::text::shorten;
 use crate::tls::{HANDSHAKE_RECORD, Hello, HelloReader};
 
 const BUFFER: usize = 16 * 1024;
 const MAX_HELLO: usize = 128 * 1024;
 
-/// The site may speak first, so only the client's side waits for the check of its TLS hello.
-pub async fn unread(session: &Session, client: impl Stream, host: &Host, mut site: Socket) {
-    let ((mut from_client, to_client), (from_site, to_site)) =
-        (tokio::io::split(client), site.stream.split());
+/// Relays an unread tunnel or a WebSocket, until it ends or a new config no longer allows it.
+pub async fn while_allowed(proxy: &Proxy, peer: &Peer, client: ServerConnection, tunnel: Tunnel) {
+    let Tunnel {
+        origin,
+        credentials,
+        kind,
+    } = tunnel;
+    let (site, is_unread) = match kind {
+        TunnelKind::Intercepted => return,
+        TunnelKind::Unread(site) => (site, true),
+        TunnelKind::WebSocket(site) => (site, false),
+    };
+    let hello_for = is_unread.then_some(&origin.host);
+    let mut relaying = pin!(relay(proxy, peer, client.into_upgraded(), site, hello_for));
+    loop {
+        let settings = proxy.context.upstream.settings();
+        let is_allowed = match settings.config.entry(&origin.host).action {
+            Action::Tunnel => true,
+            Action::Enforce | Action::Exempt => !is_unread,
+            Action::Block => false,
+        };
+        if !is_allowed
+            || peer.client(&settings.config, credentials.as_ref()).is_err()
+            || settings.judge_address(&origin).await.is_err()
+        {
+            return tracing::warn!(
+                client = &*peer.name,
+                "closed a tunnel to {} that the config no longer allows",
+                origin.host
+            );
+        }
+        if settings.until_replaced(&mut relaying).await.is_some() {
+            return;
+        }
+    }
+}
+
+/// Copies both ways. The site may speak first, so only the client's side waits for the check that
+/// its TLS hello is for `hello_for`.
+async fn relay(
+    proxy: &Proxy,
+    peer: &Peer,
+    client: impl Stream,
+    site: impl Stream,
+    hello_for: Option<&Host>,
+) {
+    let (mut from_client, to_client) = tokio::io::split(client);
+    let (from_site, to_site) = tokio::io::split(site);
     let has_moved = AtomicBool::new(false);
     let upstream = async {
-        let first_bytes = check_hello(&mut from_client, host).await.map_err(|fault| {
-            tracing::warn!(
-                client = &*session.client,
-                "closed a tunnel to {host}: {fault}; open a tunnel for each host"
-            );
-            io::ErrorKind::InvalidData
-        })?;
+        let mut first_bytes = Vec::new();
+        if let Some(host) = hello_for {
+            first_bytes = check_hello(&mut from_client, host).await.map_err(|fault| {
+                tracing::warn!(
+                    client = &*peer.name,
+                    "closed a tunnel to {host}: {fault}; open a tunnel for each host"
+                );
+                io::ErrorKind::InvalidData
+            })?;
+        }
         copy(first_bytes, from_client, to_site, &has_moved).await
     };
     let downstream = copy(Vec::new(), from_site, to_client, &has_moved);
-    both_ways(
-        upstream,
-        downstream,
-        &has_moved,
-        session.proxy.config().network.response_timeout,
-    )
-    .await;
-}
-
-pub async fn websocket(session: &Session, client: impl Stream, site: impl Stream) {
-    let ((from_client, to_client), (from_site, to_site)) =
-        (tokio::io::split(client), tokio::io::split(site));
-    let has_moved = AtomicBool::new(false);
-    let upstream = copy(Vec::new(), from_client, to_site, &has_moved);
-    let downstream = copy(Vec::new(), from_site, to_client, &has_moved);
-    both_ways(
-        upstream,
-        downstream,
-        &has_moved,
-        session.proxy.config().network.response_timeout,
-    )
-    .await;
+    let patience = proxy.config().network.response_timeout;
+    both_ways(upstream, downstream, &has_moved, patience).await;
 }
 
 /// Once one direction has ended, the other may be silent only for `patience`.

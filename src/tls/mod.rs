@@ -25,7 +25,7 @@ const CA_ORGANISATION: &str = "crawlgate";
 pub const TRIAL_HOST: &str = "crawlgate.test";
 
 /// HTTP/2 has no status phrase, which is all of a refusal that many clients show.
-const HTTP_1_1: &[u8] = b"http/1.1";
+pub const HTTP_1_1: &[u8] = b"http/1.1";
 
 /// AES-128 comes first, as in browsers: it and its SHA-256 are the cheapest on current processors.
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {

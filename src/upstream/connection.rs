@@ -1,133 +1,119 @@
-//! One HTTP/1.1 connection to a site.
-//!
-//! It has no task of its own: whoever waits on it drives it. That saves two hand-overs between
-//! threads per request, and dropping it stops a request at once.
+//! One connection to a site, in either protocol.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
-use http::Method;
-use tokio::task::coop::unconstrained;
+use tokio::time::Instant;
 
-use super::parent::{address_to_parent, own_error};
-use crate::http::{Origin, Scheme};
-use crate::http1::{Broken, Framing, HeadReader, Request, Response, Stream, Wire};
+use super::keep_alive::IdleLimits;
+use super::parent::address_to_parent;
+use crate::alarm::Alarm;
+use crate::http::{
+    BodyError, Frame, NoAnswer, Origin, Request, ResponseHead, Scheme, Size, Stream,
+};
 use crate::rules::proxy_url::ProxyUrl;
-use crate::rules::refusal::{Reason, Refusal};
+use crate::{http1, http2};
 
+/// A connection that carries one request at a time.
 pub struct Connection {
-    pub wire: Wire<Box<dyn Stream>>,
     pub origin: Origin,
-    /// Set if the other end is an HTTP parent, and not the origin itself.
-    parent: Option<Box<ProxyUrl>>,
-    reader: HeadReader,
-    /// That of the last request.
-    method: Method,
+    /// The other end, if that is an HTTP parent and not the origin itself.
+    pub parent: Option<Box<ProxyUrl>>,
+    /// Times the silences of all its requests.
+    pub alarm: Alarm,
+    pub idle_limits: IdleLimits,
+    was_offered_http2: bool,
+    protocol: Protocol,
+}
+
+pub enum Protocol {
+    Http1(http1::ClientConnection),
+    Http2(http2::ClientConnection),
+}
+
+impl Protocol {
+    pub fn http1(stream: Box<dyn Stream>, origin: &Origin) -> Self {
+        let is_tls = origin.scheme == Scheme::Https;
+        Self::Http1(http1::ClientConnection::new(stream, is_tls))
+    }
 }
 
 impl Connection {
-    pub(super) fn over(
-        stream: impl Stream,
+    pub fn new(
+        protocol: Protocol,
         origin: &Origin,
+        was_offered_http2: bool,
         parent: Option<&ProxyUrl>,
     ) -> Box<Self> {
-        let mut wire = Wire::<Box<dyn Stream>>::new(Box::new(stream));
-        wire.is_tls = origin.scheme == Scheme::Https;
         Box::new(Self {
-            wire,
             origin: origin.clone(),
             parent: parent.cloned().map(Box::new),
-            reader: HeadReader::default(),
-            method: Method::GET,
+            alarm: Alarm::default(),
+            idle_limits: IdleLimits::new(Instant::now()),
+            was_offered_http2,
+            protocol,
         })
     }
 
-    /// Puts a request's head into the outbox.
-    pub fn start(&mut self, mut request: Request) {
-        if let Some(parent) = &self.parent {
-            address_to_parent(&mut request, parent, &self.origin);
+    /// Whether a new connection with this offer would speak the same protocol.
+    pub fn suits(&self, offers_http2: bool) -> bool {
+        match self.protocol {
+            Protocol::Http1(_) => !offers_http2 || self.was_offered_http2,
+            Protocol::Http2(_) => offers_http2,
         }
-        request.write_to(&mut self.wire.outbox);
-        (self.method, self.wire.has_received) = (request.method, false);
     }
 
-    /// The response's head, and how its body will come.
+    /// Takes a request, which is written as the connection is polled.
+    pub fn start(&mut self, mut request: Request) {
+        if let Some(parent) = &self.parent {
+            address_to_parent(&mut request.head, parent, &self.origin);
+        }
+        match &mut self.protocol {
+            Protocol::Http1(connection) => connection.start(request),
+            Protocol::Http2(connection) => connection.start(request),
+        }
+    }
+
     pub fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(Response, Framing), Refusal>> {
-        let head = ready!(
-            self.wire
-                .poll_parse(cx, |inbox| self.reader.response(inbox))
-        );
-        let origin = &self.origin;
-        let invalid = |broken: Broken| {
-            Reason::UpstreamProtocol
-                .because(format!("{origin} gave no valid HTTP answer: {broken}"))
-        };
-        let head = head.map_err(invalid)?;
-        // Passed on, a parent's own error would read as the site's, and as a robots.txt with no rules.
-        if let Some(cause) = self.parent.as_ref().and_then(|_| own_error(&head)) {
-            let cause = format!("upstream_proxy gave no way to {origin}: {cause}");
-            return Poll::Ready(Err(Reason::UpstreamConnect.because(cause)));
+    ) -> Poll<Result<(ResponseHead, Size), NoAnswer>> {
+        let (head, size) = ready!(match &mut self.protocol {
+            Protocol::Http1(connection) => connection.poll_head(cx),
+            Protocol::Http2(connection) => connection.poll_head(cx),
+        })?;
+        self.idle_limits.hear(Instant::now(), &head.fields);
+        Poll::Ready(Ok((head, size)))
+    }
+
+    /// The next frame of the response's body.
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, BodyError>> {
+        match &mut self.protocol {
+            Protocol::Http1(connection) => connection.poll_frame(cx),
+            Protocol::Http2(connection) => connection.poll_frame(cx),
         }
-        let framing = Framing::of_response(&head, &self.method)
-            .map_err(Broken::Malformed)
-            .map_err(invalid)?;
-        Poll::Ready(Ok((head, framing)))
     }
 
-    /// Sends a request that has no body, and waits for the response's head.
-    pub async fn ask(&mut self, request: Request) -> Result<(Response, Framing), Refusal> {
-        self.start(request);
-        // If the writing fails, the reading tells why.
-        let _ = poll_fn(|cx| self.wire.poll_drain(cx)).await;
-        poll_fn(|cx| self.poll_head(cx)).await
+    /// After the response, ready once the upload is over or the site shows that it wants no more.
+    pub fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match &mut self.protocol {
+            Protocol::Http1(connection) => connection.poll_upload(cx),
+            Protocol::Http2(connection) => connection.poll_upload(cx),
+        }
     }
 
-    /// Whether any byte has come since the last request.
-    pub fn was_answered(&self) -> bool {
-        self.wire.has_received
-    }
-
-    /// False once the site has closed it, or has spoken out of turn.
+    /// Whether it is open, and can take another request.
     pub fn is_idle(&mut self) -> bool {
-        // It must not seem so just because the task has used up tokio's budget.
-        let read = unconstrained(poll_fn(|cx| Poll::Ready(self.wire.poll_fill(cx))));
-        let polled = pin!(read).poll(&mut Context::from_waker(Waker::noop()));
-        matches!(polled, Poll::Ready(Poll::Pending)) && self.wire.inbox.is_empty()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::io::AsyncWriteExt;
-    use tokio::task::coop::{consume_budget, has_budget_remaining};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn only_an_open_and_silent_connection_is_idle_even_when_the_budget_is_spent() {
-        let origin = Origin::parse("http", "a.test").unwrap();
-        let [
-            (mut silent, _open),
-            (mut talkative, mut site),
-            (mut closed, gone),
-        ] = [(); 3].map(|()| {
-            let (near, far) = tokio::io::duplex(100);
-            (Connection::over(near, &origin, None), far)
-        });
-        site.write_all(b"HTTP/1.1 408 Bye\r\n\r\n").await.unwrap();
-        drop(gone);
-        while has_budget_remaining() {
-            consume_budget().await;
+        match &mut self.protocol {
+            Protocol::Http1(connection) => connection.is_idle(),
+            Protocol::Http2(connection) => connection.is_idle(),
         }
-        for _ in 0..2 {
-            assert_eq!(
-                [silent.is_idle(), talkative.is_idle(), closed.is_idle()],
-                [true, false, false]
-            );
+    }
+
+    /// The stream that follows a 101, which only HTTP/1 has.
+    pub fn into_upgraded(self) -> Option<Box<dyn Stream>> {
+        match self.protocol {
+            Protocol::Http1(connection) => Some(connection.into_upgraded()),
+            Protocol::Http2(_) => None,
         }
     }
 }

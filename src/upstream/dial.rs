@@ -5,18 +5,42 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
+use crate::http::Stream;
 use crate::socket::{Descriptor, Socket};
 use crate::text::duration;
 
 /// The head start of each attempt (RFC 8305 §5), so that broken IPv6 does not use up the time-out.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub async fn first_to_answer(addresses: &[SocketAddr], limit: Duration) -> io::Result<Socket> {
+/// What connections are made on. Tests put one in memory in the place of TCP.
+pub trait Network: Send + Sync + 'static {
+    /// A stream to whichever of the addresses answers first.
+    fn dial<'a>(
+        &'a self,
+        addresses: &'a [SocketAddr],
+        limit: Duration,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
+}
+
+pub struct Tcp;
+
+impl Network for Tcp {
+    fn dial<'a>(
+        &'a self,
+        addresses: &'a [SocketAddr],
+        limit: Duration,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
+        Box::pin(async move { Ok(Box::new(first_to_answer(addresses, limit).await?) as _) })
+    }
+}
+
+async fn first_to_answer(addresses: &[SocketAddr], limit: Duration) -> io::Result<Socket> {
     let _descriptor = Descriptor::count();
     let stream = within(limit, race(addresses)).await?;
     stream.set_nodelay(true)?;

@@ -13,8 +13,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio_socks::TargetAddr;
 use tokio_socks::tcp::Socks5Stream;
 
-use crate::http::{Host, Origin};
-use crate::http1::{Request, Response, Stream};
+use crate::http::{Host, Origin, RequestHead, ResponseHead, Stream};
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::text::shorten;
 
@@ -114,7 +113,7 @@ impl<R: AsyncRead + Unpin> AsyncRead for ByteByByte<R> {
 const WRONG_CREDENTIALS: &str = "it answered 407, so check the name and secret in its URL";
 
 /// Plain HTTP goes to an HTTP parent as an ordinary proxy request: most refuse a CONNECT to port 80.
-pub fn address_to_parent(request: &mut Request, parent: &ProxyUrl, origin: &Origin) {
+pub fn address_to_parent(request: &mut RequestHead, parent: &ProxyUrl, origin: &Origin) {
     // For a proxy, no path stands for `*` (RFC 9112 §3.2.4).
     request.target = format!("{origin}{}", request.target.trim_start_matches('*'));
     if let Some(authorization) = parent.authorization() {
@@ -123,7 +122,7 @@ pub fn address_to_parent(request: &mut Request, parent: &ProxyUrl, origin: &Orig
 }
 
 /// What went wrong, if this is the parent's own answer. One that does not mark them passes for the site.
-pub fn own_error(response: &Response) -> Option<String> {
+pub fn own_error(response: &ResponseHead) -> Option<String> {
     let (status, fields) = (response.status.as_u16(), &response.fields);
     let is_marked = fields.get("X-Squid-Error").is_some()
         || fields

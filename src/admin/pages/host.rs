@@ -30,7 +30,7 @@ pub fn page(
     let report = reader.report(&range.period(Some(host)))?;
     let status = admin
         .proxy
-        .pacer
+        .pacer()
         .statuses()
         .into_iter()
         .find(|(other, _)| other.to_string() == host);

@@ -98,7 +98,7 @@ fn layout(admin: &Admin, page: &Page, content: &Markup) -> Markup {
                     div #notices data-live { (notices(admin)) }
                     (content)
                 }
-                footer { "crawlgate " (env!("CARGO_PKG_VERSION")) " · pace store: " (admin.proxy.pacer.store.as_ref().map_or("memory", |store| &store.name)) " · times are in UTC · " a href="/metrics" { "metrics" } }
+                footer { "crawlgate " (env!("CARGO_PKG_VERSION")) " · pace store: " (admin.proxy.pacer().store.as_ref().map_or("memory", |store| &store.name)) " · times are in UTC · " a href="/metrics" { "metrics" } }
             }
         }
     }
@@ -110,7 +110,7 @@ fn notices(admin: &Admin) -> Markup {
         admin.recorder.dropped.load(Ordering::Relaxed),
     );
     html! {
-        @if let Some(store) = &admin.proxy.pacer.store {
+        @if let Some(store) = &admin.proxy.pacer().store {
             @if let Some(fault) = store.fault() {
                 @let cost = if store.refuses_when_down() { "paced requests are refused" } else { "this process paces alone" };
                 p .notice.bad role="alert" { "The pace store " (store.name) " is down, so " (cost) ": " (fault) "." }

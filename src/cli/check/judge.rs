@@ -43,10 +43,10 @@ impl Judge {
         recorder: Option<Arc<Recorder>>,
     ) -> Self {
         Self {
+            upstream: Upstream::new(config.clone()),
             config,
             agent,
             given: given.map(Arc::new),
-            upstream: Upstream::default(),
             recorder,
         }
     }

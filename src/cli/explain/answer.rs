@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::gate::{Question, Ruling};
 use crate::robots_cache::Standing;
 use crate::rules::clients::Mode;
@@ -27,7 +29,7 @@ pub struct Case<'a> {
 impl Case<'_> {
     pub fn answer(&self) -> String {
         let robots = self.standing.and_then(|standing| standing.as_deref().ok());
-        let robots = robots.filter(|_| self.verdict.robots_digest.is_some());
+        let robots = robots.filter(|_| self.verdict.robots.is_some());
         let outline = Outline::of(robots.map_or("", |_| self.text), self.name());
         let quoted = |lines: &[u32]| {
             lines
@@ -88,8 +90,11 @@ impl Case<'_> {
     fn headline(&self) -> Vec<String> {
         let Question { config, .. } = self.question;
         let wait = self.verdict.outcome.clone().and_then(|_| {
-            self.question
-                .wait_for_hours(self.verdict.visit_time.as_ref(), || config.pace.max_wait)
+            self.question.wait_for_hours(
+                self.verdict.visit_time.as_ref(),
+                Timestamp::now(),
+                config.pace.max_wait,
+            )
         });
         let mut lines = match &wait {
             Ok(Duration::ZERO) => vec!["allowed".into()],
@@ -152,7 +157,7 @@ impl Case<'_> {
     fn source(&self) -> Vec<String> {
         let result = match self.standing {
             Some(Err(refusal)) => refusal.cause.clone(),
-            _ if self.verdict.robots_digest.is_none() => return vec!["not consulted".into()],
+            _ if self.verdict.robots.is_none() => return vec!["not consulted".into()],
             _ if self.text.trim().is_empty() => {
                 "there are no rules, so everything is allowed".into()
             }
@@ -176,7 +181,7 @@ impl Case<'_> {
             .as_ref()
             .unwrap_or_else(|refusal| &refusal.rule);
         let Some(line) = citation.as_ref().map(|citation| citation.line) else {
-            let is_unmatched = self.verdict.outcome.is_ok() && self.verdict.robots_digest.is_some();
+            let is_unmatched = self.verdict.outcome.is_ok() && self.verdict.robots.is_some();
             return Vec::from_iter(is_unmatched.then(|| "none matches".into()));
         };
         let last = (line + CONTEXT).min(self.text.lines().count() as u32);

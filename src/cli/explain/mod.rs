@@ -71,7 +71,7 @@ impl Explain {
         let agent = self.agent.or(fixed).unwrap_or(Agent::new(OWN_USER_AGENT));
         let purposes = config.purposes_of(client);
 
-        let (witness, upstream) = (Witness::default(), Upstream::default());
+        let (witness, upstream) = (Witness::default(), Upstream::new(config.clone()));
         let given = self
             .robots
             .as_deref()

@@ -2,11 +2,13 @@
 
 use http::Method;
 
-use super::{Fields, Malformed, Request, Response, is_any};
+use super::Malformed;
+use crate::http::{Fields, RequestHead, ResponseHead, Size, is_any};
 
 const LENGTH: &str = "Content-Length";
 const CODING: &str = "Transfer-Encoding";
 
+/// The way in which a body's end is marked.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Framing {
     /// There is no body, and a length in the head is that of another message.
@@ -17,22 +19,39 @@ pub enum Framing {
 }
 
 impl Framing {
-    pub fn of_request(head: &Request) -> Result<Self, Malformed> {
+    pub fn of_request(head: &RequestHead) -> Result<Self, Malformed> {
         match Self::stated_in(&head.fields, head.is_http_10)? {
             Some(Self::UntilClose) => Err(Malformed::Coding),
             stated => Ok(stated.unwrap_or(Self::Absent)),
         }
     }
 
-    pub fn of_response(head: &Response, method: &Method) -> Result<Self, Malformed> {
-        if method == Method::HEAD || matches!(head.status.as_u16(), ..200 | 204 | 304) {
+    pub fn of_response(head: &ResponseHead, method: &Method) -> Result<Self, Malformed> {
+        if head.is_bodiless(method) {
             return Ok(Self::Absent);
         }
         Ok(Self::stated_in(&head.fields, head.is_http_10)?.unwrap_or(Self::UntilClose))
     }
 
+    /// The framing in which a body of this size is written to a peer that knows chunks.
+    pub fn for_size(size: Size) -> Self {
+        match size {
+            Size::Absent => Self::Absent,
+            Size::Known(length) => Self::Length(length),
+            Size::Unknown => Self::Chunked,
+        }
+    }
+
+    pub fn size(self) -> Size {
+        match self {
+            Self::Absent => Size::Absent,
+            Self::Length(length) => Size::Known(length),
+            Self::Chunked | Self::UntilClose => Size::Unknown,
+        }
+    }
+
     pub fn is_empty(self) -> bool {
-        matches!(self, Self::Absent | Self::Length(0))
+        self.size().is_empty()
     }
 
     /// Makes the headers state this framing, once, and no other.

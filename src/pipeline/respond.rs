@@ -1,41 +1,29 @@
-//! Every response that crawlgate writes itself.
+//! The responses that crawlgate writes itself, and the one place that renders refusals.
 
 use http::StatusCode;
 
-use crate::http1::{Malformed, Response};
+use crate::http::{Response, ResponseHead};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::text::printable;
 
 pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
-pub struct Page {
-    pub head: Response,
-    pub text: String,
-}
-
-pub fn page(status: StatusCode, content_type: &str, text: String) -> Page {
-    let mut head = Response::new(status);
+/// A page that is never to be cached.
+pub fn page(status: StatusCode, content_type: &str, text: String) -> Response {
+    let mut head = ResponseHead::new(status);
     head.fields.append("Content-Type", content_type);
     head.fields.append("Cache-Control", "no-store");
-    Page { head, text }
-}
-
-/// For what could not be read as a request, and so has no decision and no code.
-pub fn malformed(fault: Malformed) -> Page {
-    let status = match fault {
-        Malformed::HeadTooLarge(_) | Malformed::TooManyFields => {
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE
-        }
-        Malformed::FirstLineTooLong(_) => StatusCode::URI_TOO_LONG,
-        _ => StatusCode::BAD_REQUEST,
-    };
-    Page {
-        head: Response::new(status),
-        text: String::new(),
+    if matches!(
+        status,
+        StatusCode::BAD_REQUEST | StatusCode::SERVICE_UNAVAILABLE
+    ) {
+        head.fields.append("Connection", "close");
     }
+    Response::new(head, text.into())
 }
 
-pub fn refusal(refusal: &Refusal) -> Page {
+/// The page for a refusal, with its code, its cause and its cure.
+pub fn refusal(refusal: &Refusal) -> Response {
     let Refusal {
         reason,
         cause,

@@ -10,6 +10,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::rewrite::{Rewritten, requests, responses};
 use super::*;
+use crate::http::Fields;
 
 const POST: &str = "POST / HTTP/1.1\r\n";
 const CHUNKED: &str = "Transfer-Encoding: chunked\r\n\r\n";

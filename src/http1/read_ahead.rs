@@ -6,7 +6,8 @@ use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
 
-use crate::http1::{Stream, Wire};
+use super::wire::Wire;
+use crate::http::Stream;
 
 /// A body of 1 MiB, with room for chunked framing.
 const MAX_AHEAD: usize = 1280 * 1024;

@@ -1,27 +1,22 @@
 //! The few changes that a head undergoes on its way through.
 
 use foldhash::HashSet;
-use http::{HeaderValue, Method};
 
 use crate::config::Config;
-use crate::http::{Fields, Target, is_any, starts_with};
-use crate::http1::{Framing, Request};
+use crate::gate::Case;
+use crate::http::{Fields, RequestHead, Target, is_any, starts_with};
 use crate::rules::decision::Decision;
 
 const HOP_BY_HOP: &[&str] = &["Connection", "Keep-Alive", "TE", "Upgrade"];
 const FRAMING: &[&str] = &["Content-Length", "Transfer-Encoding"];
 
-/// Makes the head fit for the site, in all that does not depend on the config.
-pub fn prepare_request(head: &mut Request, body: Framing, target: &Target) {
+/// Makes a head fit for the site, apart from what [`finish_request`] adds.
+pub fn prepare_request(head: &mut RequestHead, target: &Target) {
     if head.target != "*" {
         target.path_and_query().clone_into(&mut head.target);
     }
     let fields = &mut head.fields;
     remove_hop_by_hop(fields, is_for_a_proxy);
-    body.state_in(fields);
-    if !body.is_empty() && may_go_unread(&head.method, fields) {
-        fields.append("Connection", "close");
-    }
     let host = fields
         .only("Host")
         .and_then(|host| str::from_utf8(host).ok());
@@ -30,19 +25,31 @@ pub fn prepare_request(head: &mut Request, body: Framing, target: &Target) {
     }
 }
 
-/// Adds what does depend on it.
-pub fn sign_request(fields: &mut Fields, user_agent: Option<HeaderValue>, config: &Config) {
-    if let Some(user_agent) = user_agent {
-        fields.set("User-Agent", user_agent);
+/// The head as it is sent: with the config's User-Agent and Via.
+pub fn finish_request(head: &RequestHead, case: &Case) -> RequestHead {
+    let mut head = head.clone();
+    if let Some(user_agent) = case
+        .agent
+        .user_agent
+        .as_ref()
+        .filter(|_| case.replaces_agent)
+    {
+        head.fields.set("User-Agent", user_agent);
     }
-    add_via(fields, config);
+    add_via(&mut head.fields, &case.settings.config);
+    head
 }
 
-pub fn prepare_response(fields: &mut Fields, config: &Config, decision: &Decision) {
+/// Makes a site's head fit for the client.
+pub fn prepare_response(fields: &mut Fields, config: &Config) {
     remove_hop_by_hop(fields, |name| {
         is_ours(name) || is_any(name, &["Proxy-Connection", "Proxy-Authenticate"])
     });
     add_via(fields, config);
+}
+
+/// Tells the client what report mode would have refused, and how long the request waited.
+pub fn add_marks(fields: &mut Fields, decision: &Decision) {
     mark_would_refuse(fields, decision);
     if !decision.wait.is_zero() {
         fields.append(
@@ -52,7 +59,7 @@ pub fn prepare_response(fields: &mut Fields, config: &Config, decision: &Decisio
     }
 }
 
-/// In either direction. Some readers merge them into the head, so none may undo what was done to that.
+/// Cleans the trailers of either direction, which some readers merge into the head.
 pub fn prepare_trailers(trailers: &mut Fields) {
     trailers.remove_where(|name| {
         is_ours(name)
@@ -77,28 +84,6 @@ pub fn upgrades_to_websocket(fields: &Fields) -> bool {
 pub fn keep_websocket_upgrade(fields: &mut Fields) {
     fields.append("Connection", "Upgrade");
     fields.append("Upgrade", "websocket");
-}
-
-/// NTLM and Negotiate log in the connection itself, which another client must not inherit.
-pub fn authenticates_the_connection(fields: &Fields) -> bool {
-    fields
-        .all("Authorization")
-        .any(|value| starts_with(value, "ntlm") || starts_with(value, "negotiate"))
-}
-
-pub fn is_event_stream(fields: &Fields) -> bool {
-    fields
-        .get("Content-Type")
-        .is_some_and(|value| starts_with(value, "text/event-stream"))
-}
-
-/// Many servers skip such a body, and would then read it as a request that nobody checked.
-fn may_go_unread(method: &Method, fields: &Fields) -> bool {
-    method.is_safe()
-        || method == Method::DELETE
-        || fields
-            .items("Transfer-Encoding")
-            .any(|coding| !is_any(coding, &["chunked"]))
 }
 
 fn add_via(fields: &mut Fields, config: &Config) {

@@ -1,4 +1,4 @@
-//! The stream beneath a client's requests: its socket, or TLS inside its tunnel.
+//! A client's socket, which gives up on a client that has stopped reading.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -8,27 +8,14 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
-use tokio_rustls::server::TlsStream;
 
-use crate::http1::{Stream, Wire};
+use crate::http1::Transport;
 use crate::socket::Socket;
 
 /// A client that reads nothing for this long is disconnected.
 const MAX_WRITE_STALL: Duration = Duration::from_secs(300);
 
-pub type ClientWire = Wire<Box<dyn Transport>>;
-
-pub trait Transport: Stream {
-    /// Makes closing look like a failure, and not like the end of a body.
-    fn reset_on_close(&self, resets: bool);
-}
-
-impl Transport for TlsStream<ClientWire> {
-    fn reset_on_close(&self, resets: bool) {
-        self.get_ref().0.stream.reset_on_close(resets);
-    }
-}
-
+/// A client's TCP stream.
 pub struct ClientSocket {
     socket: Socket,
     write_stall: Option<Pin<Box<Sleep>>>,

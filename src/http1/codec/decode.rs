@@ -6,33 +6,23 @@ use bytes::{Buf, BytesMut};
 use httparse::{EMPTY_HEADER, Status};
 
 use super::framing::number;
-use super::{Fields, Framing, MAX_FIELDS, Malformed};
+use super::{Framing, MAX_FIELDS, Malformed};
+use crate::http::{Fields, Frame};
 
 /// For a chunk's first line, with its extensions, and for the trailers.
 const MAX_FRAMING: usize = 16 * 1024;
 
-pub enum Piece {
-    /// Never empty.
-    Data(BytesMut),
-    /// With the trailers.
-    End(Fields),
-}
-
-impl Piece {
-    pub fn write_to(self, out: &mut BytesMut, framing: Framing) {
-        match (self, framing) {
-            (Self::Data(data), Framing::Chunked) => {
-                let _ = write!(out, "{:X}\r\n", data.len());
-                out.extend_from_slice(&data);
-                out.extend_from_slice(b"\r\n");
-            }
-            (Self::End(trailers), Framing::Chunked) => {
-                out.extend_from_slice(b"0\r\n");
-                trailers.write_to(out);
-            }
-            // Where nothing else waits to be written, this makes no copy.
-            (Self::Data(data), _) => out.unsplit(data),
-            (Self::End(_), _) => {}
+/// Writes a frame in the chunked framing.
+pub fn write_chunk(frame: &Frame, out: &mut BytesMut) {
+    match frame {
+        Frame::Data(data) => {
+            let _ = write!(out, "{:X}\r\n", data.len());
+            out.extend_from_slice(data);
+            out.extend_from_slice(b"\r\n");
+        }
+        Frame::End(trailers) => {
+            out.extend_from_slice(b"0\r\n");
+            trailers.write_to(out);
         }
     }
 }
@@ -61,18 +51,18 @@ impl Decoder {
     }
 
     /// `None` means that more must come.
-    pub fn next(&mut self, input: &mut BytesMut) -> Result<Option<Piece>, Malformed> {
+    pub fn next(&mut self, input: &mut BytesMut) -> Result<Option<Frame>, Malformed> {
         loop {
             match self.0 {
-                Next::Rest(0) => return Ok(Some(Piece::End(Fields::default()))),
+                Next::Rest(0) => return Ok(Some(Frame::End(Fields::default()))),
                 Next::Chunk(0) => self.0 = Next::ChunkEnd,
                 _ if input.is_empty() => return Ok(None),
                 Next::Rest(ref mut left) | Next::Chunk(ref mut left) => {
                     let count = (*left).min(input.len() as u64);
                     *left -= count;
-                    return Ok(Some(Piece::Data(input.split_to(count as usize))));
+                    return Ok(Some(Frame::Data(input.split_to(count as usize).freeze())));
                 }
-                Next::AllThatComes => return Ok(Some(Piece::Data(input.split()))),
+                Next::AllThatComes => return Ok(Some(Frame::Data(input.split().freeze()))),
                 Next::ChunkSize => match chunk_size(input)? {
                     None => return Ok(None),
                     Some(0) => self.0 = Next::Trailers,
@@ -86,7 +76,7 @@ impl Decoder {
                     }
                     self.0 = Next::ChunkSize;
                 }
-                Next::Trailers => return Ok(trailers(input)?.map(Piece::End)),
+                Next::Trailers => return Ok(trailers(input)?.map(Frame::End)),
             }
         }
     }

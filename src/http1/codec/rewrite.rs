@@ -3,7 +3,10 @@
 use bytes::BytesMut;
 use http::Method;
 
-use crate::http1::{Decoder, Framing, HeadReader, Malformed, Piece};
+use super::{
+    Decoder, Framing, HeadReader, Malformed, write_chunk, write_request_head, write_response_head,
+};
+use crate::http::Frame;
 
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub struct Message {
@@ -25,7 +28,7 @@ pub fn requests(input: &[u8], step: usize) -> Rewritten {
         };
         let framing = Framing::of_request(&head)?;
         framing.state_in(&mut head.fields);
-        head.write_to(out);
+        write_request_head(&head, out);
         Ok(Some((head.target, framing)))
     })
 }
@@ -37,7 +40,7 @@ pub fn responses(input: &[u8], step: usize) -> Rewritten {
         };
         let framing = Framing::of_response(&head, &Method::GET)?;
         framing.state_in(&mut head.fields);
-        head.write_to(out);
+        write_response_head(&head, out);
         Ok(Some((head.status.as_str().into(), framing)))
     })
 }
@@ -60,14 +63,18 @@ fn messages(input: &[u8], step: usize, read_head: ReadHead) -> Rewritten {
             let mut decoder = Decoder::new(framing);
             let end = loop {
                 match until_whole(&mut arriving, &mut inbox, |inbox| decoder.next(inbox))? {
-                    Piece::Data(data) => body.extend(data),
+                    Frame::Data(data) => body.extend(data),
                     end => break end,
                 }
             };
-            if !body.is_empty() {
-                Piece::Data(body[..].into()).write_to(&mut out, framing);
+            if framing == Framing::Chunked {
+                if !body.is_empty() {
+                    write_chunk(&Frame::Data(body.clone().into()), &mut out);
+                }
+                write_chunk(&end, &mut out);
+            } else {
+                out.extend_from_slice(&body);
             }
-            end.write_to(&mut out, framing);
             Ok(Message {
                 subject,
                 body,

@@ -1,0 +1,149 @@
+//! Sends a permitted request to its site, and keeps the pace informed until the response has ended.
+
+use std::future::pending;
+use std::pin::pin;
+use std::task::{self, Poll};
+use std::time::SystemTime;
+
+use http::StatusCode;
+
+use super::decision_guard::DecisionGuard;
+use super::identify::SiteRequest;
+use super::see_through::SeeThrough;
+use super::waiter::PagePermit;
+use super::{Answer, Context, Tunnel, TunnelKind, headers};
+use crate::config::Config;
+use crate::http::{Body, BodyError, BodySource, Frame, Response, ResponseHead};
+use crate::pacing::Slot;
+use crate::rules::pace::Feedback;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::retry_after::retry_after;
+use crate::upstream::{Exchange, Outgoing, Unanswered};
+
+/// One request's attempts to reach its site.
+pub struct Forwarder<'a> {
+    request: &'a SiteRequest<'a>,
+    body: Body,
+    /// False once a reused connection has died under it, so it is written at most twice.
+    may_reuse: bool,
+}
+
+impl<'a> Forwarder<'a> {
+    pub fn new(request: &'a SiteRequest, body: Body) -> Self {
+        Self {
+            request,
+            body,
+            may_reuse: true,
+        }
+    }
+
+    /// The site's answer. `None` means that the request needs a new verdict and a new turn: its
+    /// permit was voided, or a reused connection had died and the request is safe to repeat.
+    pub async fn send(
+        &mut self,
+        cx: &Context,
+        permit: PagePermit<'_>,
+        decision: &mut DecisionGuard<'_>,
+    ) -> Result<Option<Answer>, Refusal> {
+        let SiteRequest { peer, progress, .. } = self.request;
+        if peer.has_hung_up {
+            // The server drops this future as soon as it waits.
+            return pending().await;
+        }
+        let config = permit.case().settings.config.clone();
+        let outgoing = Outgoing {
+            head: headers::finish_request(&self.request.head, permit.case()),
+            body: &mut self.body,
+            progress,
+            wants_http2: peer
+                .inside
+                .as_ref()
+                .is_some_and(|inside| inside.offers_http2),
+            may_reuse: self.may_reuse,
+            response_timeout: config.network.response_timeout,
+        };
+        let sent = peer
+            .unless_stopping(pin!(cx.upstream.send(permit, outgoing)))
+            .await?;
+        let Some((exchange, slot)) = sent else {
+            return Ok(None);
+        };
+        decision.sent();
+        let is_paced = slot.is_some();
+        match SeeThrough::new(receive(exchange, slot), progress, is_paced).await {
+            Ok(response) => self.pass_back(response, &config).map(Some),
+            Err(unanswered) if unanswered.may_repeat => {
+                self.may_reuse = false;
+                Ok(None)
+            }
+            Err(unanswered) => Err(unanswered.refusal),
+        }
+    }
+
+    /// Makes the site's response fit for the client.
+    fn pass_back(&self, response: Response, config: &Config) -> Result<Answer, Refusal> {
+        let Response {
+            mut head,
+            body,
+            upgraded,
+        } = response;
+        let request = self.request;
+        let is_websocket = request.is_websocket && headers::upgrades_to_websocket(&head.fields);
+        let refuses_the_upload = !head.keeps_alive() && request.progress.is_uploading();
+        headers::prepare_response(&mut head.fields, config);
+        if refuses_the_upload {
+            head.fields.append("Connection", "close");
+        }
+        if head.status != StatusCode::SWITCHING_PROTOCOLS {
+            let body = body.edit_trailers(headers::prepare_trailers);
+            return Ok(Answer::Response(Response::new(head, body)));
+        }
+        let origin = &request.target.origin;
+        let Some(site) = upgraded.filter(|_| is_websocket) else {
+            let cause = format!("{origin} switched protocols unasked");
+            return Err(Reason::UpstreamProtocol.because(cause));
+        };
+        headers::keep_websocket_upgrade(&mut head.fields);
+        let tunnel = Tunnel {
+            origin: origin.clone(),
+            credentials: request.credentials.clone(),
+            kind: TunnelKind::WebSocket(site),
+        };
+        Ok(Answer::Tunnel(head, tunnel.into()))
+    }
+}
+
+/// Waits for the head and tells the pacer of it, whether or not the client is still there.
+async fn receive(exchange: Exchange, slot: Option<Slot>) -> Result<Response, Unanswered> {
+    let mut response = exchange.response().await?;
+    if let Some(mut slot) = slot {
+        slot.answered(feedback(&response.head));
+        // An event stream gives up its slot at the head, as a WebSocket does by having no body.
+        if !response.head.is_event_stream() {
+            response.body = response.body.wrap(|body| HoldSlot { body, _slot: slot });
+        }
+    }
+    Ok(response)
+}
+
+fn feedback(head: &ResponseHead) -> Feedback {
+    match head.status {
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            Feedback::SlowDown(retry_after(&head.fields, SystemTime::now()))
+        }
+        _ => Feedback::Fine,
+    }
+}
+
+/// A response's body that holds its request's slot, so every way in which it can end frees that.
+struct HoldSlot {
+    /// Dropped first, so that the next request finds the connection closed or in the pool.
+    body: Body,
+    _slot: Slot,
+}
+
+impl BodySource for HoldSlot {
+    fn poll_frame(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Frame, BodyError>> {
+        self.body.poll_frame(cx)
+    }
+}

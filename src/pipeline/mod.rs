@@ -1,0 +1,94 @@
+//! The life of a request, from its head to its response, in no particular protocol.
+//!
+//! Start at [`handle`]. A client that leaves is a dropped future, at any point.
+
+mod connect;
+mod decision_guard;
+mod form;
+mod forward;
+mod headers;
+mod identify;
+mod peer;
+mod respond;
+mod see_through;
+#[cfg(test)]
+mod tests;
+mod waiter;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use http::Method;
+
+pub use self::connect::{Tunnel, TunnelKind};
+use self::decision_guard::DecisionGuard;
+use self::forward::Forwarder;
+use self::identify::{identify, read_request};
+pub use self::peer::{Inside, Peer};
+pub use self::respond::{PLAIN_TEXT, page};
+use self::waiter::Waiter;
+use crate::gate::Gate;
+use crate::http::{Request, Response, ResponseHead};
+use crate::pacing::Pacer;
+use crate::rules::decision::Observer;
+use crate::rules::refusal::Refusal;
+use crate::upstream::Upstream;
+
+/// What all requests of one proxy share.
+pub struct Context {
+    pub gate: Gate,
+    pub pacer: Pacer,
+    pub upstream: Arc<Upstream>,
+    pub observer: Arc<dyn Observer>,
+    /// The id of the `run` that the proxy serves.
+    pub run: Option<Arc<str>>,
+}
+
+/// What the client gets for a request.
+pub enum Answer {
+    Response(Response),
+    /// A head, after which the connection carries something else.
+    Tunnel(ResponseHead, Box<Tunnel>),
+}
+
+/// Answers a request, with a refusal if need be, and reports its one decision.
+pub async fn answer(cx: &Context, peer: &Peer, request: Request) -> Answer {
+    let mut decision = DecisionGuard::open(cx, peer, &request.head.method);
+    let answer = if request.head.method == Method::CONNECT {
+        Box::pin(connect::open(cx, peer, request, &mut decision)).await
+    } else {
+        handle(cx, peer, request, &mut decision).await
+    };
+    decision.close(answer)
+}
+
+/// Takes a request through every check in order, and then to its site. The first to refuse answers.
+async fn handle(
+    cx: &Context,
+    peer: &Peer,
+    request: Request,
+    decision: &mut DecisionGuard<'_>,
+) -> Result<Answer, Refusal> {
+    // The client, and the request's form.
+    let (request, body) = read_request(cx, peer, request, decision)?;
+    let mut waiter = Waiter::new(&request);
+    let mut forwarder = Forwarder::new(&request, body);
+    // Each wait ends in a new verdict, by the config and the rules of that moment.
+    loop {
+        let case = identify(cx, &request, decision)?;
+        let deadline = waiter.join(&cx.pacer, &case)?;
+        // The host's entry and address, the identity, robots.txt and the hours.
+        let allowed = peer
+            .unless_stopping(pin!(cx.gate.judge(case, deadline, decision)))
+            .await?;
+        // The pace.
+        let permit = peer
+            .unless_stopping(pin!(waiter.turn(allowed, decision)))
+            .await?;
+        if let Some(permit) = permit
+            && let Some(answer) = forwarder.send(cx, permit, decision).await?
+        {
+            return Ok(answer);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What is known of a client's connection: whose it is, and where its tunnel leads.
+
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::form;
+use crate::config::Config;
+use crate::http::{Origin, RequestHead};
+use crate::rules::clients::{self, Client, Credentials};
+use crate::rules::identity::Agent;
+use crate::rules::refusal::{Reason, Refusal};
+
+/// The other end of one client's connection.
+pub struct Peer {
+    address: IpAddr,
+    /// The client's name, until a `[[clients]]` entry gives another.
+    pub name: Arc<str>,
+    /// The intercepted CONNECT through which its requests come.
+    pub inside: Option<Inside>,
+    /// Whether the connection is one more than `max_connections` allows.
+    pub is_past_the_limit: bool,
+    /// Whether it had closed its side by the time that the current request was read.
+    pub has_hung_up: bool,
+    /// Cancelled at shutdown. Each connection has its own, so that they contend for no lock.
+    pub stopping: CancellationToken,
+    last_agent: Mutex<Arc<Agent>>,
+}
+
+/// What the requests inside a CONNECT inherit from it.
+pub struct Inside {
+    pub origin: Origin,
+    /// A tunnel's requests belong to whoever opened it.
+    pub credentials: Option<Credentials>,
+    /// Whether the client's TLS hello offered HTTP/2.
+    pub offers_http2: bool,
+}
+
+impl Peer {
+    /// Without a `name`, the client is called by its address.
+    pub fn new(address: IpAddr, name: Option<Arc<str>>, stopping: CancellationToken) -> Self {
+        let address = address.to_canonical();
+        Self {
+            address,
+            name: name.unwrap_or_else(|| address.to_string().into()),
+            inside: None,
+            is_past_the_limit: false,
+            has_hung_up: false,
+            stopping,
+            last_agent: Mutex::default(),
+        }
+    }
+
+    /// Where its CONNECT led.
+    pub fn tunnel_origin(&self) -> Option<&Origin> {
+        self.inside.as_ref().map(|inside| &inside.origin)
+    }
+
+    /// Whether a request is addressed to the proxy itself, as if that were a site.
+    pub fn asks_directly(&self, head: &RequestHead) -> bool {
+        self.inside.is_none() && form::names_no_host(head)
+    }
+
+    pub fn credentials(&self, head: &RequestHead) -> Option<Credentials> {
+        match &self.inside {
+            Some(inside) => inside.credentials.clone(),
+            None => head
+                .fields
+                .get("Proxy-Authorization")
+                .map(Credentials::read),
+        }
+    }
+
+    /// The `[[clients]]` entry that it belongs to. `None` if the config has no entries.
+    pub fn client<'a>(
+        &self,
+        config: &'a Config,
+        credentials: Option<&Credentials>,
+    ) -> Result<Option<&'a Client>, Refusal> {
+        clients::identify(&config.clients, self.address, credentials)
+    }
+
+    /// The agent of a User-Agent. A connection's requests nearly always share one, which is read once.
+    pub(super) fn agent_of(&self, user_agent: Option<&[u8]>) -> Arc<Agent> {
+        let mut last = self.last_agent.lock();
+        if last.user_agent.as_ref().map(HeaderValue::as_bytes) != user_agent {
+            let copy = user_agent.and_then(|value| HeaderValue::from_bytes(value).ok());
+            *last = copy.map(Agent::new).unwrap_or_default().into();
+        }
+        last.clone()
+    }
+
+    /// Runs a step that comes before the request is written, unless the proxy is shutting down.
+    pub(super) async fn unless_stopping<T>(
+        &self,
+        step: Pin<&mut impl Future<Output = Result<T, Refusal>>>,
+    ) -> Result<T, Refusal> {
+        let ended = self.stopping.run_until_cancelled(step).await;
+        ended.unwrap_or_else(|| {
+            let refusal = Reason::ShuttingDown.because("crawlgate is shutting down");
+            Err(refusal.retry_after(Duration::from_secs(10)))
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Holds an allowed request until its hours are open and its turn has come.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::time::sleep;
+
+use super::decision_guard::DecisionGuard;
+use super::identify::SiteRequest;
+use crate::gate::{Allowed, Case};
+use crate::http::Origin;
+use crate::pacing::{Pacer, QueueEntry, Slot, Turn};
+use crate::progress::{Progress, now};
+use crate::rules::clients::Mode;
+use crate::rules::pace::Forecast;
+use crate::rules::refusal::Refusal;
+use crate::upstream::{Permit, Settings};
+
+/// One request's dealings with the pacer, across all of its verdicts.
+pub struct Waiter<'a> {
+    progress: &'a Arc<Progress>,
+    /// `None` for a request that is not paced.
+    entry: Option<QueueEntry>,
+    /// The end of `max_wait`, for hours and the queue together.
+    deadline: Option<Instant>,
+    had_a_turn: bool,
+}
+
+/// A page's permit: a verdict, and the turn that was taken with no wait in the queue since.
+pub struct PagePermit<'a> {
+    allowed: Allowed<'a>,
+    slot: Option<Slot>,
+}
+
+impl<'a> Waiter<'a> {
+    pub fn new(request: &'a SiteRequest) -> Self {
+        Self {
+            progress: &request.progress,
+            entry: None,
+            deadline: None,
+            had_a_turn: false,
+        }
+    }
+
+    /// Fixes the request's order among its client's before it is judged, and returns its deadline.
+    pub fn join(&mut self, pacer: &Pacer, case: &Case) -> Result<Instant, Refusal> {
+        let limits = &case.settings.config.pace;
+        let deadline = *self.deadline.get_or_insert_with(|| now() + limits.max_wait);
+        let had_a_turn = std::mem::take(&mut self.had_a_turn);
+        match &mut self.entry {
+            _ if !case.entry().is_paced() => self.entry = None,
+            // Its turn was voided or its connection died, which must not cost it its order.
+            Some(entry) if had_a_turn => entry.rejoin(),
+            None if case.mode == Mode::Enforce => {
+                let origin = &case.target.origin;
+                self.entry = Some(pacer.arrive(limits, origin, &case.client, deadline)?);
+            }
+            // An entry stays, so a reload into report mode drains a queue at its pace.
+            _ => {}
+        }
+        Ok(deadline)
+    }
+
+    /// A permit, if the request may go now. Otherwise it waits and returns `None`, to be judged again.
+    pub async fn turn<'b>(
+        &mut self,
+        allowed: Allowed<'b>,
+        decision: &mut DecisionGuard<'_>,
+    ) -> Result<Option<PagePermit<'b>>, Refusal> {
+        let settings = &allowed.case().settings;
+        if !allowed.closed_for().is_zero() {
+            self.wait_for_hours(&allowed, decision).await?;
+            return Ok(None);
+        }
+        if settings.is_replaced() {
+            return Ok(None);
+        }
+        let mut slot = None;
+        if let Some(entry) = &mut self.entry {
+            match entry.try_go(allowed.terms(), self.progress).await? {
+                Turn::Now(taken) => slot = Some(taken),
+                Turn::Later(forecast) => {
+                    let wait = pin!(settings.until_replaced(entry.wait(allowed.terms())));
+                    decision.wait(forecast, wait).await.transpose()?;
+                    return Ok(None);
+                }
+            }
+        }
+        self.had_a_turn = true;
+        decision.stop_waiting();
+        Ok(Some(PagePermit { allowed, slot }))
+    }
+
+    async fn wait_for_hours(
+        &mut self,
+        allowed: &Allowed<'_>,
+        decision: &mut DecisionGuard<'_>,
+    ) -> Result<(), Refusal> {
+        let length = allowed.closed_for();
+        let _counted = match &mut self.entry {
+            // Visit-time binds one agent, whose entry must not hold up the others.
+            Some(entry) => entry.wait_for_hours(length, allowed.has_visit_time())?,
+            None => None,
+        };
+        let forecast = Forecast {
+            next_turn: length,
+            is_outside_hours: true,
+            ..Forecast::default()
+        };
+        let wait = pin!(allowed.case().settings.until_replaced(sleep(length)));
+        decision.wait(forecast, wait).await;
+        Ok(())
+    }
+}
+
+impl PagePermit<'_> {
+    pub fn case(&self) -> &Case<'_> {
+        self.allowed.case()
+    }
+}
+
+impl Permit for PagePermit<'_> {
+    type Receipt = Option<Slot>;
+
+    fn settings(&self) -> &Arc<Settings> {
+        &self.case().settings
+    }
+
+    fn origin(&self) -> &Origin {
+        &self.case().target.origin
+    }
+
+    /// The turn is confirmed first, since that may wait for the store.
+    async fn confirm(&mut self, has_dialled: bool) -> bool {
+        if let Some(slot) = &mut self.slot
+            && !slot.confirm(has_dialled).await
+        {
+            return false;
+        }
+        self.allowed.still_stands()
+    }
+
+    fn spend(mut self) -> Option<Slot> {
+        if let Some(slot) = &mut self.slot {
+            slot.sent();
+        }
+        self.slot
+    }
+}
