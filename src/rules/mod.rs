@@ -1,6 +1,7 @@
 //! The policy itself. Nothing here does I/O or reads a clock: the time is passed in.
 
 pub mod address;
+pub mod api_call;
 pub mod challenge;
 pub mod clients;
 pub mod decision;
