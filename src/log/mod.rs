@@ -59,10 +59,7 @@ impl Observer for DecisionLog {
 pub fn warn_of_cut(decision: &Decision) {
     if let Some((url, cut)) = decision.url().zip(decision.cut.as_ref()) {
         let code = cut.reason.code();
-        tracing::warn!(
-            "a response from {url} was cut short: {code} ({})",
-            cut.cause
-        );
+        tracing::warn!("a response from {url} failed: {code} ({})", cut.cause);
     }
 }
 

@@ -6,6 +6,7 @@ mod capture;
 mod check;
 mod clients;
 mod commands;
+mod cut_bodies;
 mod endurance;
 mod env;
 mod faults;
