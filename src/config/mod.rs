@@ -94,6 +94,8 @@ pub struct PaceConfig {
     pub concurrency: usize,
     pub per: Per,
     pub max_wait: Duration,
+    /// Stands in for `max_wait` for a request that has a `Crawlgate-Timeout`.
+    pub max_hold: Duration,
     pub max_queue: usize,
     pub hours: Option<Hours>,
     pub store: StoreChoice,

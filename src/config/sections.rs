@@ -147,6 +147,10 @@ fn robots(root: &Table) -> Result<RobotsConfig> {
 }
 
 fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Result<PaceConfig> {
+    // n8n, aiohttp and Node's fetch give up at 300 s.
+    const MAX_WAIT: Duration = Duration::from_secs(270);
+    const MAX_HOLD: Duration = Duration::from_secs(2 * 60 * 60);
+
     let table = root.section(
         "pace",
         &[
@@ -155,12 +159,20 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
             "concurrency",
             "per",
             "max_wait",
+            "max_hold",
             "max_queue",
             "hours",
             "store",
             "on_store_down",
         ],
     )?;
+    let max_wait = table.get("max_wait", duration)?.unwrap_or(MAX_WAIT);
+    // Whoever chose another max_wait meant it for every request.
+    let max_hold = if max_wait == MAX_WAIT {
+        MAX_HOLD
+    } else {
+        max_wait
+    };
     let pace = PaceConfig {
         delay: table
             .get("delay", duration)?
@@ -175,10 +187,8 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
                 choice(&[("host", Per::Host), ("domain", Per::Domain)]),
             )?
             .unwrap_or_default(),
-        // n8n, aiohttp and Node's fetch give up at 300 s.
-        max_wait: table
-            .get("max_wait", duration)?
-            .unwrap_or(Duration::from_secs(270)),
+        max_wait,
+        max_hold: table.get("max_hold", duration)?.unwrap_or(max_hold),
         max_queue: table.get("max_queue", count_from(0))?.unwrap_or(1000),
         hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         store: overridable(&overrides.store, &table, "store", StoreChoice::parse)?

@@ -11,7 +11,7 @@ use super::decision_guard::DecisionGuard;
 use super::identify::SiteRequest;
 use super::see_through::SeeThrough;
 use super::waiter::PagePermit;
-use super::{Answer, Context, Tunnel, TunnelKind, headers};
+use super::{Answer, Context, Tunnel, TunnelKind, client_timeout, headers};
 use crate::config::Config;
 use crate::http::{Body, BodyError, BodySource, Frame, Response, ResponseHead};
 use crate::pacing::Slot;
@@ -70,7 +70,8 @@ impl<'a> Forwarder<'a> {
         };
         decision.sent();
         let is_paced = slot.is_some();
-        match SeeThrough::new(receive(exchange, slot), progress, is_paced).await {
+        let response = SeeThrough::new(receive(exchange, slot), progress, is_paced);
+        match client_timeout::limit(self.request, response).await {
             Ok(response) => self.pass_back(response, &config).map(Some),
             Err(unanswered) if unanswered.may_repeat => {
                 self.may_reuse = false;

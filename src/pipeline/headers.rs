@@ -16,7 +16,7 @@ pub fn prepare_request(head: &mut RequestHead, target: &Target) {
         target.path_and_query().clone_into(&mut head.target);
     }
     let fields = &mut head.fields;
-    remove_hop_by_hop(fields, is_for_a_proxy);
+    remove_hop_by_hop(fields, |name| is_ours(name) || is_for_a_proxy(name));
     let host = fields
         .only("Host")
         .and_then(|host| str::from_utf8(host).ok());
@@ -92,7 +92,7 @@ fn add_via(fields: &mut Fields, config: &Config) {
     }
 }
 
-/// A site must not be able to speak as crawlgate.
+/// These pass between crawlgate and its client. A site neither sees them nor can send them.
 fn is_ours(name: &[u8]) -> bool {
     starts_with(name, "crawlgate-")
 }

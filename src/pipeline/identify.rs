@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Context, Peer, form, headers};
+use super::{Context, Peer, form, headers, instructions};
 use crate::config::Config;
 use crate::gate::Case;
 use crate::http::{Body, Request, RequestHead, Target};
@@ -21,6 +21,8 @@ pub struct SiteRequest<'a> {
     /// The head for the site, before the User-Agent and Via are set.
     pub head: RequestHead,
     pub is_websocket: bool,
+    /// The `Crawlgate-Timeout` of a client that will wait for its turn.
+    pub timeout: Option<Duration>,
     pub progress: Arc<Progress>,
 }
 
@@ -43,9 +45,11 @@ pub fn read_request<'a>(
     if !peer.asks_directly(&head) {
         check_client(&config, peer, credentials.as_ref(), decision)?;
     }
+    decision.job = instructions::job(&head.fields);
     check_limit(&config, peer)?;
     let target = target?;
     form::check_host(&head, peer.tunnel_origin())?;
+    decision.timeout = instructions::timeout(&head.fields)?;
 
     let has_body = !body.size().is_empty();
     let is_websocket = form::is_websocket(&head) && !has_body;
@@ -59,6 +63,7 @@ pub fn read_request<'a>(
         target,
         head,
         is_websocket,
+        timeout: decision.timeout,
         progress: Progress::new(has_body),
     };
     Ok((request, body.edit_trailers(headers::prepare_trailers)))

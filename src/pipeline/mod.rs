@@ -2,12 +2,14 @@
 //!
 //! Start at [`handle`]. A client that leaves is a dropped future, at any point.
 
+mod client_timeout;
 mod connect;
 mod decision_guard;
 mod form;
 mod forward;
 mod headers;
 mod identify;
+mod instructions;
 mod peer;
 mod respond;
 mod see_through;

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
@@ -11,7 +11,7 @@ use super::identify::SiteRequest;
 use crate::gate::{Allowed, Case};
 use crate::http::Origin;
 use crate::pacing::{Pacer, QueueEntry, Slot, Turn};
-use crate::progress::{Progress, now};
+use crate::progress::now;
 use crate::rules::clients::Mode;
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::Refusal;
@@ -19,10 +19,10 @@ use crate::upstream::{Permit, Settings};
 
 /// One request's dealings with the pacer, across all of its verdicts.
 pub struct Waiter<'a> {
-    progress: &'a Arc<Progress>,
+    request: &'a SiteRequest<'a>,
     /// `None` for a request that is not paced.
     entry: Option<QueueEntry>,
-    /// The end of `max_wait`, for hours and the queue together.
+    /// The end of `max_wait` or `max_hold`, for hours and the queue together.
     deadline: Option<Instant>,
     had_a_turn: bool,
 }
@@ -31,22 +31,29 @@ pub struct Waiter<'a> {
 pub struct PagePermit<'a> {
     allowed: Allowed<'a>,
     slot: Option<Slot>,
+    timeout: Option<Duration>,
 }
 
 impl<'a> Waiter<'a> {
     pub fn new(request: &'a SiteRequest) -> Self {
         Self {
-            progress: &request.progress,
+            request,
             entry: None,
             deadline: None,
             had_a_turn: false,
         }
     }
 
-    /// Fixes the request's order among its client's before it is judged, and returns its deadline.
+    /// Fixes the request's order among its client's before it is judged.
+    ///
+    /// Returns the moment by which its hours must open.
     pub fn join(&mut self, pacer: &Pacer, case: &Case) -> Result<Instant, Refusal> {
         let limits = &case.settings.config.pace;
-        let deadline = *self.deadline.get_or_insert_with(|| now() + limits.max_wait);
+        let longest = match self.request.timeout {
+            Some(_) => limits.max_hold,
+            None => limits.max_wait,
+        };
+        let deadline = *self.deadline.get_or_insert_with(|| now() + longest);
         let had_a_turn = std::mem::take(&mut self.had_a_turn);
         match &mut self.entry {
             _ if !case.entry().is_paced() => self.entry = None,
@@ -59,7 +66,7 @@ impl<'a> Waiter<'a> {
             // An entry stays, so a reload into report mode drains a queue at its pace.
             _ => {}
         }
-        Ok(deadline)
+        Ok(deadline.min(now() + limits.max_wait))
     }
 
     /// A permit, if the request may go now. Otherwise it waits and returns `None`, to be judged again.
@@ -78,7 +85,10 @@ impl<'a> Waiter<'a> {
         }
         let mut slot = None;
         if let Some(entry) = &mut self.entry {
-            match entry.try_go(allowed.terms(), self.progress).await? {
+            match entry
+                .try_go(allowed.terms(), &self.request.progress)
+                .await?
+            {
                 Turn::Now(taken) => slot = Some(taken),
                 Turn::Later(forecast) => {
                     let wait = pin!(settings.until_replaced(entry.wait(allowed.terms())));
@@ -89,7 +99,11 @@ impl<'a> Waiter<'a> {
         }
         self.had_a_turn = true;
         decision.stop_waiting();
-        Ok(Some(PagePermit { allowed, slot }))
+        Ok(Some(PagePermit {
+            allowed,
+            slot,
+            timeout: self.request.timeout,
+        }))
     }
 
     async fn wait_for_hours(
@@ -129,6 +143,10 @@ impl Permit for PagePermit<'_> {
 
     fn origin(&self) -> &Origin {
         &self.case().target.origin
+    }
+
+    fn dial_limit(&self) -> Option<Duration> {
+        self.timeout
     }
 
     /// The turn is confirmed first, since that may wait for the store.

@@ -116,6 +116,10 @@ pub struct Decision {
     pub client: Arc<str>,
     /// The id of the `run` that made the request.
     pub run: Option<Arc<str>>,
+    /// The name that `Crawlgate-Job` gave to a part of the client's work.
+    pub job: Option<Arc<str>>,
+    /// The request's `Crawlgate-Timeout`.
+    pub timeout: Option<Duration>,
     pub method: Method,
     /// `None` if the request named no valid target.
     pub target: Option<Target>,
@@ -163,6 +167,8 @@ impl Decision {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             client,
             run,
+            job: None,
+            timeout: None,
             method,
             target: None,
             action: Action::Enforce,

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::timeout;
+
+use super::connection::Connection;
 use super::{Exchange, Settings, Upstream};
 use crate::config::Http2;
 use crate::http::{Body, Fields, Origin, Request, RequestHead, Scheme, starts_with};
 use crate::http2;
 use crate::progress::Progress;
-use crate::rules::refusal::Refusal;
+use crate::rules::refusal::{Reason, Refusal};
+use crate::text::duration;
 
 /// The right to write one request to one origin, for as long as the verdict behind it stands.
 ///
@@ -21,6 +25,11 @@ pub trait Permit: Send {
     fn settings(&self) -> &Arc<Settings>;
 
     fn origin(&self) -> &Origin;
+
+    /// The client's own limit on the time to connect, beside `connect_timeout`.
+    fn dial_limit(&self) -> Option<Duration> {
+        None
+    }
 
     /// The last check. `has_dialled` tells that a connection was waited for since it was given.
     fn confirm(&mut self, has_dialled: bool) -> impl Future<Output = bool> + Send;
@@ -66,7 +75,14 @@ impl Upstream {
         let mut connection = match idle {
             Some(connection) => connection,
             // Boxed, so that a request that does not dial is spared its memory.
-            None => match Box::pin(self.connect(&settings, origin, offers_http2)).await {
+            None => match Box::pin(self.connect_within(
+                permit.dial_limit(),
+                &settings,
+                origin,
+                offers_http2,
+            ))
+            .await
+            {
                 Ok(connection) => connection,
                 Err(refusal) => {
                     // A site that is down should not be knocked at any faster than one that is up.
@@ -100,6 +116,23 @@ impl Upstream {
             may_repeat: is_reused && is_repeatable,
         };
         Ok(Some((exchange, receipt)))
+    }
+
+    async fn connect_within(
+        &self,
+        limit: Option<Duration>,
+        settings: &Arc<Settings>,
+        origin: &Origin,
+        offers_http2: bool,
+    ) -> Result<Box<Connection>, Refusal> {
+        let limit = limit.unwrap_or(Duration::MAX);
+        let connected = timeout(limit, self.connect(settings, origin, offers_http2)).await;
+        connected.map_err(|_| {
+            Reason::UpstreamTimeout.because(format!(
+                "no connection to {origin} was made within the client's own time-out of {}",
+                duration(limit)
+            ))
+        })?
     }
 }
 
