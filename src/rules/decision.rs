@@ -48,7 +48,6 @@ pub trait Observer: Send + Sync {
     fn decided(&self, decision: &Decision);
 
     /// A decision that was reported has gained its [`Decision::cut`]. It is still one request.
-    #[allow(dead_code)]
     fn amended(&self, _decision: &Decision) {}
 
     /// The request is still waiting, after [`LONG_HOLD`].
