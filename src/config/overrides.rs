@@ -2,8 +2,10 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::ConfigError;
+use crate::rules::identity::Agent;
 
 /// Flags, which beat their environment variables, which beat the file.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +16,9 @@ pub struct Overrides {
     pub admin_listen: Option<Override>,
     pub upstream_proxy: Option<Override>,
     pub store: Option<Override>,
+    pub delay: Option<Duration>,
+    /// Replaces both `user_agent` and `robots_name`.
+    pub agent: Option<Agent>,
 }
 
 /// A value for a key, and the flag or variable that it came from.
@@ -68,6 +73,7 @@ impl Overrides {
                 .or_else(|| Override::from_variable("CRAWLGATE_ADMIN_LISTEN")),
             upstream_proxy: Override::from_variable("CRAWLGATE_UPSTREAM_PROXY"),
             store: Override::from_variable("CRAWLGATE_STORE"),
+            ..self
         }
     }
 }

@@ -56,7 +56,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         file: source.file.clone(),
         listen,
         state_dir: state_dir.map(|path| std::path::absolute(&path).unwrap_or(path)),
-        identity: identity(&root, &mut warnings)?,
+        identity: identity(&root, overrides, &mut warnings)?,
         robots: robots(&root)?,
         pace,
         tls: tls(&root)?,
@@ -89,12 +89,12 @@ fn overridable<T>(
     )
 }
 
-fn identity(root: &Table, warnings: &mut Vec<String>) -> Result<Identity> {
+fn identity(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Result<Identity> {
     let table = root.section(
         "identity",
         &["user_agent", "robots_name", "require_contact", "purposes"],
     )?;
-    let fixed = values::fixed_agent(&table)?;
+    let fixed = overrides.agent.clone().or(values::fixed_agent(&table)?);
     let require_contact = table.get("require_contact", switch)?.unwrap_or(false);
     if require_contact && fixed.as_ref().is_some_and(|agent| !agent.has_contact) {
         warnings.extend(table.remark(
@@ -174,8 +174,9 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
         max_wait
     };
     let pace = PaceConfig {
-        delay: table
-            .get("delay", duration)?
+        delay: overrides
+            .delay
+            .or(table.get("delay", duration)?)
             .unwrap_or(Duration::from_secs(1)),
         asset_delay: table
             .get("asset_delay", duration)?
@@ -203,7 +204,7 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
             )?
             .unwrap_or(OnStoreDown::Refuse),
     };
-    if pace.delay > pace.max_wait {
+    if pace.delay > pace.max_wait && overrides.delay.is_none() {
         let remark = format!(
             "{} is longer than max_wait, so a request that follows another will be refused; raise max_wait, or check the unit",
             text::duration(pace.delay)

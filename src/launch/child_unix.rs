@@ -85,6 +85,12 @@ impl Supervisor {
         }
     }
 
+    /// The children that this process had before it started the command.
+    #[cfg(target_os = "linux")]
+    pub fn not_ours(&self) -> Vec<Pid> {
+        self.strays.not_ours.clone()
+    }
+
     /// Ends what the command left running, and returns how many processes that were.
     pub fn end_strays(&self) -> usize {
         #[cfg(target_os = "linux")]

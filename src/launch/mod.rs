@@ -5,6 +5,8 @@ pub mod capture;
 #[cfg_attr(unix, path = "child_unix.rs")]
 #[cfg_attr(windows, path = "child_windows.rs")]
 mod child;
+#[cfg(target_os = "linux")]
+pub mod direct;
 mod environment;
 mod files;
 mod format;
@@ -12,6 +14,8 @@ mod forward;
 mod job;
 mod keystore;
 mod patience;
+#[cfg(target_os = "linux")]
+mod processes;
 mod remote;
 mod search_path;
 #[cfg(target_os = "linux")]
@@ -31,6 +35,9 @@ pub use self::remote::{check_team_proxy, fetch_ca, own_page, read_ca};
 pub use self::tally::{Summary, Tally};
 pub use self::trust::Trust;
 use crate::failure::Failure;
+
+#[cfg(target_os = "linux")]
+const WEB_PORTS: [u16; 2] = [80, 443];
 
 /// The exit codes are those of `env` and the shells.
 pub fn cannot_start(program: &OsStr, error: &io::Error) -> Failure {

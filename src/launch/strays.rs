@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{Pid, getpid, getsid};
+
+use super::processes::children_by_parent;
 
 /// Lets a `tee` or a browser's helpers finish by themselves.
 const ASK_AFTER: Duration = Duration::from_secs(2);
@@ -18,7 +20,7 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(6);
 
 pub struct Strays {
     /// Children of the shell that became crawlgate by `exec`.
-    not_ours: Vec<Pid>,
+    pub not_ours: Vec<Pid>,
 }
 
 impl Strays {
@@ -82,28 +84,7 @@ fn children_in_our_session() -> Vec<Pid> {
     if peek_at_ended_child().is_err() {
         return Vec::new();
     }
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = processes.filter_map(|process| {
-        process
-            .file_name()
-            .to_str()?
-            .parse()
-            .ok()
-            .map(Pid::from_raw)
-    });
-    pids.filter(|&pid| parent_of(pid) == Some(getpid()) && getsid(Some(pid)) == getsid(None))
-        .collect()
-}
-
-fn parent_of(pid: Pid) -> Option<Pid> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name, in brackets, may itself hold spaces and brackets. The state and the parent follow it.
-    String::from_utf8_lossy(&stat)
-        .rsplit_once(") ")?
-        .1
-        .split(' ')
-        .nth(1)?
-        .parse()
-        .ok()
-        .map(Pid::from_raw)
+    let mut children = children_by_parent().remove(&getpid()).unwrap_or_default();
+    children.retain(|&child| getsid(Some(child)) == getsid(None));
+    children
 }

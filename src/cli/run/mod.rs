@@ -2,25 +2,31 @@
 
 mod command;
 mod commentary;
+mod counts;
+mod status_line;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
 
-use self::command::{Launch, lost_track};
+use self::command::{Exit, Launch, lost_track};
 use self::commentary::Commentary;
-use super::arguments::{Bypass, parse_proxy};
+use self::counts::Counts;
+use self::status_line::StatusLine;
+use super::arguments::{Bypass, parse_agent, parse_proxy};
 use super::{Common, say};
 use crate::app::{self, Workers};
-use crate::config::{self, Config, LogConfig, LogFormat};
+use crate::config::{self, Config, LogConfig, LogFormat, Overrides};
 use crate::failure::Failure;
 use crate::http::HostPattern;
 use crate::launch::{self, Forward, Summary, Supervisor, Tally};
 use crate::log;
 use crate::rules::decision::Observer;
+use crate::rules::identity::Agent;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::server::{Job, Proxy};
 use crate::store::Store;
@@ -51,6 +57,14 @@ pub struct Run {
     /// Keep one other address, such as a database, reachable under --capture
     #[arg(long, value_name = "[HOST:]PORT", requires = "capture", value_parser = Forward::parse)]
     forward: Vec<Forward>,
+
+    /// The gap between requests to a host, unless it asks for more [default: the config's]
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay, conflicts_with = "proxy")]
+    delay: Option<Duration>,
+
+    /// Send this User-Agent with every request, and obey the rules for its name
+    #[arg(long, value_name = "TEXT", value_parser = parse_agent, conflicts_with = "proxy")]
+    user_agent: Option<Agent>,
 
     /// Turn exit code 0 into 1 on any of these
     #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',')]
@@ -95,16 +109,19 @@ enum Trouble {
     Refused,
     /// A body was broken off, or a client rejected the CA
     Unfinished,
+    /// A program connected to a site around the proxy (Linux)
+    Direct,
     /// No request came
     NoRequests,
 }
 
 impl Trouble {
-    fn is_in(self, summary: &Summary) -> bool {
+    fn is_in(self, summary: &Summary, exit: &Exit) -> bool {
         match self {
             Self::Lost => summary.lost > 0,
             Self::Refused => summary.refused > 0,
             Self::Unfinished => summary.unfinished > 0,
+            Self::Direct => exit.went_direct,
             Self::NoRequests => summary.requests == 0,
         }
     }
@@ -117,7 +134,11 @@ impl Run {
             .clone()
             .overrides()
             .with_listen_flags(Some("127.0.0.1:0".into()), Some("off".into()));
-        let mut config = config::load(&overrides)?;
+        let mut config = config::load(&Overrides {
+            delay: self.delay,
+            agent: self.user_agent.clone(),
+            ..overrides
+        })?;
         config.clients.clear();
         config
             .warnings
@@ -135,9 +156,12 @@ impl Run {
             .block_on(async { Supervisor::new() })
             .map_err(lost_track)?;
         let exit_code = match team {
-            Some(launch) => launch
-                .run(&workers, &mut supervisor)
-                .inspect(|_| drop(workers))?,
+            Some(launch) => {
+                launch
+                    .run(&workers, &mut supervisor)
+                    .inspect(|_| drop(workers))?
+                    .code
+            }
             None => self.behind_own_proxy(workers, &mut supervisor, config)?,
         };
         supervisor.follow_ctrl_c();
@@ -196,15 +220,19 @@ impl Run {
         };
         let recorder =
             app::start_recorder(&config, Some((job.run.to_string(), job.name.to_string())))?;
+        let counts = Arc::<Counts>::default();
+        let shows_progress = !self.quiet && config.log.format != LogFormat::Json;
         let proxy = Proxy::new(
             config,
             authority,
             store.clone(),
-            vec![tally.clone(), printer, recorder.clone()],
+            vec![tally.clone(), counts.clone(), printer, recorder.clone()],
             Some(job),
         );
         workers.handle().spawn(proxy.clone().serve(listener));
-        let exit_code = launch.run(&workers, supervisor);
+        let progress = shows_progress.then(|| show_progress(proxy.clone(), counts));
+        let exit = launch.run(&workers, supervisor);
+        drop(progress);
         workers
             .handle()
             .block_on(async move { proxy.notice_hang_ups().await });
@@ -215,7 +243,7 @@ impl Run {
         let unstored = recorder.close().err();
         log::flush();
         unstored.iter().for_each(|complaint| say(complaint));
-        let exit_code = exit_code?;
+        let exit = exit?;
         let summary = tally.summary(max_wait, self.capture);
         let mut breaks_quiet = [Trouble::Lost, Trouble::NoRequests].into_iter().chain(
             self.fail_on
@@ -223,12 +251,15 @@ impl Run {
                 .copied()
                 .filter(|&trouble| trouble == Trouble::Unfinished),
         );
-        if !self.quiet || breaks_quiet.any(|trouble| trouble.is_in(&summary)) {
+        if !self.quiet || breaks_quiet.any(|trouble| trouble.is_in(&summary, &exit)) {
             summary.lines.iter().for_each(|line| say(line));
         }
-        let has_failed =
-            exit_code == 0 && self.fail_on.iter().any(|trouble| trouble.is_in(&summary));
-        Ok(if has_failed { 1 } else { exit_code })
+        let has_failed = exit.code == 0
+            && self
+                .fail_on
+                .iter()
+                .any(|trouble| trouble.is_in(&summary, &exit));
+        Ok(if has_failed { 1 } else { exit.code })
     }
 
     fn log_config(&self, config: &Config) -> LogConfig {
@@ -246,6 +277,19 @@ impl Run {
             },
         }
     }
+}
+
+fn show_progress(proxy: Arc<Proxy>, counts: Arc<Counts>) -> Option<StatusLine> {
+    let start = Instant::now();
+    StatusLine::start(move || {
+        let queues = proxy.pacer().statuses();
+        let waiting = queues.iter().map(|(_, queue)| queue.waiting).sum();
+        counts.line(waiting, start.elapsed())
+    })
+}
+
+fn parse_delay(text: &str) -> Result<Duration, &'static str> {
+    config::parse_duration(text).ok_or("write a duration, like 500ms, 2s or 1m")
 }
 
 fn parse_exemption(text: &str) -> Result<(HostPattern, String), String> {

@@ -8,46 +8,89 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
+use super::dead_ends::{DeadEnd, DeadEnds};
+use super::dns;
 use super::names::Names;
-use super::{WEB_PORTS, dns};
+use super::passing::Descriptors;
 use crate::http::Host;
-use crate::launch::Forward;
+use crate::launch::{Forward, WEB_PORTS};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::upstream::open_tunnel;
 
+/// Often enough for the raw socket's buffer to hold the answers to 2,000 connections a second.
+const LOOK_FOR_DEAD_ENDS_EVERY: Duration = Duration::from_millis(100);
+
+/// The way out of one captured network.
 pub struct Bridge {
     proxy: ProxyUrl,
     names: Mutex<Names>,
     /// From an address inside to one outside.
     routes: Vec<(SocketAddr, Forward)>,
+    dead_ends: Mutex<DeadEnds>,
 }
 
 impl Bridge {
-    pub fn new(proxy: ProxyUrl, names: Names, routes: Vec<(SocketAddr, Forward)>) -> Self {
+    pub(super) fn new(proxy: ProxyUrl, names: Names, routes: Vec<(SocketAddr, Forward)>) -> Self {
         Self {
             proxy,
             names: Mutex::new(names),
             routes,
+            dead_ends: Mutex::default(),
         }
     }
 
-    pub fn route_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+    pub(super) fn route_addresses(&self) -> impl Iterator<Item = SocketAddr> {
         self.routes.iter().map(|&(address, _)| address)
     }
 
-    pub fn spawn(
-        self,
-        dns: std::net::UdpSocket,
-        listeners: Vec<std::net::TcpListener>,
-    ) -> io::Result<()> {
+    pub(super) fn spawn(self, descriptors: Descriptors) -> io::Result<Arc<Self>> {
+        let Descriptors {
+            dns,
+            answers,
+            counters,
+            listeners,
+        } = descriptors;
+        *self.dead_ends.lock() = DeadEnds::new(answers, counters);
         let bridge = Arc::new(self);
+        tokio::spawn(bridge.clone().watch_for_dead_ends());
         dns.set_nonblocking(true)?;
         tokio::spawn(bridge.clone().answer_queries(UdpSocket::from_std(dns)?));
         for listener in listeners {
             listener.set_nonblocking(true)?;
             tokio::spawn(bridge.clone().accept(TcpListener::from_std(listener)?));
         }
-        Ok(())
+        Ok(bridge)
+    }
+
+    /// Names the last dead ends, once the command has ended.
+    pub fn finish(&self) {
+        self.name_dead_ends(true);
+    }
+
+    async fn watch_for_dead_ends(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(LOOK_FOR_DEAD_ENDS_EVERY).await;
+            self.name_dead_ends(false);
+        }
+    }
+
+    /// Work may have been lost, so even --quiet says it.
+    fn name_dead_ends(&self, is_last: bool) {
+        for dead_end in self.dead_ends.lock().take(is_last) {
+            let (what, flag) = match dead_end {
+                DeadEnd::Refused(address) => {
+                    let target = match self.names.lock().name_at(*address.ip()) {
+                        Some(name) => format!("{name}:{}", address.port()),
+                        None => address.to_string(),
+                    };
+                    (target.clone(), target)
+                }
+                DeadEnd::NoRoute => ("an IP address".into(), "ADDRESS:PORT".into()),
+            };
+            tracing::error!(
+                "a connection to {what} found no way out of --capture; if the command needs it, add --forward {flag}"
+            );
+        }
     }
 
     async fn answer_queries(self: Arc<Self>, socket: UdpSocket) {

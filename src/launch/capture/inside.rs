@@ -17,9 +17,10 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{getegid, geteuid};
 
-use super::{DNS_ADDRESS, INSIDE_FLAG, WEB_PORTS, interface, names, passing};
+use super::passing::{self, Descriptors};
+use super::{DNS_ADDRESS, INSIDE_FLAG, dead_ends, interface, names};
 use crate::failure::Failure;
-use crate::launch::cannot_start;
+use crate::launch::{WEB_PORTS, cannot_start};
 
 const NOTHING: Option<&str> = None;
 
@@ -142,5 +143,11 @@ fn open_network(channel: &UnixStream, routes: &[SocketAddr]) -> io::Result<()> {
         .map(|&address| interface::listen(address))
         .collect::<io::Result<Vec<_>>>()?;
     fcntl(channel, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-    passing::send(channel, &UdpSocket::bind(DNS_ADDRESS)?, &listeners)
+    let descriptors = Descriptors {
+        dns: UdpSocket::bind(DNS_ADDRESS)?,
+        answers: dead_ends::open_answers().ok(),
+        counters: dead_ends::open_counters().ok(),
+        listeners,
+    };
+    passing::send(channel, &descriptors)
 }

@@ -5,6 +5,7 @@
 //! to such an address is passed to the proxy as a CONNECT for that name.
 
 mod bridge;
+mod dead_ends;
 mod dns;
 mod inside;
 mod interface;
@@ -16,11 +17,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
+use std::sync::Arc;
 use std::{io, iter};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
-use self::bridge::Bridge;
+pub use self::bridge::Bridge;
 pub use self::inside::enter_if_asked;
 use self::names::Names;
 use super::Forward;
@@ -30,7 +32,6 @@ use crate::rules::proxy_url::ProxyUrl;
 
 /// The first argument of the copy that enters the namespaces.
 const INSIDE_FLAG: &str = "--inside-capture";
-const WEB_PORTS: [u16; 2] = [80, 443];
 const DNS_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 53);
 /// Linux passes at most 253 descriptors at once.
 const MAX_ROUTES: usize = 200;
@@ -94,12 +95,11 @@ impl Capture {
         inside
     }
 
-    /// Serves the listeners from inside. False if the command was not started: the copy has said why.
-    pub fn serve(self) -> io::Result<bool> {
+    /// Serves the listeners from inside. `None` if the command was not started: the copy has said why.
+    pub fn serve(self) -> io::Result<Option<Arc<Bridge>>> {
         drop(self.theirs);
-        let Some((dns, listeners)) = passing::receive(self.ours)? else {
-            return Ok(false);
-        };
-        self.bridge.spawn(dns, listeners).map(|()| true)
+        passing::receive(self.ours)?
+            .map(|descriptors| self.bridge.spawn(descriptors))
+            .transpose()
     }
 }

@@ -1,6 +1,8 @@
 //! `crawlgate run`, with the test itself as the command's HTTP client.
 #![cfg(unix)]
 
+mod watching;
+
 use std::fs::File;
 use std::process::Stdio;
 
@@ -195,6 +197,21 @@ fn an_exemption_needs_a_reason_and_a_host_of_its_own() {
     ] {
         sh(&home, &["--exempt", exemption], "true").assert_exit(2, &[saying]);
     }
+}
+
+#[test]
+fn flags_replace_the_configs_delay_and_its_agent_with_its_name() {
+    let home =
+        Home::new("pace.delay = '1h'\nidentity = {user_agent = 'Old/1', robots_name = 'Old'}");
+    let site = Site::http("a.test", "User-agent: new\nDisallow: /x\n");
+    let job = Job::start(&home, &["--delay", "200ms", "--user-agent", "New/2"]);
+    let mut wire = job.connect();
+    let outcomes = ["/x", "/1", "/2"].map(|path| wire.get(&site.url(path)).outcome().to_owned());
+    assert_eq!(outcomes, ["robots-disallow", "200", "200"]);
+    assert_eq!(site.pages()[0].header("User-Agent"), Some("New/2"));
+    assert_paced(site.pages(), ms(200), 2);
+    assert!(!job.end().stderr.contains("max_wait"));
+    sh(&home, &["--delay", "soon"], "true").assert_exit(2, &["--delay", "like 500ms"]);
 }
 
 #[test]
