@@ -38,7 +38,7 @@ impl ClientConnection {
             reader: HeadReader::default(),
             method: Method::GET,
             upload: None,
-            download: Decoder::new(Framing::Absent),
+            download: Decoder::lenient(Framing::Absent),
             is_reusable: true,
         }
     }
@@ -64,15 +64,25 @@ impl ClientConnection {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(ResponseHead, Size), NoAnswer>> {
         self.drive_upload(cx);
-        let head = ready!(
+        let read = ready!(
             self.wire
                 .poll_parse(cx, |inbox| self.reader.response(inbox))
         );
-        let answer = head.and_then(|head| self.begin_download(head));
-        Poll::Ready(answer.map_err(|error| NoAnswer {
+        let read = match read {
+            Err(ReadError::Closed) => self
+                .reader
+                .response_at_close(&mut self.wire.inbox)
+                .ok_or(ReadError::Closed),
+            read => read,
+        };
+        let head = read.map_err(|error| NoAnswer {
             cause: error.to_string(),
             has_died: !self.wire.has_received,
-        }))
+        })?;
+        let framing = Framing::of_response(&head, &self.method);
+        self.is_reusable &= head.keeps_alive();
+        self.download = Decoder::lenient(framing);
+        Poll::Ready(Ok((head, framing.size())))
     }
 
     /// The next frame of the response's body.
@@ -94,7 +104,7 @@ impl ClientConnection {
 
     /// Whether it can take a request. It cannot once the site has closed it, or spoken out of turn.
     pub fn is_idle(&mut self) -> bool {
-        if !self.is_reusable {
+        if !self.is_reusable || self.download.was_sloppy() {
             return false;
         }
         // It must not seem so just because the task has used up tokio's budget.
@@ -106,13 +116,6 @@ impl ClientConnection {
     /// The stream that follows a 101.
     pub fn into_upgraded(self) -> Box<dyn Stream> {
         Box::new(self.wire)
-    }
-
-    fn begin_download(&mut self, head: ResponseHead) -> Result<(ResponseHead, Size), ReadError> {
-        let framing = Framing::of_response(&head, &self.method).map_err(ReadError::Malformed)?;
-        self.is_reusable &= head.keeps_alive() && !framing.is_in_doubt(&head.fields);
-        self.download = Decoder::new(framing);
-        Ok((head, framing.size()))
     }
 
     /// A site may answer, say with 413, and close. So only the reading side ends an exchange.

@@ -232,7 +232,7 @@ impl ServerConnection {
         let (feeder, body) = upload::channel(framing.size());
         self.current.upload = Some(Box::new(Upload {
             feeder,
-            decoder: Decoder::new(framing),
+            decoder: Decoder::strict(framing),
             has_begun: false,
             expects_continue: !head.is_http_10 && head.fields.lists("Expect", "100-continue"),
         }));

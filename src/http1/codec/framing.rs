@@ -5,8 +5,8 @@ use http::Method;
 use super::Malformed;
 use crate::http::{Fields, RequestHead, ResponseHead, Size, is_any};
 
-const LENGTH: &str = "Content-Length";
-const CODING: &str = "Transfer-Encoding";
+pub(super) const LENGTH: &str = "Content-Length";
+pub(super) const CODING: &str = "Transfer-Encoding";
 
 /// The way in which a body's end is marked.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -19,18 +19,36 @@ pub enum Framing {
 }
 
 impl Framing {
+    /// A request's framing, read strictly.
     pub fn of_request(head: &RequestHead) -> Result<Self, Malformed> {
-        match Self::stated_in(&head.fields, head.is_http_10)? {
-            Some(Self::UntilClose) => Err(Malformed::Coding),
-            stated => Ok(stated.unwrap_or(Self::Absent)),
+        let fields = &head.fields;
+        if fields.get(CODING).is_some() {
+            let is_valid = ends_in_chunked(fields) && !head.is_http_10;
+            return is_valid.then_some(Self::Chunked).ok_or(Malformed::Coding);
+        }
+        let mut lengths = fields.items(LENGTH).map(|digits| number(digits, 10));
+        match lengths.next() {
+            None => Ok(Self::Absent),
+            Some(Some(first)) if lengths.all(|other| other == Some(first)) => {
+                Ok(Self::Length(first))
+            }
+            Some(_) => Err(Malformed::Length),
         }
     }
 
-    pub fn of_response(head: &ResponseHead, method: &Method) -> Result<Self, Malformed> {
+    /// A response's framing, once [`HeadReader`](super::HeadReader) has tidied its head.
+    pub fn of_response(head: &ResponseHead, method: &Method) -> Self {
         if head.is_bodiless(method) {
-            return Ok(Self::Absent);
+            return Self::Absent;
         }
-        Ok(Self::stated_in(&head.fields, head.is_http_10)?.unwrap_or(Self::UntilClose))
+        if ends_in_chunked(&head.fields) {
+            return Self::Chunked;
+        }
+        let length = head
+            .fields
+            .get(LENGTH)
+            .and_then(|digits| number(digits, 10));
+        length.map_or(Self::UntilClose, Self::Length)
     }
 
     /// The framing in which a body of this size is written to a peer that knows chunks.
@@ -85,28 +103,14 @@ impl Framing {
     pub fn is_in_doubt(self, fields: &Fields) -> bool {
         self == Self::Chunked && fields.get(LENGTH).is_some()
     }
+}
 
-    fn stated_in(fields: &Fields, is_http_10: bool) -> Result<Option<Self>, Malformed> {
-        if fields.get(CODING).is_some() {
-            let outermost = fields
-                .items(CODING)
-                .filter(|coding| !coding.is_empty())
-                .last();
-            return match outermost.is_some_and(|coding| is_any(coding, &["chunked"])) {
-                _ if is_http_10 => Err(Malformed::Coding),
-                true => Ok(Some(Self::Chunked)),
-                false => Ok(Some(Self::UntilClose)),
-            };
-        }
-        let mut lengths = fields.items(LENGTH).map(|digits| number(digits, 10));
-        match lengths.next() {
-            None => Ok(None),
-            Some(Some(first)) if lengths.all(|other| other == Some(first)) => {
-                Ok(Some(Self::Length(first)))
-            }
-            Some(_) => Err(Malformed::Length),
-        }
-    }
+fn ends_in_chunked(fields: &Fields) -> bool {
+    let outermost = fields
+        .items(CODING)
+        .filter(|coding| !coding.is_empty())
+        .last();
+    outermost.is_some_and(|coding| is_any(coding, &["chunked"]))
 }
 
 /// Digits alone, with no sign.

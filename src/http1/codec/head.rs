@@ -7,7 +7,7 @@ use bytes::{Buf, BytesMut};
 use http::StatusCode;
 use httparse::{ParserConfig, Status};
 
-use super::{MAX_FIELDS, Malformed};
+use super::{MAX_FIELDS, Malformed, tidy};
 use crate::http::{Fields, RequestHead, ResponseHead};
 
 const MAX_REQUEST_HEAD: usize = 64 * 1024;
@@ -58,6 +58,23 @@ impl HeadReader {
         }
     }
 
+    /// Takes what came before the site closed as a head that lacks only its blank line.
+    ///
+    /// A success must state that it has no body, or one that was cut would pass for an empty page.
+    pub fn response_at_close(&mut self, input: &mut BytesMut) -> Option<ResponseHead> {
+        if !input.ends_with(b"\n") {
+            return None;
+        }
+        input.extend_from_slice(b"\r\n");
+        let head = self.response(input).ok()??;
+        let is_whole = match head.status.as_u16() {
+            204 | 304 | 400.. => true,
+            300.. => head.fields.get("Location").is_some(),
+            _ => head.fields.get("Content-Length").is_some(),
+        };
+        is_whole.then_some(head)
+    }
+
     fn read<T>(
         &mut self,
         input: &mut BytesMut,
@@ -75,7 +92,7 @@ impl HeadReader {
         let head = &input[..input.len().min(room)];
         // The first bytes show what is not HTTP. After that, a head that trickles in is parsed once.
         let searched = std::mem::replace(&mut self.searched, head.len());
-        let may_be_whole = searched == 0 || has_blank_line(&head[searched.saturating_sub(2)..]);
+        let may_be_whole = searched == 0 || completes_a_blank_line(head, searched);
         if may_be_whole
             && !head.is_empty()
             && let Some((parsed, size)) = parse(head)?
@@ -92,9 +109,12 @@ impl HeadReader {
     }
 }
 
-fn has_blank_line(text: &[u8]) -> bool {
-    memchr::memchr_iter(b'\n', text)
-        .any(|at| matches!(text[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
+/// Whether a line feed from `searched` on ends a line of nothing but carriage returns.
+fn completes_a_blank_line(text: &[u8], searched: usize) -> bool {
+    memchr::memchr_iter(b'\n', &text[searched..]).any(|at| {
+        let mut before = text[..searched + at].iter().rev();
+        before.find(|&&byte| byte != b'\r') == Some(&b'\n')
+    })
 }
 
 // Not inlined, here and below, so that no other code has the large array in its stack frame.
@@ -122,9 +142,24 @@ fn parse_request(input: &[u8]) -> Parsed<RequestHead> {
     Ok(Some((head, size)))
 }
 
+/// Nearly every head is read as it stands, and only the rest from a tidied copy.
+fn parse_response(input: &[u8]) -> Parsed<ResponseHead> {
+    let mut parsed = match parse_clean_response(input) {
+        Err(Malformed::Syntax(_)) => match tidy::head(input)? {
+            Some((clean, size)) => parse_clean_response(&clean)?.map(|(head, _)| (head, size)),
+            None => None,
+        },
+        parsed => parsed?,
+    };
+    if let Some((head, _)) = &mut parsed {
+        tidy::framing_fields(head);
+    }
+    Ok(parsed)
+}
+
 /// Real sites fold lines, add spaces, and send lines that are no headers.
 #[inline(never)]
-fn parse_response(input: &[u8]) -> Parsed<ResponseHead> {
+fn parse_clean_response(input: &[u8]) -> Parsed<ResponseHead> {
     let mut parsed = httparse::Response::new(&mut []);
     let mut room = [MaybeUninit::uninit(); MAX_FIELDS];
     let progress = ParserConfig::default()

@@ -10,6 +10,7 @@ mod head;
 mod rewrite;
 #[cfg(test)]
 mod tests;
+mod tidy;
 
 use std::fmt;
 

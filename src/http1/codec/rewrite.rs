@@ -22,7 +22,7 @@ pub type Rewritten = (Vec<Message>, Option<Malformed>);
 
 /// The input arrives `step` bytes at a time.
 pub fn requests(input: &[u8], step: usize) -> Rewritten {
-    messages(input, step, |reader, inbox, out| {
+    messages(input, step, Decoder::strict, |reader, inbox, out| {
         let Some(mut head) = reader.request(inbox)? else {
             return Ok(None);
         };
@@ -34,11 +34,11 @@ pub fn requests(input: &[u8], step: usize) -> Rewritten {
 }
 
 pub fn responses(input: &[u8], step: usize) -> Rewritten {
-    messages(input, step, |reader, inbox, out| {
+    messages(input, step, Decoder::lenient, |reader, inbox, out| {
         let Some(mut head) = reader.response(inbox)? else {
             return Ok(None);
         };
-        let framing = Framing::of_response(&head, &Method::GET)?;
+        let framing = Framing::of_response(&head, &Method::GET);
         framing.state_in(&mut head.fields);
         write_response_head(&head, out);
         Ok(Some((head.status.as_str().into(), framing)))
@@ -51,7 +51,12 @@ type ReadHead = fn(
     &mut BytesMut,
 ) -> Result<Option<(String, Framing)>, Malformed>;
 
-fn messages(input: &[u8], step: usize, read_head: ReadHead) -> Rewritten {
+fn messages(
+    input: &[u8],
+    step: usize,
+    new_decoder: fn(Framing) -> Decoder,
+    read_head: ReadHead,
+) -> Rewritten {
     let (mut arriving, mut inbox, mut whole) = (input.chunks(step), BytesMut::new(), Vec::new());
     loop {
         let mut read = || {
@@ -60,7 +65,7 @@ fn messages(input: &[u8], step: usize, read_head: ReadHead) -> Rewritten {
             let (subject, framing) = until_whole(&mut arriving, &mut inbox, |inbox| {
                 read_head(&mut reader, inbox, &mut out)
             })?;
-            let mut decoder = Decoder::new(framing);
+            let mut decoder = new_decoder(framing);
             let end = loop {
                 match until_whole(&mut arriving, &mut inbox, |inbox| decoder.next(inbox))? {
                     Frame::Data(data) => body.extend(data),

@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::rewrite::{Rewritten, requests, responses};
 use super::*;
-use crate::http::Fields;
+use crate::http::{Fields, Frame};
 
 const POST: &str = "POST / HTTP/1.1\r\n";
 const CHUNKED: &str = "Transfer-Encoding: chunked\r\n\r\n";
@@ -168,55 +168,131 @@ fn nothing_that_frames_a_message_can_be_endless() {
 }
 
 #[test]
-fn a_sloppy_response_is_written_on_clean() {
-    let sent = "HTTP/1.1 100 Go\r\n\r\nHTTP/1.1  200 Fine\nA : b\r\n \r\n\tc\r\njunk\r\nContent-Length: 2,2\r\n\r\nhi\r\n";
-    assert_eq!(
-        rewritten(responses, sent).unwrap(),
-        "HTTP/1.1 200 Fine\r\nA: b c\r\nContent-Length: 2\r\n\r\nhi"
-    );
+fn a_sloppy_head_is_written_on_clean_and_one_in_doubt_ends_its_connection() {
+    const OK: &str = "HTTP/1.1 200 OK";
+    const LAST: &str = "Content-Length: 2\r\nConnection: close";
+    for (first_line, fields, written) in [
+        (
+            "HTTP/1.1 100 Go\r\n\r\nHTTP/1.1  200 OK",
+            "A : b\r\n \r\n\tc\r\njunk\nContent-Length: 2",
+            "A: b c\r\nContent-Length: 2",
+        ),
+        ("HTTP/1.1 200\tOK", "Content-Length: 2", LAST),
+        ("HTTP/1.1 200OK", "Content-Length: 2", LAST),
+        (" http/1.2 200 OK\r", "Content-Length: 2\r", LAST),
+        (OK, "Content-Length: 2,2", LAST),
+        (OK, "Content-Length: +2 bytes", LAST),
+        (
+            OK,
+            "Content-Length: 7\r\nContent-Length: 2\r\nContent-Length: x",
+            LAST,
+        ),
+        (OK, "Content-Length: 2\r\nTransfer-Encoding: binary", LAST),
+        (
+            OK,
+            "A: b\rCrawlgate-Reason: x\0\r\nContent-Length: 2",
+            &format!("A: b Crawlgate-Reason: x\r\n{LAST}"),
+        ),
+    ] {
+        let sent = format!("{first_line}\r\n{fields}\r\n\r\nhi");
+        let expected = format!("{OK}\r\n{written}\r\n\r\nhi");
+        assert_eq!(rewritten(responses, &sent), Ok(expected), "{sent:?}");
+    }
+    for sent in [
+        "<html>\r\n\r\n",
+        "HTTP/1.1 2000 OK\r\n\r\n",
+        "HTTP/1.1 OK\r\n\r\n",
+        "HTTP/1.1\r\n\r\n",
+    ] {
+        assert!(rewritten(responses, sent).is_err(), "{sent:?}");
+    }
+}
+
+#[test]
+fn sloppy_chunks_are_read_from_a_site_and_never_from_a_client() {
+    for chunks in [
+        "2\nhi\n0\n\n",
+        "2\r\nhi\r\r\n0\r\n\r\n",
+        " 0x2 bytes\r\nhi\r\n0\r\n\r\n",
+        "2\r\nhi\r\n0\r\nX-Sum : 1\r\n\r\n",
+    ] {
+        let head = format!("HTTP/1.1 200 OK\r\n{CHUNKED}");
+        let written = rewritten(responses, &format!("{head}{chunks}"));
+        assert_eq!(
+            written,
+            Ok(format!("{head}2\r\nhi\r\n0\r\n\r\n")),
+            "{chunks:?}"
+        );
+        let request = format!("{POST}{CHUNKED}{chunks}");
+        assert_eq!(
+            rewritten(requests, &request),
+            Err(Malformed::Chunk),
+            "{chunks:?}"
+        );
+        let mut decoder = Decoder::lenient(Framing::Chunked);
+        let input = &mut BytesMut::from(chunks);
+        while let Some(Frame::Data(_)) = decoder.next(input).unwrap() {}
+        assert!(decoder.was_sloppy(), "{chunks:?}");
+    }
+}
+
+#[test]
+fn a_head_without_its_blank_line_counts_only_if_no_page_can_have_been_cut_off() {
+    for (sent, is_read) in [
+        ("200 OK\r\nContent-Length: 0\r\n", true),
+        ("404 Gone\r\n", true),
+        ("302 Moved\r\nLocation: /a\r\n", true),
+        ("302 Moved\r\nLocation: /a", false),
+        ("302 Moved\r\n", false),
+        ("200 OK\r\nServer: a\r\n", false),
+    ] {
+        let input = &mut BytesMut::from(&*format!("HTTP/1.1 {sent}"));
+        let mut reader = HeadReader::default();
+        assert!(reader.response(input).unwrap().is_none());
+        assert_eq!(
+            reader.response_at_close(input).is_some(),
+            is_read,
+            "{sent:?}"
+        );
+    }
 }
 
 #[test]
 fn a_response_ends_by_its_request_its_status_and_then_its_headers() {
+    use Framing::{Absent, Chunked, Length, UntilClose};
     for (method, head, framing) in [
+        (Method::HEAD, "1.1 200 OK\r\nContent-Length: 5", Absent),
         (
-            Method::HEAD,
-            "200 OK\r\nContent-Length: 5",
-            Ok(Framing::Absent),
+            Method::GET,
+            "1.1 204 OK\r\nTransfer-Encoding: chunked",
+            Absent,
+        ),
+        (Method::GET, "1.1 304 OK\r\nContent-Length: 5", Absent),
+        (
+            Method::GET,
+            "1.1 200 OK\r\nContent-Length: x\r\nTransfer-Encoding: chunked",
+            Chunked,
         ),
         (
             Method::GET,
-            "204 OK\r\nTransfer-Encoding: chunked",
-            Ok(Framing::Absent),
+            "1.1 200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: gzip",
+            UntilClose,
         ),
         (
             Method::GET,
-            "304 OK\r\nContent-Length: 5",
-            Ok(Framing::Absent),
+            "1.1 200 OK\r\nTransfer-Encoding: chunked,",
+            Chunked,
         ),
         (
             Method::GET,
-            "200 OK\r\nContent-Length: x\r\nTransfer-Encoding: chunked",
-            Ok(Framing::Chunked),
+            "1.0 200 OK\r\nTransfer-Encoding: chunked",
+            Chunked,
         ),
-        (
-            Method::GET,
-            "200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: gzip",
-            Ok(Framing::UntilClose),
-        ),
-        (
-            Method::GET,
-            "200 OK\r\nTransfer-Encoding: chunked,",
-            Ok(Framing::Chunked),
-        ),
-        (Method::GET, "200", Ok(Framing::UntilClose)),
-        (
-            Method::GET,
-            "200 OK\r\nContent-Length: 5, 6",
-            Err(Malformed::Length),
-        ),
+        (Method::GET, "1.1 200", UntilClose),
+        (Method::GET, "1.1 200 OK\r\nContent-Length: -1", UntilClose),
+        (Method::GET, "1.1 200 OK\r\nContent-Length: 5, 6", Length(5)),
     ] {
-        let input = &mut BytesMut::from(&*format!("HTTP/1.1 {head}\r\n\r\n"));
+        let input = &mut BytesMut::from(&*format!("HTTP/{head}\r\n\r\n"));
         let response = HeadReader::default().response(input).unwrap().unwrap();
         assert_eq!(Framing::of_response(&response, &method), framing, "{head}");
     }
