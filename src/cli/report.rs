@@ -2,7 +2,7 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use super::{Common, open_record, print};
-use crate::config;
+use crate::config::{self, Config};
 use crate::failure::Failure;
 use crate::record::{self, HostReport, Period, Report, findings, show_gap, show_time};
 use crate::text::{count_of, printable, printable_json};
@@ -41,7 +41,8 @@ enum Format {
 
 impl ReportCommand {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let (reader, failed) = open_record(&config::load(&self.common.overrides())?)?;
+        let config = config::load(&self.common.overrides())?;
+        let (reader, failed) = open_record(&config)?;
         let report = reader
             .report(&Period {
                 since: self.since,
@@ -50,7 +51,7 @@ impl ReportCommand {
             })
             .map_err(failed)?;
         print(&match self.format {
-            Format::Text => text(&report),
+            Format::Text => text(&report, &config),
             Format::Json => {
                 format!(
                     "{}\n",
@@ -61,7 +62,7 @@ impl ReportCommand {
     }
 }
 
-fn text(report: &Report) -> String {
+fn text(report: &Report, config: &Config) -> String {
     let sum = |figure: fn(&_) -> i64| report.clients.iter().map(figure).sum::<i64>();
     let mut lines = vec![format!(
         "Since {}: {} from {} to {}, {} refused, {} lost.",
@@ -79,7 +80,8 @@ fn text(report: &Report) -> String {
         ));
     }
     let findings = findings(report);
-    if findings.is_empty() && !report.hosts.is_empty() {
+    let unverified = unverified_hosts(config);
+    if findings.is_empty() && unverified.is_empty() && !report.hosts.is_empty() {
         lines.extend([String::new(), "Nothing needs a look.".into()]);
     }
     for finding in findings {
@@ -95,6 +97,7 @@ fn text(report: &Report) -> String {
         lines.extend(columns(&rows.collect::<Vec<_>>(), false));
         lines.extend(rest(finding.items.len(), MAX_ITEMS));
     }
+    lines.extend(unverified);
     if !report.hosts.is_empty() {
         let header = [
             "host",
@@ -115,6 +118,26 @@ fn text(report: &Report) -> String {
         lines.extend(rest(report.hosts.len(), MAX_HOSTS));
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+/// A section on the entries with `verify = false`, which should not outlast their reasons.
+fn unverified_hosts(config: &Config) -> Vec<String> {
+    let mut rows: Vec<_> = config
+        .entries()
+        .filter(|(_, entry)| entry.skips_verification)
+        .map(|(pattern, entry)| {
+            vec![
+                pattern.to_string(),
+                entry.reason.clone().unwrap_or_default(),
+            ]
+        })
+        .collect();
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    rows.sort();
+    let heading = "Hosts with verify = false. Anyone on the way can pose as them, so remove the key once the certificate is mended.";
+    [vec![String::new(), heading.into()], columns(&rows, false)].concat()
 }
 
 fn host_row(host: &HostReport) -> Vec<String> {

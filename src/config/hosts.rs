@@ -21,6 +21,7 @@ const ENTRY_KEYS: &[&str] = &[
     "shared_pace",
     "hours",
     "on_auth_error",
+    "verify",
 ];
 const ACTIONS: &[(&str, Action)] = &[
     ("enforce", Action::Enforce),
@@ -70,13 +71,18 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
         if skips_robots && entry.reason.is_none() {
             return Err(item.error("this entry switches robots.txt off, so it needs a reason; add reason = \"our own site\""));
         }
+        if entry.skips_verification && entry.reason.is_none() {
+            return Err(item.error("this entry switches the check of certificates off, so it needs a reason; add reason = \"their certificate has expired\""));
+        }
         let sets_timing = entry.sets_a_pace() || entry.hours.is_some();
         if sets_timing && matches!(entry.action, Action::Tunnel | Action::Block) {
             warnings.push(item.remark(
                 "tunnelled and blocked hosts are not paced, so this entry's pace has no effect",
             ));
         }
-        if table.value("action").is_none() && !sets_timing && entry.on_auth_error.is_none() {
+        let sets_anything =
+            sets_timing || entry.on_auth_error.is_some() || entry.skips_verification;
+        if table.value("action").is_none() && !sets_anything {
             warnings.extend(table.remark(
                 "reason",
                 "this entry has no action, so its hosts are enforced as usual; add one",
@@ -85,6 +91,9 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
         for (pattern, value) in patterns {
             if skips_robots {
                 check_exemptible(&pattern).map_err(|fault| value.error(fault))?;
+            }
+            if entry.skips_verification && pattern == HostPattern::Any {
+                return Err(value.error("verify = false cannot match \"*\"; name the hosts whose certificates are at fault"));
             }
             listed.push(pattern.clone());
             if map
@@ -117,6 +126,7 @@ fn entry(table: &Table, first_pattern: Option<String>) -> Result<HostEntry> {
         shared_pace: first_pattern.filter(|_| shares_pace).map(Arc::from),
         hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         on_auth_error: table.get("on_auth_error", values::on_auth_error)?,
+        skips_verification: table.get("verify", switch)? == Some(false),
     })
 }
 

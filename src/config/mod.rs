@@ -180,6 +180,7 @@ static NO_ENTRY: HostEntry = HostEntry {
     shared_pace: None,
     hours: None,
     on_auth_error: None,
+    skips_verification: false,
 };
 
 impl Config {
@@ -196,6 +197,13 @@ impl Config {
     pub fn queue_of(&self, host: &Host) -> QueueKey {
         self.grouping
             .queue_of(host, self.entry(host).shared_pace.as_ref())
+    }
+
+    /// Each pattern that has an entry, in no order.
+    pub fn entries(&self) -> impl Iterator<Item = (HostPattern, &HostEntry)> {
+        self.hosts
+            .iter()
+            .map(|(pattern, entry)| (pattern, &**entry))
     }
 
     pub fn has_entry(&self, host: &Host) -> bool {

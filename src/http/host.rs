@@ -159,6 +159,20 @@ impl<T> HostMap<T> {
         }
     }
 
+    /// Every pattern with its value, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = (HostPattern, &T)> {
+        let exact = self
+            .exact
+            .iter()
+            .map(|(host, value)| (HostPattern::Exact(host.clone()), value));
+        let subdomains = self
+            .subdomains
+            .iter()
+            .map(|(parent, value)| (HostPattern::Subdomains(parent.clone()), value));
+        let any = self.any.iter().map(|value| (HostPattern::Any, value));
+        exact.chain(subdomains).chain(any)
+    }
+
     /// The values of all patterns that match, the most specific first.
     pub fn matching<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a T> {
         let name = match host {

@@ -42,6 +42,8 @@ pub struct HostEntry {
     pub shared_pace: Option<Arc<str>>,
     pub hours: Option<Hours>,
     pub on_auth_error: Option<OnAuthError>,
+    /// Whether it says `verify = false`, so that the hosts' certificates are not checked.
+    pub skips_verification: bool,
 }
 
 impl HostEntry {

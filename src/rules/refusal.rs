@@ -104,7 +104,7 @@ impl Reason {
             Self::HostMismatch => "Open a tunnel for each host",
             Self::UpstreamDns => "Check the host's spelling and this machine's DNS",
             Self::UpstreamConnect => "Check the host and port, or try again later",
-            Self::UpstreamTls => "If the site has a private CA, add that to [tls] extra_roots",
+            Self::UpstreamTls => "Take the step that the cause names, or tell the site's operator",
             Self::UpstreamProtocol => "Check the URL's scheme and port, or try again later",
             Self::UpstreamTimeout => "Try again later, or raise the time-outs in [network]",
             Self::Overloaded => "Try again shortly, with fewer requests at once",

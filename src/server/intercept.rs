@@ -13,7 +13,7 @@ use crate::http1::{HEAD_TIMEOUT, ServerConnection, Transport, Upgraded};
 use crate::http2;
 use crate::pipeline::{Inside, Peer, Tunnel};
 use crate::rules::decision::Unfinished;
-use crate::tls::{HANDSHAKE_RECORD, TRIAL_HOST};
+use crate::tls::{self, HANDSHAKE_RECORD, TRIAL_HOST};
 
 /// The connection on which the tunnel's requests will come. `None` if it has ended instead.
 pub async fn intercept(
@@ -54,6 +54,14 @@ async fn accept_tls(
     host: &Host,
     stream: Upgraded,
 ) -> Option<(TlsStream<Upgraded>, bool)> {
+    if tls::server_name(host).is_err() {
+        tracing::warn!(
+            client = &*peer.name,
+            "crawlgate's TLS cannot take the name {host}, so it cannot check its requests; to let them pass unchecked, {}",
+            tls::cure::TUNNEL
+        );
+        return None;
+    }
     let config = proxy.authority.server_config(host).inspect_err(|error| {
         tracing::error!(
             client = &*peer.name,

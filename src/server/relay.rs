@@ -15,7 +15,7 @@ use crate::http1::{HEAD_TIMEOUT, ServerConnection};
 use crate::pipeline::{Peer, Tunnel, TunnelKind};
 use crate::rules::host_policy::Action;
 use crate::text::shorten;
-use crate::tls::{HANDSHAKE_RECORD, Hello, HelloReader};
+use crate::tls::{HANDSHAKE_RECORD, Hello, HelloReader, names_only_oddly};
 
 const BUFFER: usize = 16 * 1024;
 const MAX_HELLO: usize = 128 * 1024;
@@ -140,7 +140,7 @@ async fn check_hello(mut client: impl AsyncRead + Unpin, host: &Host) -> Result<
             match reader.read(&seen[seen.len() - count..]) {
                 Hello::Whole { server_name } => return Some(server_name),
                 Hello::Incomplete => count = client.read_buf(&mut seen).await.ok()?,
-                Hello::Malformed => break,
+                Hello::Malformed => return names_only_oddly(&seen, host).then_some(None),
             }
         }
         None

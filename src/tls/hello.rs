@@ -2,9 +2,12 @@
 
 use rustls::server::Acceptor;
 
+use crate::http::Host;
+
 /// The first byte of every TLS connection.
 pub const HANDSHAKE_RECORD: u8 = 0x16;
 
+/// What a client's first bytes have shown so far.
 pub enum Hello {
     Incomplete,
     Whole { server_name: Option<String> },
@@ -30,4 +33,22 @@ impl HelloReader {
         }
         Hello::Incomplete
     }
+}
+
+/// Whether a hello that is [`Hello::Malformed`] is so only because it names this host, whose name
+/// rustls rejects, as it does `blog-.shop.example`.
+pub fn names_only_oddly(hello: &[u8], host: &Host) -> bool {
+    // A valid name of the same length stands in for it, so that rustls still does the reading.
+    let name = host.bare();
+    let stand_in: String = name
+        .chars()
+        .map(|c| if c == '.' { c } else { 'x' })
+        .collect();
+    let lower_case = hello.to_ascii_lowercase();
+    let Some(at) = memchr::memmem::find(&lower_case, name.as_bytes()) else {
+        return false;
+    };
+    let patched = [&hello[..at], stand_in.as_bytes(), &hello[at + name.len()..]].concat();
+    let read = HelloReader::default().read(&patched);
+    matches!(read, Hello::Whole { server_name } if server_name == Some(stand_in))
 }

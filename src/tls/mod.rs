@@ -2,9 +2,11 @@
 
 mod authority;
 mod ca_files;
+pub mod cure;
 mod hello;
 mod leaf;
 mod roots;
+mod verify;
 
 use std::sync::{Arc, LazyLock};
 
@@ -14,8 +16,8 @@ use rustls::pki_types::{CertificateDer, ServerName};
 
 pub use self::authority::Authority;
 pub use self::ca_files::CaError;
-pub use self::hello::{HANDSHAKE_RECORD, Hello, HelloReader};
-pub use self::roots::{client_config, site_config, system_roots};
+pub use self::hello::{HANDSHAKE_RECORD, Hello, HelloReader, names_only_oddly};
+pub use self::roots::{client_config, site_config, system_roots, unverified_config};
 use crate::http::Host;
 
 /// Marks the CAs that crawlgate makes, so that it never trusts one of them for a site.

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
 
+use super::verify::Verifier;
 use super::{Authority, CA_ORGANISATION, HTTP_1_1, PROVIDER};
 use crate::config::Config;
 use crate::saved::{certificates, read_text};
 
+/// The config for sites, which trusts the system's roots and `extra_roots`, but never crawlgate's CA.
 pub fn site_config(config: &Config) -> Result<Arc<ClientConfig>, rustls::Error> {
     let own = config.ca_dir().ok().and_then(|folder| {
         certificates(&read_text(Authority::certificate_path(&folder)).ok()?)?
@@ -18,7 +22,17 @@ pub fn site_config(config: &Config) -> Result<Arc<ClientConfig>, rustls::Error> 
     let system = system_roots()
         .into_iter()
         .filter(|root| Some(root) != own.as_ref());
-    client_config(system.chain(config.tls.extra_roots.iter().cloned()))
+    let extra_roots = config.tls.extra_roots.clone();
+    let chains = chain_verifier(system.chain(extra_roots.clone()))?;
+    config_with(Arc::new(Verifier::Roots {
+        chains,
+        extra_roots,
+    }))
+}
+
+/// The config for hosts with `verify = false`. It shares no TLS session with the other.
+pub fn unverified_config() -> Result<Arc<ClientConfig>, rustls::Error> {
+    config_with(Arc::new(Verifier::Off))
 }
 
 /// Mozilla's where the system has none. Reading them takes some milliseconds.
@@ -33,14 +47,28 @@ pub fn system_roots() -> Vec<CertificateDer<'static>> {
     }
 }
 
+/// A config that trusts these certificates alone.
 pub fn client_config(
     trusted: impl IntoIterator<Item = CertificateDer<'static>>,
 ) -> Result<Arc<ClientConfig>, rustls::Error> {
+    config_with(chain_verifier(trusted)?)
+}
+
+fn chain_verifier(
+    trusted: impl IntoIterator<Item = CertificateDer<'static>>,
+) -> Result<Arc<WebPkiServerVerifier>, rustls::Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted);
+    WebPkiServerVerifier::builder_with_provider(roots.into(), PROVIDER.clone())
+        .build()
+        .map_err(|error| rustls::Error::General(error.to_string()))
+}
+
+fn config_with(verifier: Arc<dyn ServerCertVerifier>) -> Result<Arc<ClientConfig>, rustls::Error> {
     let mut client = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
         .with_no_client_auth();
     client.alpn_protocols = vec![HTTP_1_1.into()];
     Ok(Arc::new(client))

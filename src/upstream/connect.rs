@@ -104,15 +104,20 @@ async fn shake_hands(
 ) -> Result<Protocol, Refusal> {
     let failed =
         |cause: String| Reason::UpstreamTls.because(format!("TLS with {origin} failed: {cause}"));
-    let connector = settings.tls_connector().await.map_err(failed)?;
-    let name = tls::server_name(&origin.host).map_err(|error| failed(error.to_string()))?;
+    let connector = settings.tls_connector(&origin.host).await.map_err(failed)?;
+    let name = tls::server_name(&origin.host).map_err(|_| {
+        failed(format!(
+            "crawlgate's TLS cannot take its name; {}",
+            tls::cure::TUNNEL
+        ))
+    })?;
     let mut offer = vec![tls::HTTP_1_1.to_vec()];
     if offers_http2 {
         offer.insert(0, http2::ALPN.to_vec());
     }
     let handshake = async {
         let stream = connector.with_alpn(offer).connect(name, stream).await;
-        let stream = stream.map_err(|error| failed(error.to_string()))?;
+        let stream = stream.map_err(|error| failed(tls::cure::explain(&error)))?;
         if stream.get_ref().1.alpn_protocol() != Some(http2::ALPN) {
             return Ok(Protocol::http1(Box::new(stream), origin));
         }

@@ -10,7 +10,7 @@ use super::connection::Connection;
 use super::pool::Pool;
 use super::resolve::{Resolver, judge_without_dns};
 use crate::config::Config;
-use crate::http::Origin;
+use crate::http::{Host, Origin};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::tls;
 
@@ -20,6 +20,7 @@ pub struct Settings {
     pub(super) resolver: Resolver,
     pub(super) pool: Pool,
     tls: OnceCell<TlsConnector>,
+    unverified_tls: OnceCell<TlsConnector>,
     replaced: CancellationToken,
 }
 
@@ -30,6 +31,7 @@ impl Settings {
             resolver: Resolver::default(),
             pool: Pool::default(),
             tls: OnceCell::new(),
+            unverified_tls: OnceCell::new(),
             replaced: CancellationToken::new(),
         })
     }
@@ -73,8 +75,13 @@ impl Settings {
         self.pool.close(usize::MAX);
     }
 
-    /// The roots are read on first use, which keeps start-up quick.
-    pub(super) async fn tls_connector(&self) -> Result<&TlsConnector, String> {
+    /// The connector for a host. The roots are read on first use, which keeps start-up quick.
+    pub(super) async fn tls_connector(&self, host: &Host) -> Result<&TlsConnector, String> {
+        if self.config.entry(host).skips_verification {
+            let load = || async { tls::unverified_config().map(TlsConnector::from) };
+            let connector = self.unverified_tls.get_or_try_init(load).await;
+            return connector.map_err(|error| error.to_string());
+        }
         let load = || async {
             let config = self.config.clone();
             let loaded = tokio::task::spawn_blocking(move || tls::site_config(&config)).await;
