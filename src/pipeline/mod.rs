@@ -21,6 +21,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use http::Method;
+use jiff::Timestamp;
 
 pub use self::connect::{Tunnel, TunnelKind};
 use self::decision_guard::DecisionGuard;
@@ -32,8 +33,10 @@ use self::waiter::Waiter;
 use crate::gate::Gate;
 use crate::http::{Request, Response, ResponseHead};
 use crate::pacing::Pacer;
+use crate::robots_cache::RobotsCache;
 use crate::rules::decision::Observer;
 use crate::rules::refusal::Refusal;
+use crate::store::Store;
 use crate::upstream::Upstream;
 
 /// What all requests of one proxy share.
@@ -44,6 +47,29 @@ pub struct Context {
     pub observer: Arc<dyn Observer>,
     /// The id of the `run` that the proxy serves.
     pub run: Option<Arc<str>>,
+}
+
+impl Context {
+    pub fn new(
+        upstream: Upstream,
+        store: Option<Arc<Store>>,
+        observer: Arc<dyn Observer>,
+        run: Option<Arc<str>>,
+    ) -> Self {
+        let upstream = Arc::new(upstream);
+        let shared_robots = store.as_ref().and_then(|store| store.shared_robots.clone());
+        Self {
+            gate: Gate {
+                upstream: upstream.clone(),
+                robots: RobotsCache::new(observer.clone(), shared_robots),
+                wall_clock: Box::new(Timestamp::now),
+            },
+            pacer: Pacer::new(store),
+            upstream,
+            observer,
+            run,
+        }
+    }
 }
 
 /// What the client gets for a request.

@@ -9,13 +9,11 @@ mod relay;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::listener::accept;
 use crate::config::Config;
-use crate::gate::Gate;
 use crate::pacing::Pacer;
 use crate::pipeline::Context;
 use crate::robots_cache::RobotsCache;
@@ -48,21 +46,13 @@ impl Proxy {
         observers: Observers,
         job: Option<Job>,
     ) -> Arc<Self> {
-        let observer = Arc::new(observers);
-        let upstream = Arc::new(Upstream::new(config.into()));
-        let shared_robots = store.as_ref().and_then(|store| store.shared_robots.clone());
         let (client_name, run) = job.map(|job| (job.name, job.run)).unzip();
-        let context = Context {
-            gate: Gate {
-                upstream: upstream.clone(),
-                robots: RobotsCache::new(observer.clone(), shared_robots),
-                wall_clock: Box::new(Timestamp::now),
-            },
-            pacer: Pacer::new(store),
-            upstream,
-            observer,
+        let context = Context::new(
+            Upstream::new(config.into()),
+            store,
+            Arc::new(observers),
             run,
-        };
+        );
         Arc::new(Self {
             context,
             authority,

@@ -52,3 +52,40 @@ pub fn names_only_oddly(hello: &[u8], host: &Host) -> bool {
     let read = HelloReader::default().read(&patched);
     matches!(read, Hello::Whole { server_name } if server_name == Some(stand_in))
 }
+
+#[cfg(test)]
+mod tests {
+    use rustls::ClientConnection;
+
+    use super::*;
+    use crate::tls::{server_name, unverified_config};
+
+    /// A hello for a name that rustls would not send.
+    fn hello_for(name: &str) -> Vec<u8> {
+        let valid = name.replace('-', "q");
+        let sni = server_name(&Host::parse(&valid).unwrap()).unwrap();
+        let mut client = ClientConnection::new(unverified_config().unwrap(), sni).unwrap();
+        let mut hello = Vec::new();
+        client.write_tls(&mut hello).unwrap();
+        let at = memchr::memmem::find(&hello, valid.as_bytes()).unwrap();
+        hello[at..at + name.len()].copy_from_slice(name.as_bytes());
+        hello
+    }
+
+    #[test]
+    fn a_name_that_rustls_rejects_passes_for_its_own_host_alone() {
+        let host = Host::parse("blog-.a.test").unwrap();
+        for (name, is_own) in [
+            ("blog-.a.test", true),
+            ("blog-.b.test", false),
+            ("my.blog-.a.test", false),
+        ] {
+            let hello = hello_for(name);
+            assert!(matches!(
+                HelloReader::default().read(&hello),
+                Hello::Malformed
+            ));
+            assert_eq!(names_only_oddly(&hello, &host), is_own, "{name}");
+        }
+    }
+}
