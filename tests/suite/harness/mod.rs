@@ -1,8 +1,10 @@
 //! Sites, clients and the product, each started afresh by the test that uses it.
 
+mod http2;
 mod job;
 mod pki;
 mod product;
+mod relay;
 mod site;
 mod store;
 #[cfg(target_os = "linux")]
@@ -11,9 +13,11 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
+pub use self::http2::*;
 pub use self::job::*;
 pub use self::pki::*;
 pub use self::product::*;
+pub use self::relay::*;
 pub use self::site::*;
 pub use self::store::*;
 
