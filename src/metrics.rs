@@ -21,6 +21,7 @@ const WAIT_BUCKETS: [f64; 11] = [0.0, 0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
 pub struct Metrics {
     requests: IntCounterVec,
     cuts: IntCounterVec,
+    site_responses: IntCounterVec,
     waits: Histogram,
     fetches: IntCounterVec,
     clients: Mutex<HashSet<Arc<str>>>,
@@ -48,6 +49,11 @@ impl Metrics {
                 "Forwarded requests whose response the site then cut short.",
                 &["reason"],
             )?,
+            site_responses: counter(
+                "crawlgate_site_responses_total",
+                "The sites' answers to requests, by their class.",
+                &["class"],
+            )?,
             waits: Histogram::with_opts(waits.buckets(WAIT_BUCKETS.into()))?,
             fetches: counter(
                 "crawlgate_robots_fetches_total",
@@ -62,6 +68,7 @@ impl Metrics {
         let mut collectors: Vec<Box<dyn Collector>> = vec![
             Box::new(self.requests.clone()),
             Box::new(self.cuts.clone()),
+            Box::new(self.site_responses.clone()),
             Box::new(self.waits.clone()),
             Box::new(self.fetches.clone()),
         ];
@@ -97,6 +104,9 @@ impl Observer for Metrics {
         self.requests
             .with_label_values(&[decision.word(), reason.map_or("", Reason::code), client])
             .inc();
+        if let Some(class) = class_of_answer(decision) {
+            self.site_responses.with_label_values(&[class]).inc();
+        }
         if let Ending::Allowed(_) = decision.ending {
             self.waits.observe(decision.wait.as_secs_f64());
         }
@@ -118,4 +128,15 @@ impl Observer for Metrics {
         };
         self.fetches.with_label_values(&[result]).inc();
     }
+}
+
+fn class_of_answer(decision: &Decision) -> Option<&'static str> {
+    Some(match decision.site_status()? {
+        _ if decision.challenge().is_some() => "challenge",
+        ..200 => return None,
+        200..300 => "2xx",
+        300..400 => "3xx",
+        400..500 => "4xx",
+        500.. => "5xx",
+    })
 }

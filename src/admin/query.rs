@@ -94,6 +94,7 @@ impl Query {
             run: self.text("run").map(str::to_owned),
             decision: self.get("decision", record::parse_decision)?,
             reason: self.get("reason", record::parse_reason)?,
+            status: self.get("status", record::parse_status)?,
             ..Filter::default()
         };
         let (cursor, limit) = (self.get("cursor", str::parse)?, self.limit()?);

@@ -19,6 +19,8 @@ const ENTRY_KEYS: &[&str] = &[
     "asset_delay",
     "concurrency",
     "shared_pace",
+    "stop_after",
+    "rest",
     "hours",
     "on_auth_error",
     "verify",
@@ -62,11 +64,9 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
         if patterns.is_empty() {
             return Err(item.error("this entry names no host; add match = \"shop.example\""));
         }
-        let first = patterns
-            .iter()
-            .map(|(pattern, _)| pattern.to_string())
-            .min();
-        let entry = Arc::new(entry(&table, first)?);
+        let entry = Arc::new(entry(&table)?);
+        let names = patterns.iter().map(|(pattern, _)| pattern.to_string());
+        let shared = names.min().filter(|_| entry.shared_pace).map(Arc::from);
         let skips_robots = entry.action.skips_robots_txt();
         if skips_robots && entry.reason.is_none() {
             return Err(item.error("this entry switches robots.txt off, so it needs a reason; add reason = \"our own site\""));
@@ -74,7 +74,10 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
         if entry.skips_verification && entry.reason.is_none() {
             return Err(item.error("this entry switches the check of certificates off, so it needs a reason; add reason = \"their certificate has expired\""));
         }
-        let sets_timing = entry.sets_a_pace() || entry.hours.is_some();
+        let sets_timing = entry.sets_a_pace()
+            || entry.hours.is_some()
+            || entry.stop_after.is_some()
+            || entry.rest.is_some();
         if sets_timing && matches!(entry.action, Action::Tunnel | Action::Block) {
             warnings.push(item.remark(
                 "tunnelled and blocked hosts are not paced, so this entry's pace has no effect",
@@ -95,7 +98,7 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
             if entry.skips_verification && pattern == HostPattern::Any {
                 return Err(value.error("verify = false cannot match \"*\"; name the hosts whose certificates are at fault"));
             }
-            listed.push(pattern.clone());
+            listed.push((pattern.clone(), shared.clone()));
             if map
                 .insert(pattern, entry.clone())
                 .is_some_and(|earlier| !earlier.is_preset)
@@ -106,13 +109,10 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
             }
         }
     }
-    let shared_of = |host: &Host| map.matching(host).next()?.shared_pace.as_ref();
-    let grouping = Grouping::new(per, &listed, shared_of);
-    Ok((map, grouping))
+    Ok((map, Grouping::new(per, listed)))
 }
 
-fn entry(table: &Table, first_pattern: Option<String>) -> Result<HostEntry> {
-    let shares_pace = table.get("shared_pace", switch)?.unwrap_or(false);
+fn entry(table: &Table) -> Result<HostEntry> {
     Ok(HostEntry {
         action: table.get("action", choice(ACTIONS))?.unwrap_or_default(),
         reason: table
@@ -123,7 +123,9 @@ fn entry(table: &Table, first_pattern: Option<String>) -> Result<HostEntry> {
         delay: table.get("delay", duration)?,
         asset_delay: table.get("asset_delay", duration)?,
         concurrency: table.get("concurrency", count_from(1))?,
-        shared_pace: first_pattern.filter(|_| shares_pace).map(Arc::from),
+        shared_pace: table.get("shared_pace", switch)?.unwrap_or(false),
+        stop_after: table.get("stop_after", count_from(0))?,
+        rest: table.get("rest", duration)?,
         hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         on_auth_error: table.get("on_auth_error", values::on_auth_error)?,
         skips_verification: table.get("verify", switch)? == Some(false),

@@ -35,6 +35,7 @@ use crate::rules::identity::{Agent, Identity};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::Purpose;
 use crate::rules::queue::{Grouping, Per, QueueKey};
+use crate::rules::stop::StopRules;
 use crate::saved::read_text;
 
 pub fn load(flags: &Overrides) -> Result<Config, ConfigError> {
@@ -93,6 +94,8 @@ pub struct PaceConfig {
     pub asset_delay: Duration,
     pub concurrency: usize,
     pub per: Per,
+    pub stop_after: usize,
+    pub rest: Duration,
     pub max_wait: Duration,
     /// Stands in for `max_wait` for a request that has a `Crawlgate-Timeout`.
     pub max_hold: Duration,
@@ -177,7 +180,9 @@ static NO_ENTRY: HostEntry = HostEntry {
     delay: None,
     asset_delay: None,
     concurrency: None,
-    shared_pace: None,
+    shared_pace: false,
+    stop_after: None,
+    rest: None,
     hours: None,
     on_auth_error: None,
     skips_verification: false,
@@ -193,10 +198,17 @@ impl Config {
     }
 
     /// The queue in which requests to this host wait.
-    #[allow(dead_code)]
     pub fn queue_of(&self, host: &Host) -> QueueKey {
-        self.grouping
-            .queue_of(host, self.entry(host).shared_pace.as_ref())
+        self.grouping.queue_of(host)
+    }
+
+    pub fn stop_rules(&self, host: &Host) -> StopRules {
+        let entry = self.entry(host);
+        StopRules {
+            stop_after: entry.stop_after.unwrap_or(self.pace.stop_after),
+            rest: entry.rest.unwrap_or(self.pace.rest),
+            counts_403: self.on_auth_error(host) == OnAuthError::Deny,
+        }
     }
 
     /// Each pattern that has an entry, in no order.
@@ -280,6 +292,8 @@ impl Config {
         &mut self,
         as_started: &Self,
     ) -> Result<Vec<&'static str>, ConfigError> {
+        // Only a store carries a host's gap and pause over into another queue.
+        let keeps_queues = as_started.pace.store == StoreChoice::Memory;
         let differences = [
             ("listen", self.listen != as_started.listen),
             (
@@ -289,7 +303,14 @@ impl Config {
             ("state_dir", self.state_dir != as_started.state_dir),
             ("[tls] ca_dir", self.tls.ca_dir != as_started.tls.ca_dir),
             ("[pace] store", self.pace.store != as_started.pace.store),
+            (
+                "[pace] per or shared_pace, with store = \"memory\",",
+                keeps_queues && self.grouping != as_started.grouping,
+            ),
         ];
+        if keeps_queues {
+            self.grouping.clone_from(&as_started.grouping);
+        }
         self.pace.store.clone_from(&as_started.pace.store);
         (self.listen, self.admin.listen) = (as_started.listen, as_started.admin.listen);
         (self.state_dir, self.tls.ca_dir) =

@@ -161,6 +161,8 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
             "max_wait",
             "max_hold",
             "max_queue",
+            "stop_after",
+            "rest",
             "hours",
             "store",
             "on_store_down",
@@ -191,6 +193,10 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
         max_wait,
         max_hold: table.get("max_hold", duration)?.unwrap_or(max_hold),
         max_queue: table.get("max_queue", count_from(0))?.unwrap_or(1000),
+        stop_after: table.get("stop_after", count_from(0))?.unwrap_or(20),
+        rest: table
+            .get("rest", duration)?
+            .unwrap_or(Duration::from_secs(60)),
         hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         store: overridable(&overrides.store, &table, "store", StoreChoice::parse)?
             .unwrap_or_default(),

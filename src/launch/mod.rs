@@ -19,6 +19,7 @@ mod processes;
 mod remote;
 mod search_path;
 #[cfg(target_os = "linux")]
+mod site_errors;
 mod strays;
 mod tally;
 mod trust;

@@ -7,9 +7,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::patience::{AnswerTime, Patience};
+use super::site_errors::SiteErrors;
 use crate::http::Host;
 use crate::rules::decision::{Decision, Ending, Observer, Unfinished};
+use crate::rules::loss::SiteLoss;
 use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::streaks::Streaks;
 
 const MAX_GROUPS: usize = 1000;
 const MAX_LOST_URLS: usize = 1_000_000;
@@ -29,13 +32,17 @@ struct Counts {
     requests: u64,
     allowed: u64,
     refused: u64,
+    pages: u64,
     groups: Vec<Group>,
-    group_numbers: HashMap<(String, Option<Reason>), usize>,
+    group_numbers: HashMap<(String, Cause), usize>,
     /// From a lost URL's hash to its group, until the URL is fetched after all.
     lost_urls: HashMap<u64, usize>,
     /// Recent URLs' hashes, each with the id of its last decision. A URL's slot is its hash modulo
     /// [`RECENT_URLS`].
     recent: HashMap<u64, (u64, u64)>,
+    /// Each refusal's host and URL's hash, or `None` if a stop would not make it lost.
+    streaks: Streaks<Option<(String, u64)>>,
+    site_errors: SiteErrors,
     answer_times: HashMap<Host, AnswerTime>,
     unfinished: HashMap<(Option<Host>, Unfinished), u64>,
 }
@@ -44,16 +51,26 @@ struct Counts {
 #[derive(Default)]
 struct Group {
     host: String,
-    /// `None` for abandoned requests.
-    reason: Option<Reason>,
+    cause: Cause,
     refused: u64,
     lost: u64,
     last_cause: String,
     patience: Patience,
 }
 
+#[derive(Clone, Copy, Default, Eq, Hash, PartialEq)]
+enum Cause {
+    #[default]
+    Abandoned,
+    /// crawlgate answered, or the site cut its body short.
+    Reason(Reason),
+    Site(SiteLoss),
+}
+
 pub struct Summary {
     pub requests: u64,
+    /// Answers of 2xx or 3xx that were no challenge.
+    pub pages: u64,
     pub refused: u64,
     pub lost: u64,
     pub unfinished: u64,
@@ -77,6 +94,7 @@ impl Observer for Tally {
         } else {
             counts.add_miss(decision, url);
         }
+        counts.add_site_answer(decision, url);
     }
 
     fn amended(&self, decision: &Decision) {
@@ -122,6 +140,7 @@ impl Tally {
                 )
             },
         );
+        lines.extend(counts.site_errors.lines(MAX_LINES));
         lines.extend(counts.lines(
             |group| group.lost,
             |group| {
@@ -147,6 +166,7 @@ impl Tally {
         ));
         Summary {
             requests,
+            pages: counts.pages,
             refused,
             lost,
             unfinished: counts.unfinished.values().sum(),
@@ -164,6 +184,35 @@ impl Tally {
 }
 
 impl Counts {
+    fn add_site_answer(&mut self, decision: &Decision, url: Option<u64>) {
+        let (Some(answer), Some(target)) = (&decision.answer, &decision.target) else {
+            return;
+        };
+        self.site_errors.add(&target.origin.host, answer);
+        let is_passed_on = matches!(decision.ending, Ending::Allowed(Some(200..400)));
+        self.pages += u64::from(is_passed_on && answer.challenge.is_none());
+        let url = url.filter(|_| decision.can_be_lost());
+        let loss = decision.site_loss();
+        if let Some((loss, url)) = loss.zip(url) {
+            self.add_site_loss(host_of(decision), loss, url);
+        }
+        let undecided = || Some((host_of(decision), url.filter(|_| loss.is_none())?));
+        for (host, url) in self
+            .streaks
+            .follow(decision, undecided)
+            .into_iter()
+            .flatten()
+        {
+            self.add_site_loss(host, SiteLoss::Denial, url);
+        }
+    }
+
+    fn add_site_loss(&mut self, host: String, loss: SiteLoss, url: u64) {
+        self.forget_loss(url);
+        let number = self.group_number(host, Cause::Site(loss));
+        self.add_loss(number, Some(url));
+    }
+
     fn add_cut(&mut self, decision: &Decision, cut: &Refusal, url: u64) {
         // A later request for the URL, made while this body was still coming, has the last word.
         let recent = self.recent.get(&(url % RECENT_URLS));
@@ -171,7 +220,7 @@ impl Counts {
             return;
         }
         self.forget_loss(url);
-        let number = self.group_number(decision, Some(cut.reason));
+        let number = self.group_number(host_of(decision), Cause::Reason(cut.reason));
         self.add_loss(number, Some(url));
         self.groups[number].last_cause.clone_from(&cut.cause);
     }
@@ -194,7 +243,10 @@ impl Counts {
         let is_refused = reason.is_some_and(|reason| !reason.is_failure());
         self.refused += u64::from(is_refused);
         self.allowed += u64::from(reason.is_some_and(Reason::is_failure));
-        let number = self.group_number(decision, reason);
+        let number = self.group_number(
+            host_of(decision),
+            reason.map_or(Cause::Abandoned, Cause::Reason),
+        );
         if decision.is_loss() {
             self.add_loss(number, url);
         }
@@ -215,14 +267,15 @@ impl Counts {
     fn why_lost(&self, group: &Group, max_wait: Duration) -> String {
         let answers =
             Host::parse(&group.host).and_then(|host| self.answer_times.get(&host).copied());
-        match group.reason {
-            Some(reason) => format!(
+        match group.cause {
+            Cause::Site(loss) => format!("{}. {}.", loss.cause(), loss.cure()),
+            Cause::Reason(reason) => format!(
                 "{} ({}). {}.",
                 reason.code(),
                 group.last_cause,
                 reason.cure()
             ),
-            None => group.patience.advice(answers.unwrap_or_default(), max_wait),
+            Cause::Abandoned => group.patience.advice(answers.unwrap_or_default(), max_wait),
         }
     }
 
@@ -244,12 +297,8 @@ impl Counts {
         self.unfinished.iter().map(line).collect()
     }
 
-    fn group_number(&mut self, decision: &Decision, reason: Option<Reason>) -> usize {
-        let host = decision
-            .target
-            .as_ref()
-            .map_or("the proxy".into(), |target| target.origin.host.to_string());
-        let mut key = (host, reason);
+    fn group_number(&mut self, host: String, cause: Cause) -> usize {
+        let mut key = (host, cause);
         if self.groups.len() >= MAX_GROUPS && !self.group_numbers.contains_key(&key) {
             key.0 = OTHER_HOSTS.into();
         }
@@ -259,7 +308,7 @@ impl Counts {
             .or_insert_with_key(|(host, _)| {
                 self.groups.push(Group {
                     host: host.clone(),
-                    reason,
+                    cause,
                     ..Group::default()
                 });
                 self.groups.len() - 1
@@ -293,8 +342,17 @@ impl Counts {
 
 impl Group {
     fn code(&self) -> &'static str {
-        self.reason.map_or("abandoned", Reason::code)
+        match self.cause {
+            Cause::Abandoned => "abandoned",
+            Cause::Reason(reason) => reason.code(),
+            Cause::Site(loss) => loss.cause(),
+        }
     }
+}
+
+fn host_of(decision: &Decision) -> String {
+    let target = decision.target.as_ref();
+    target.map_or("the proxy".into(), |target| target.origin.host.to_string())
 }
 
 #[cfg(test)]

@@ -91,6 +91,11 @@ fn presentation(reason: Reason) -> (StatusCode, &'static str, &'static str) {
             "Outside the hours for this host",
             DENIED,
         ),
+        Reason::SiteRefusing => (
+            Status::FORBIDDEN,
+            "Stopped, since the site keeps refusing",
+            DENIED,
+        ),
         Reason::HostBlocked => (Status::FORBIDDEN, "Host blocked in crawlgate", DENIED),
         Reason::AddressDenied => (
             Status::FORBIDDEN,

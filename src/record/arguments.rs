@@ -1,5 +1,7 @@
 //! Reads the values that people filter by, for the commands and the admin port alike.
 
+use std::ops::RangeInclusive;
+
 use super::now;
 use crate::config::parse_duration;
 use crate::http::{Host, HostPattern, Target};
@@ -33,6 +35,20 @@ pub fn parse_host(text: &str) -> Result<String, &'static str> {
 
 pub fn parse_reason(text: &str) -> Result<String, String> {
     one_of(text, &Reason::ALL.map(Reason::code))
+}
+
+/// One status, or a class such as `5xx`.
+pub fn parse_status(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    match text.to_ascii_lowercase().as_bytes() {
+        [class @ b'1'..=b'9', b'x', b'x'] => {
+            let first = u16::from(class - b'0') * 100;
+            Ok(first..=first + 99)
+        }
+        _ => match text.parse() {
+            Ok(status @ 100..=999) => Ok(status..=status),
+            _ => Err("write a status, as 403, or a class, as 5xx"),
+        },
+    }
 }
 
 pub fn parse_decision(text: &str) -> Result<String, String> {

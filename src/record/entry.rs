@@ -23,6 +23,8 @@ pub struct Entry<T = String> {
     pub row: Row<T>,
     pub sent_micros: Option<i64>,
     pub lacks_contact: bool,
+    pub site_status: Option<u16>,
+    pub is_challenge: bool,
     /// `None` if it says nothing about whether the client got the URL.
     pub is_loss: Option<bool>,
     /// Tells apart URLs that are recorded alike.
@@ -59,6 +61,8 @@ impl<'a> Entry<Cow<'a, str>> {
             lacks_contact: decision.with_site.is_some()
                 && decision.action == Action::Enforce
                 && !decision.has_contact,
+            site_status: decision.site_status(),
+            is_challenge: decision.challenge().is_some(),
             is_loss: (url.is_some() && !is_from_check).then(|| decision.is_loss()),
             mark,
             decision_id: decision.id,
@@ -99,7 +103,8 @@ impl<'a> Entry<Cow<'a, str>> {
                 cause: decision
                     .cause()
                     .filter(|_| rule.is_none() || reason != Some(Reason::RobotsDisallow))
-                    .map(Cow::Borrowed),
+                    .map(Cow::Borrowed)
+                    .or_else(|| Some(format!("a challenge ({})", decision.challenge()?).into())),
                 gap_ms: None,
                 crawl_delay_ms: decision.asked_gap.map(|delay| delay.as_millis() as i64),
                 robots: decision.robots_digest,
@@ -120,7 +125,9 @@ impl<'a> Entry<Cow<'a, str>> {
         entry.row.cause.get_or_insert(Cow::Borrowed(&cut.cause));
         Some(entry)
     }
+}
 
+impl<T: AsRef<str>> Entry<T> {
     /// Roughly how much memory the entry takes in a batch.
     pub fn bytes_held(&self) -> usize {
         let Row {
@@ -130,20 +137,22 @@ impl<'a> Entry<Cow<'a, str>> {
             method,
             ..
         } = &self.row;
-        600 + method.len()
+        600 + method.as_ref().len()
             + [url, agent, cause]
                 .into_iter()
                 .flatten()
-                .map(|text| text.len())
+                .map(|text| text.as_ref().len())
                 .sum::<usize>()
     }
 }
 
 impl<T> Entry<T> {
-    fn map_text<U>(&self, map: impl FnMut(&T) -> U) -> Entry<U> {
+    pub fn map_text<U>(&self, map: impl FnMut(&T) -> U) -> Entry<U> {
         let Self {
             sent_micros,
             lacks_contact,
+            site_status,
+            is_challenge,
             is_loss,
             mark,
             decision_id,
@@ -153,6 +162,8 @@ impl<T> Entry<T> {
             row: self.row.map_text(map),
             sent_micros,
             lacks_contact,
+            site_status,
+            is_challenge,
             is_loss,
             mark,
             decision_id,

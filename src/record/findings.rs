@@ -63,6 +63,11 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             ),
         ),
         finding(
+            "Sites that turn you away",
+            "Ask the site's operator for access, or slow down with a longer delay. crawlgate explain URL says who is stopped there.",
+            hosts(|host| host.challenges + host.stopped(), turned_away),
+        ),
+        finding(
             "Refused day after day",
             "Drop these URLs from the job, or ask the site's operator.",
             hosts(
@@ -93,8 +98,21 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             "Jobs that lose pages",
             "Raise the job's time-out, or send fewer at once. crawlgate log --client NAME --lost lists the pages and says why.",
             clients(
-                |client| client.lost,
-                |client| format!("{} never fetched", count_of(client.lost, "URL")),
+                |client| client.lost - client.turned_away,
+                |client| {
+                    format!(
+                        "{} never fetched",
+                        count_of(client.lost - client.turned_away, "URL")
+                    )
+                },
+            ),
+        ),
+        finding(
+            "Pages that sites did not serve",
+            "They answered with a challenge, a refusal or an error. crawlgate log --client NAME --lost lists the pages, to try again later and more slowly.",
+            clients(
+                |client| client.turned_away,
+                |client| format!("{} never fetched", count_of(client.turned_away, "URL")),
             ),
         ),
         finding(
@@ -110,6 +128,17 @@ pub fn findings(report: &Report) -> Vec<Finding> {
                     )
                 },
             ),
+        ),
+        finding(
+            "Sites that answer 5xx",
+            "Try again later. If it goes on, the load may be too much: give each a longer delay.",
+            hosts(HostReport::server_errors, |host| {
+                format!(
+                    "{} of {}",
+                    host.server_errors(),
+                    count_of(host.figures.requests, "request")
+                )
+            }),
         ),
         finding(
             "robots.txt changed",
@@ -171,6 +200,13 @@ fn weightiest<T>(all: &[T], weight: fn(&T) -> i64) -> impl Iterator<Item = &T> {
     let mut concerned: Vec<_> = all.iter().filter(|one| weight(one) > 0).collect();
     concerned.sort_by_key(|one| Reverse(weight(one)));
     concerned.into_iter()
+}
+
+fn turned_away(host: &HostReport) -> String {
+    let challenges = (host.challenges > 0).then(|| count_of(host.challenges, "challenge"));
+    let stopped =
+        (host.stopped() > 0).then(|| format!("{} met a stop", count_of(host.stopped(), "request")));
+    Vec::from_iter(challenges.into_iter().chain(stopped)).join(", and ")
 }
 
 fn top_reason(host: &HostReport) -> String {

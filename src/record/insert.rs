@@ -10,7 +10,7 @@ use super::entry::{Entries, Entry};
 use super::robots::{self, Sighting};
 use super::row::{COLUMNS, Row};
 use super::totals::Total;
-use super::{HOUR, Result, amend};
+use super::{HOUR, Result, amend, answers};
 
 /// Decisions come when their answers do, so a few may have overtaken a request that was sent first.
 const SENDS_REMEMBERED: usize = 8;
@@ -20,6 +20,8 @@ pub struct Batch {
     pub entries: Entries,
     /// Amendments to decisions of this batch or an earlier one.
     pub cuts: Entries,
+    /// Refusals of this batch or an earlier one that have since led to a stop.
+    pub led_to_stop: Entries,
     pub sightings: Vec<Sighting>,
     /// The id and the client of a run that has started.
     pub run: Option<(String, String)>,
@@ -31,6 +33,7 @@ impl Batch {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
             && self.cuts.is_empty()
+            && self.led_to_stop.is_empty()
             && self.sightings.is_empty()
             && self.run.is_none()
             && self.dropped == 0
@@ -60,9 +63,11 @@ pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()>
     measure_gaps(&db, &mut entries)?;
     insert_decisions(&db, &entries)?;
     add_to_totals(&db, &entries)?;
+    answers::add(&db, &entries)?;
     count_rule_hits(&db, &entries)?;
     track_losses(&db, &entries)?;
     amend::apply(&db, &batch.cuts.unpack(), &entries)?;
+    amend::mark_all_lost(&db, &batch.led_to_stop.unpack())?;
     // A process has one run at most. Its row may have been pruned while it was quiet.
     if let Some(Entry {
         row: Row {
@@ -137,13 +142,17 @@ fn measure_gaps(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
 
 fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut insert = db.prepare_cached(&format!(
-        "INSERT INTO decisions ({COLUMNS}, lacks_contact) VALUES ({}?)",
-        "?, ".repeat(18)
+        "INSERT INTO decisions ({COLUMNS}, lacks_contact, site_status, is_challenge) VALUES ({}?)",
+        "?, ".repeat(20)
     ))?;
     insert.clear_bindings();
-    let mut bound = [Null; 19];
+    let mut bound = [Null; 21];
     for Entry {
-        row, lacks_contact, ..
+        row,
+        lacks_contact,
+        site_status,
+        is_challenge,
+        ..
     } in entries
     {
         let text = |text: Option<_>| text.map_or(Null, <ValueRef as From<&str>>::from);
@@ -168,6 +177,8 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
             number(row.crawl_delay_ms),
             number(row.robots),
             Integer((*lacks_contact).into()),
+            number(site_status.map(i64::from)),
+            Integer((*is_challenge).into()),
         ];
         // A statement keeps its values, and most are the same as in the row before.
         for (index, value) in values

@@ -1,6 +1,7 @@
 //! The record: decisions, and the robots.txt files that they were made by, in SQLite.
 
 mod amend;
+mod answers;
 mod arguments;
 mod changes;
 mod entry;
@@ -21,7 +22,7 @@ mod unstored;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-pub use self::arguments::{parse_decision, parse_host, parse_reason, parse_time};
+pub use self::arguments::{parse_decision, parse_host, parse_reason, parse_status, parse_time};
 pub use self::findings::{Finding, findings};
 pub use self::reader::{Cursor, Filter, Reader};
 pub use self::recorder::Recorder;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
-use super::{DAY, HOUR, Result};
+use super::{DAY, HOUR, Result, answers};
 use crate::config::RecordConfig;
 
 const MAX_ROWS_PER_STEP: i64 = 5000;
@@ -50,6 +50,7 @@ pub fn step(connection: &mut Connection, config: &RecordConfig, now: i64) -> Res
     if !has_deleted {
         delete_the_rest(&db, cutoff)?;
     }
+    answers::prune(&db)?;
     // Each row of the pragma's result is one page given back.
     db.prepare("PRAGMA incremental_vacuum(2000)")?
         .query_map([], |_| Ok(()))?

@@ -1,7 +1,7 @@
 //! Finds decisions. The hourly totals tell which stretches of ids can hold a match.
 
 use std::fmt;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -28,6 +28,8 @@ pub struct Filter {
     pub run: Option<String>,
     pub decision: Option<String>,
     pub reason: Option<String>,
+    /// What the client was answered.
+    pub status: Option<RangeInclusive<u16>>,
     /// With what report mode would have refused.
     pub refused: bool,
     /// Only [`Reader::each`] heeds it.
@@ -97,6 +99,14 @@ impl Filter {
             .and("time >= ?", self.since)
             .and("time <= ?", self.until)
             .and("run = ?", self.run.clone())
+            .and(
+                "status >= ?",
+                self.status.as_ref().map(|range| *range.start()),
+            )
+            .and(
+                "status <= ?",
+                self.status.as_ref().map(|range| *range.end()),
+            )
     }
 
     pub(super) fn on_totals(&self) -> Conditions {

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
+use super::answers::Answers;
 use super::reader::Conditions;
 use super::robots::{self, Version};
 use super::row::serialize_time;
-use super::totals::{Figures, Period, Total};
+use super::totals::{Figures, Period, Sum, Total};
 use super::{DAY, Reader, Result};
 use crate::rules::decision::WORDS;
 use crate::rules::refusal::Reason;
@@ -40,6 +41,9 @@ pub struct HostReport {
     pub would_refuse: i64,
     pub lost: i64,
     pub reasons: BTreeMap<String, i64>,
+    /// The site's own, each with its count.
+    pub statuses: BTreeMap<u16, i64>,
+    pub challenges: i64,
     pub days_refused: i64,
     pub robots_changes: i64,
     pub exemption: Option<String>,
@@ -58,6 +62,9 @@ pub struct ClientReport {
     pub lost: i64,
     pub lacks_contact: i64,
     pub unauthenticated: i64,
+    /// Of those that are lost, the ones that a site refused or failed to serve.
+    #[serde(skip)]
+    pub turned_away: i64,
 }
 
 impl HostReport {
@@ -66,6 +73,21 @@ impl HostReport {
             host,
             ..Self::default()
         }
+    }
+
+    pub fn server_errors(&self) -> i64 {
+        self.statuses.range(500..).map(|(_, count)| count).sum()
+    }
+
+    /// How many requests met a stop.
+    pub fn stopped(&self) -> i64 {
+        let count = self.reasons.get(Reason::SiteRefusing.code());
+        count.copied().unwrap_or(0)
+    }
+
+    fn add_answers(&mut self, answers: Answers) {
+        *self.statuses.entry(answers.status).or_default() += answers.count;
+        self.challenges += answers.challenges;
     }
 
     fn add(&mut self, total: &Total) {
@@ -129,7 +151,13 @@ impl Reader {
             ..Report::default()
         };
         let step = if period.is_fine { 60_000 } else { super::HOUR };
-        self.each_total(period, |total| {
+        self.each_total(period, |sum| {
+            let total = match sum {
+                Sum::Decisions(total) => total,
+                Sum::Answers(host, answers) => {
+                    return update(&mut hosts, host, |host| host.add_answers(answers));
+                }
+            };
             update(&mut hosts, total.host, |host| host.add(total));
             update(&mut clients, total.client, |client| client.add(total));
             if let Some(word) = WORDS.iter().position(|word| *word == total.decision) {
@@ -145,14 +173,21 @@ impl Reader {
             .on_kind()
             .and("time >= ?", Some(period.since));
         let mut losses = self.db.prepare(&format!(
-            "SELECT host, client, count(*) FROM losses {conditions} GROUP BY client, run, host"
+            "SELECT host, client, count(*), count(*) FILTER (WHERE EXISTS (
+                SELECT 1 FROM decisions WHERE id = decision_id
+                    AND (reason = '{}' OR (reason IS NULL AND status NOT NULL))))
+             FROM losses {conditions} GROUP BY client, run, host",
+            Reason::SiteRefusing.code()
         ))?;
         for loss in losses.query_map(conditions.values(), |row| {
-            <(String, String, i64)>::try_from(row)
+            <(String, String, i64, i64)>::try_from(row)
         })? {
-            let (host, client, count) = loss?;
+            let (host, client, count, turned_away) = loss?;
             update(&mut hosts, &host, |host| host.lost += count);
-            update(&mut clients, &client, |client| client.lost += count);
+            update(&mut clients, &client, |client| {
+                client.lost += count;
+                client.turned_away += turned_away;
+            });
         }
         for version in self.changes(period)? {
             if let Some(host) = hosts.get_mut(&version.host) {

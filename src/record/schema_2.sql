@@ -9,3 +9,22 @@ CREATE TABLE robots_names (
     PRIMARY KEY (origin, name)
 ) WITHOUT ROWID;
 INSERT INTO robots_names SELECT origin, '*', max(id), last_seen FROM robots_versions GROUP BY origin;
+
+-- The site's own status: null if it gave none, and 0 in a row of release 0.1.0.
+ALTER TABLE decisions ADD COLUMN site_status INTEGER DEFAULT 0;
+ALTER TABLE decisions ADD COLUMN is_challenge INTEGER NOT NULL DEFAULT 0;
+
+-- What the sites themselves answered.
+CREATE TABLE answers (
+    hour INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    client TEXT NOT NULL,
+    status INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    challenges INTEGER NOT NULL,
+    PRIMARY KEY (hour, host, client, status)
+) WITHOUT ROWID;
+INSERT INTO answers
+    SELECT time / 3600000, host, client, status, count(*), 0 FROM decisions NOT INDEXED
+    WHERE status NOT NULL AND decision NOT IN ('refused', 'failed') AND method != 'CONNECT'
+    GROUP BY 1, 2, 3, 4;

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::answers::{self, Answers};
 use super::reader::{Filter, Reader};
 use super::row::{COLUMNS, Row};
 use super::{HOUR, Result};
@@ -58,6 +59,13 @@ pub struct Total<'a> {
     pub reason: &'a str,
     pub exemption: Option<&'a str>,
     pub figures: Figures,
+}
+
+/// One part of a period's figures.
+pub enum Sum<'a> {
+    Decisions(&'a Total<'a>),
+    /// With their host.
+    Answers(&'a str, Answers),
 }
 
 impl<'a> Total<'a> {
@@ -120,8 +128,8 @@ impl Period {
 }
 
 impl Reader {
-    /// Hour by hour, oldest first.
-    pub(super) fn each_total(&self, period: &Period, mut visit: impl FnMut(&Total)) -> Result<()> {
+    /// Visits the totals hour by hour, oldest first, and each host's answers in any order.
+    pub(super) fn each_total(&self, period: &Period, mut visit: impl FnMut(Sum)) -> Result<()> {
         let first_whole_hour = (period.since + HOUR - 1)
             .div_euclid(HOUR)
             .max(self.first_unpruned_hour()?);
@@ -133,14 +141,17 @@ impl Reader {
         for stretch in self.stretches(&partial)? {
             let conditions = stretch.within(partial.on_decisions());
             let mut query = self.db.prepare_cached(&format!(
-                "SELECT {COLUMNS}, lacks_contact FROM decisions {conditions}"
+                "SELECT {COLUMNS}, lacks_contact, {} FROM decisions {conditions}",
+                answers::COLUMNS
             ))?;
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
-                visit(&Total::of(
-                    &Row::read(row)?.map_text(String::as_str),
-                    row.get(18)?,
-                ));
+                let decision = Row::read(row)?;
+                let total = Total::of(&decision.map_text(String::as_str), row.get(18)?);
+                visit(Sum::Decisions(&total));
+                if let Some(answers) = Answers::of_row(row, 19)? {
+                    visit(Sum::Answers(total.host, answers));
+                }
             }
         }
         if !period.is_fine {
@@ -153,8 +164,11 @@ impl Reader {
                 .prepare(&format!("SELECT * FROM totals {conditions} ORDER BY hour"))?;
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
-                visit(&Total::read(row)?);
+                visit(Sum::Decisions(&Total::read(row)?));
             }
+            self.each_hours_answers(&conditions, |host, answers| {
+                visit(Sum::Answers(host, answers))
+            })?;
         }
         Ok(())
     }

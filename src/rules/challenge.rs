@@ -8,7 +8,6 @@ const SECURITY_REJECTION: u16 = 430;
 /// What shows that an answer is a challenge, in words for the user. `None` if it is not one.
 ///
 /// The status alone tells little: AWS challenges with 202 or 405, Cloudflare with 403, Vercel with 429.
-#[allow(dead_code)]
 pub fn challenge(status: u16, fields: &Fields) -> Option<&'static str> {
     if fields.lists("cf-mitigated", "challenge") {
         Some("cf-mitigated: challenge")

@@ -8,11 +8,15 @@ use std::time::Duration;
 
 use http::Method;
 
+use super::answer::SiteAnswer;
 use super::host_policy::{Action, HostEntry};
 use super::identity::Agent;
+use super::loss::SiteLoss;
 use super::pace::Forecast;
 use super::refusal::{Reason, Refusal};
 use super::robots::Citation;
+use super::stop::Counted;
+use super::streaks::InStreak;
 use crate::http::{Host, Origin, Target};
 
 /// A query value is a secret if its name ends in one of these.
@@ -125,6 +129,10 @@ pub struct Decision {
     pub action: Action,
     /// The reason in the host's entry, if that exempts or tunnels it.
     pub exemption: Option<String>,
+    /// Whether its host has a pace. One that has none is the user's own affair.
+    pub is_paced: bool,
+    /// Whether a browser wants it as a page's image, style, script or font.
+    pub is_asset: bool,
     pub agent: Option<String>,
     pub has_contact: bool,
     /// Identifies the robots.txt that was consulted.
@@ -141,6 +149,10 @@ pub struct Decision {
     pub forecast: Option<Forecast>,
     /// How long the site had the request before this decision. `None` if it was never sent.
     pub with_site: Option<Duration>,
+    /// The head of the site's response, if one came.
+    pub answer: Option<SiteAnswer>,
+    /// `None` unless that answer counts towards a stop.
+    pub streak: Option<InStreak>,
     pub ending: Ending,
     /// Why the body of an allowed request's response did not arrive whole.
     pub cut: Option<Refusal>,
@@ -171,6 +183,8 @@ impl Decision {
             method,
             target: None,
             action: Action::Enforce,
+            is_paced: true,
+            is_asset: false,
             agent: None,
             exemption: None,
             has_contact: false,
@@ -182,6 +196,8 @@ impl Decision {
             elapsed: Duration::ZERO,
             forecast: None,
             with_site: None,
+            answer: None,
+            streak: None,
             ending: Ending::Abandoned,
             cut: None,
             recorded_at: OnceLock::new(),
@@ -190,6 +206,7 @@ impl Decision {
 
     pub fn set_sender(&mut self, agent: &Agent, entry: &HostEntry) {
         (self.action, self.has_contact) = (entry.action, agent.has_contact);
+        self.is_paced = entry.is_paced();
         self.agent.clone_from(&agent.name);
         self.exemption = entry
             .reason
@@ -255,13 +272,39 @@ impl Decision {
     /// Whether no rule forbade the URL, and yet the client did not get it this time.
     pub fn is_loss(&self) -> bool {
         match &self.ending {
-            _ if self.reported().is_some() => false,
-            Ending::Allowed(_) => self.cut.is_some(),
+            _ if !self.can_be_lost() => false,
+            Ending::Allowed(_) => self.cut.is_some() || self.site_loss().is_some(),
             Ending::Refused(_, refusal) => {
                 refusal.reason.is_failure() || refusal.retry_after.is_some()
             }
             Ending::Abandoned => true,
         }
+    }
+
+    /// False if a rule forbade the URL, or if only a browser's own chores asked for it.
+    pub fn can_be_lost(&self) -> bool {
+        let is_favicon = |target: &Target| target.path_and_query() == "/favicon.ico";
+        let is_forbidden = |reported: &Refusal| reported.reason != Reason::SiteRefusing;
+        !self.is_asset
+            && !self.target.as_ref().is_some_and(is_favicon)
+            && !self.reported().is_some_and(is_forbidden)
+    }
+
+    /// The way in which the site's answer is no page. A 402 or 403 may yet turn out to be one.
+    pub fn site_loss(&self) -> Option<SiteLoss> {
+        let answer = self.answer.as_ref().filter(|_| self.is_paced)?;
+        let has_stopped = |streak: &InStreak| streak.counted != Counted::Refusal;
+        let is_denial = self.streak.as_ref().is_some_and(has_stopped);
+        SiteLoss::of(answer).or(is_denial.then_some(SiteLoss::Denial))
+    }
+
+    /// What shows that the site's answer was a challenge.
+    pub fn challenge(&self) -> Option<&'static str> {
+        self.answer?.challenge
+    }
+
+    pub fn site_status(&self) -> Option<u16> {
+        self.answer?.status
     }
 
     /// The robots.txt line that decided.

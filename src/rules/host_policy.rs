@@ -1,6 +1,5 @@
 //! What the user decided about particular hosts.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::hours::Hours;
@@ -38,8 +37,9 @@ pub struct HostEntry {
     pub delay: Option<Duration>,
     pub asset_delay: Option<Duration>,
     pub concurrency: Option<usize>,
-    /// The name of the queue that all its hosts share, if they do.
-    pub shared_pace: Option<Arc<str>>,
+    pub shared_pace: bool,
+    pub stop_after: Option<usize>,
+    pub rest: Option<Duration>,
     pub hours: Option<Hours>,
     pub on_auth_error: Option<OnAuthError>,
     /// Whether it says `verify = false`, so that the hosts' certificates are not checked.
@@ -51,7 +51,7 @@ impl HostEntry {
         self.delay.is_some()
             || self.asset_delay.is_some()
             || self.concurrency.is_some()
-            || self.shared_pace.is_some()
+            || self.shared_pace
     }
 
     pub fn is_paced(&self) -> bool {

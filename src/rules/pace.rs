@@ -31,6 +31,17 @@ pub struct Terms {
     pub concurrency: usize,
 }
 
+impl Terms {
+    /// The same terms, with a gap that is not below `floor`.
+    pub fn at_least(self, floor: Duration) -> Self {
+        Self {
+            gap: self.gap.max(floor),
+            longest_gap: self.longest_gap.max(floor),
+            ..self
+        }
+    }
+}
+
 /// What lay before a request when it began to wait.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Forecast {
@@ -42,11 +53,12 @@ pub struct Forecast {
     pub is_outside_hours: bool,
 }
 
-/// What a response's head says about the pace.
+/// What an answer does to the pace.
 #[derive(Clone, Copy, Debug)]
 pub enum Feedback {
+    /// Halves a back-off.
     Fine,
-    /// A 429 or 503, with its Retry-After.
+    /// Pauses for so long, or else doubles the back-off.
     SlowDown(Option<Duration>),
 }
 
@@ -139,6 +151,14 @@ impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
         };
         self.paused_until = self.paused_until.max(Some(now + pause));
         self.not_before = self.not_before.max(self.paused_until);
+    }
+
+    pub fn backoff(&self) -> Duration {
+        self.backoff
+    }
+
+    pub fn paused_until(&self) -> Option<T> {
+        self.paused_until
     }
 
     pub fn is_paused(&self, now: T) -> bool {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::http::{Host, HostPattern};
+use crate::http::{Host, HostMap, HostPattern};
 
 /// What has a queue of its own, unless an entry has `shared_pace`.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -24,6 +24,20 @@ pub enum QueueKey {
     Shared(Arc<str>),
 }
 
+impl QueueKey {
+    /// Its hosts, in words.
+    pub fn describe(&self, per: Per) -> String {
+        match (self, per) {
+            (Self::Site(address @ Host::Address(_)), _) => format!("{address} alone"),
+            (Self::Site(name), Per::Host) => format!("{name} and www.{name}"),
+            (Self::Site(name), Per::Domain) => format!("{name} and all its subdomains"),
+            (Self::Shared(pattern), _) => {
+                format!("all hosts that have a shared_pace with {pattern}")
+            }
+        }
+    }
+}
+
 impl fmt::Display for QueueKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -40,36 +54,59 @@ impl fmt::Display for QueueKey {
 #[derive(Clone, Debug, Default)]
 pub struct Grouping {
     per: Per,
+    /// Empty unless any of them has `shared_pace`.
+    patterns: Vec<(HostPattern, Option<Arc<str>>)>,
+    entries: HostMap<Option<Arc<str>>>,
     /// Each queue that has become part of another, with the one that stands for them all.
     merged: HashMap<QueueKey, QueueKey>,
 }
 
+impl PartialEq for Grouping {
+    fn eq(&self, other: &Self) -> bool {
+        self.per == other.per && self.patterns == other.patterns
+    }
+}
+
 impl Grouping {
-    /// `patterns` are those of all entries. `shared_of` names a host's entry, if it has `shared_pace`.
-    pub fn new<'a>(
-        per: Per,
-        patterns: &[HostPattern],
-        shared_of: impl Fn(&Host) -> Option<&'a Arc<str>>,
-    ) -> Self {
+    /// `patterns` are those of all entries, each with its entry's name if that has `shared_pace`.
+    pub fn new(per: Per, patterns: Vec<(HostPattern, Option<Arc<str>>)>) -> Self {
         let mut grouping = Self {
             per,
-            merged: HashMap::new(),
+            ..Self::default()
         };
-        for host in patterns.iter().flat_map(hosts_at_the_edge) {
-            if let Some(shared) = shared_of(&host) {
-                grouping.merge(grouping.site_of(&host), QueueKey::Shared(shared.clone()));
+        if patterns.iter().all(|(_, shared)| shared.is_none()) {
+            return grouping;
+        }
+        for (pattern, shared) in patterns.iter().cloned() {
+            grouping.entries.insert(pattern, shared);
+        }
+        for host in patterns
+            .iter()
+            .flat_map(|(pattern, _)| hosts_at_the_edge(pattern))
+        {
+            if let Some(shared) = grouping.shared_by(&host) {
+                grouping.merge(grouping.site_of(&host), shared);
             }
         }
-        grouping
+        Self {
+            patterns,
+            ..grouping
+        }
     }
 
-    /// `shared` names the host's entry, if it has `shared_pace`.
-    pub fn queue_of(&self, host: &Host, shared: Option<&Arc<str>>) -> QueueKey {
-        let own = match shared {
-            Some(shared) => QueueKey::Shared(shared.clone()),
-            None => self.site_of(host),
-        };
-        self.resolve(own)
+    pub fn queue_of(&self, host: &Host) -> QueueKey {
+        if self.patterns.is_empty() {
+            return self.site_of(host);
+        }
+        self.resolve(self.shared_by(host).unwrap_or_else(|| self.site_of(host)))
+    }
+
+    fn shared_by(&self, host: &Host) -> Option<QueueKey> {
+        self.entries
+            .matching(host)
+            .next()?
+            .clone()
+            .map(QueueKey::Shared)
     }
 
     fn site_of(&self, host: &Host) -> QueueKey {
@@ -122,25 +159,18 @@ fn hosts_at_the_edge(pattern: &HostPattern) -> Vec<Host> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::http::HostMap;
 
     /// Each entry is its patterns, with a `+` in front if it has `shared_pace`.
     fn share_a_queue(per: Per, entries: &[&str], hosts: [&str; 2]) -> bool {
-        let mut map = HostMap::<Option<Arc<str>>>::default();
         let mut patterns = Vec::new();
         for entry in entries {
             for pattern in entry.trim_start_matches('+').split(' ') {
-                let pattern = HostPattern::parse(pattern).unwrap();
-                map.insert(pattern.clone(), entry.strip_prefix('+').map(Arc::from));
-                patterns.push(pattern);
+                let shared = entry.strip_prefix('+').map(Arc::from);
+                patterns.push((HostPattern::parse(pattern).unwrap(), shared));
             }
         }
-        let shared_of = |host: &Host| map.matching(host).next()?.as_ref();
-        let grouping = Grouping::new(per, &patterns, shared_of);
-        let [first, second] = hosts.map(|host| {
-            let host = Host::parse(host).unwrap();
-            grouping.queue_of(&host, shared_of(&host))
-        });
+        let grouping = Grouping::new(per, patterns);
+        let [first, second] = hosts.map(|host| grouping.queue_of(&Host::parse(host).unwrap()));
         first == second
     }
 

@@ -12,6 +12,7 @@ pub enum Reason {
     RobotsUnreachable,
     UsageReserved,
     OutsideHours,
+    SiteRefusing,
     HostBlocked,
     AddressDenied,
     IdentityRequired,
@@ -30,12 +31,13 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::RobotsDisallow,
         Self::RobotsAuthError,
         Self::RobotsUnreachable,
         Self::UsageReserved,
         Self::OutsideHours,
+        Self::SiteRefusing,
         Self::HostBlocked,
         Self::AddressDenied,
         Self::IdentityRequired,
@@ -62,6 +64,7 @@ impl Reason {
             Self::RobotsUnreachable => "robots-unreachable",
             Self::UsageReserved => "usage-reserved",
             Self::OutsideHours => "outside-hours",
+            Self::SiteRefusing => "site-refusing",
             Self::HostBlocked => "host-blocked",
             Self::AddressDenied => "address-denied",
             Self::IdentityRequired => "identity-required",
@@ -89,6 +92,9 @@ impl Reason {
             Self::RobotsDisallow => "Skip this URL, or ask the site's operator",
             Self::UsageReserved => "Skip this URL for this purpose, or ask the site's operator",
             Self::OutsideHours => "Try again within those hours",
+            Self::SiteRefusing => {
+                "Ask the site's operator for access, or slow down with a longer delay"
+            }
             Self::RobotsAuthError => "Skip this site, or ask its operator",
             Self::RobotsUnreachable => "Check the URL, or try again later",
             Self::HostBlocked => "Skip this host, or change its [[hosts]] entry",

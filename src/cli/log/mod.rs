@@ -2,7 +2,7 @@
 
 mod printer;
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -45,6 +45,10 @@ pub struct Log {
     #[arg(long, value_name = "CODE", value_parser = record::parse_reason)]
     reason: Option<String>,
 
+    /// Only requests that were answered with this status, or one of this class
+    #[arg(long, value_name = "403|5xx", value_parser = record::parse_status)]
+    status: Option<RangeInclusive<u16>>,
+
     /// Only refusals, with those that report mode would have made
     #[arg(long)]
     refused: bool,
@@ -74,6 +78,7 @@ impl Log {
             client,
             run,
             reason,
+            status,
             refused,
             lost,
             follow,
@@ -96,6 +101,7 @@ impl Log {
             client,
             run: run.clone(),
             reason,
+            status,
             refused,
             lost,
             decision: None,

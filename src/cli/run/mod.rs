@@ -40,7 +40,7 @@ use crate::tls::Authority;
 #[command(after_help = "Examples:
   crawlgate run -- python scrape.py
   crawlgate run --capture --forward 5432 -- node scrape.js
-  crawlgate run --quiet --fail-on lost,unfinished,no-requests -- ./nightly.sh
+  crawlgate run --quiet --fail-on lost,no-pages,no-requests -- ./nightly.sh
   crawlgate run --exempt 'api.acme.example=our own API' -- python scrape.py")]
 pub struct Run {
     /// The command and its arguments
@@ -113,6 +113,8 @@ enum Trouble {
     Direct,
     /// No request came
     NoRequests,
+    /// Requests came, but none got a 2xx or 3xx that was no challenge
+    NoPages,
 }
 
 impl Trouble {
@@ -123,6 +125,7 @@ impl Trouble {
             Self::Unfinished => summary.unfinished > 0,
             Self::Direct => exit.went_direct,
             Self::NoRequests => summary.requests == 0,
+            Self::NoPages => summary.requests > 0 && summary.pages == 0,
         }
     }
 }
@@ -249,7 +252,7 @@ impl Run {
             self.fail_on
                 .iter()
                 .copied()
-                .filter(|&trouble| trouble == Trouble::Unfinished),
+                .filter(|trouble| matches!(trouble, Trouble::Unfinished | Trouble::NoPages)),
         );
         if !self.quiet || breaks_quiet.any(|trouble| trouble.is_in(&summary, &exit)) {
             summary.lines.iter().for_each(|line| say(line));

@@ -1,4 +1,4 @@
-//! Amends stored decisions whose response's body the site then cut short.
+//! Amends stored decisions by what came later: a body that the site cut short, or a stop.
 
 use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, params};
@@ -31,8 +31,18 @@ pub fn apply(db: &Connection, cuts: &[Entry<&str>], entries: &[Entry<&str>]) -> 
         set_reason(db, &stored, cut)?;
         let last_attempt = last_attempts.get(&url_key(cut));
         let is_last_attempt = last_attempt.is_none_or(|&id| id == cut.decision_id);
-        if is_last_attempt && !was_fetched_later(db, &stored, cut)? {
+        if cut.is_loss == Some(true) && is_last_attempt && !was_fetched_later(db, &stored, cut)? {
             mark_lost(db, &stored, cut.mark)?;
+        }
+    }
+    Ok(())
+}
+
+/// Marks the URLs of stored decisions as lost. Each entry has the time of its row.
+pub fn mark_all_lost(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
+    for entry in entries {
+        if let Some(stored) = find_row(db, &entry.row)? {
+            mark_lost(db, &stored.map_text(String::as_str), entry.mark)?;
         }
     }
     Ok(())
@@ -111,9 +121,10 @@ fn was_fetched_later(db: &Connection, stored: &Row<&str>, cut: &Entry<&str>) -> 
     }
     let mut query = db.prepare_cached(
         "SELECT 1 FROM (
-            SELECT client, run, url, status, reason FROM decisions
+            SELECT id, client, run, url, status, reason FROM decisions
             WHERE host = ? AND id > ? ORDER BY id LIMIT ?)
-         WHERE (client, run, url) IS (?, ?, ?) AND status NOT NULL AND reason IS NULL",
+         WHERE (client, run, url) IS (?, ?, ?) AND status NOT NULL AND reason IS NULL
+            AND id NOT IN (SELECT decision_id FROM losses)",
     )?;
     Ok(query.exists(params![
         stored.host,

@@ -3,6 +3,7 @@
 mod wary_clock;
 mod writer;
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,6 +20,7 @@ use crate::config::{Kept, RecordConfig};
 use crate::http::Origin;
 use crate::rules::decision::{Decision, FetchResult, Observer};
 use crate::rules::identity::Agent;
+use crate::rules::streaks::Streaks;
 
 /// For each of the batch being written and the one being gathered.
 const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;
@@ -41,6 +43,8 @@ pub struct Recorder {
 struct State {
     config: RecordConfig,
     pending: Batch,
+    /// `None` for a refusal that a stop would not make lost.
+    streaks: Streaks<Option<Entry>>,
     pending_bytes: usize,
     /// How many decisions the thread has in hand.
     in_hand: usize,
@@ -62,6 +66,7 @@ impl Recorder {
         let state = State {
             config,
             pending,
+            streaks: Streaks::default(),
             pending_bytes: 0,
             in_hand: 0,
             drops_in_hand: 0,
@@ -138,6 +143,19 @@ impl Recorder {
         *count <= MAX_STRANGERS_PER_MINUTE
     }
 
+    /// Marks the refusals that led to a stop as lost, once it begins.
+    fn follow_streak(&self, decision: &Decision, entry: &Entry<Cow<str>>) {
+        let is_undecided = decision.can_be_lost() && entry.is_loss == Some(false);
+        let owned = || is_undecided.then(|| entry.map_text(|text| text.to_string()));
+        let lost = self.state.lock().streaks.follow(decision, owned);
+        for entry in lost.iter().flatten() {
+            let add = |batch: &mut Batch| batch.led_to_stop.push(entry);
+            if !self.gather(entry.bytes_held(), MAX_PENDING_BYTES, add) {
+                self.count_drop();
+            }
+        }
+    }
+
     fn count_drop(&self) {
         self.state.lock().pending.dropped += 1;
         self.dropped.fetch_add(1, Ordering::Relaxed);
@@ -173,6 +191,9 @@ impl Observer for Recorder {
             let _ = decision.recorded_at.set(entry.row.time);
         } else {
             self.count_drop();
+        }
+        if decision.streak.is_some() && kept == Kept::All {
+            self.follow_streak(decision, &entry);
         }
     }
 

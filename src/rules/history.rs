@@ -1,0 +1,28 @@
+//! What one queue's site has shown over time: all that outlasts a gap or a pause.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::limit::Limit;
+use super::stop::Stops;
+
+/// It is empty for a site that has refused nothing. Its JSON is part of the stored format.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+pub struct History {
+    pub limit: Limit,
+    pub stops: Stops,
+}
+
+impl History {
+    /// When nothing of it is left. `None` if it is empty.
+    pub fn expires(&self) -> Option<Duration> {
+        self.limit.expires().max(self.stops.expires())
+    }
+
+    pub fn expire(&mut self, now: Duration) {
+        self.limit.expire(now);
+        self.stops.expire(now);
+    }
+}
