@@ -12,7 +12,7 @@ impl Admin {
             self.proxy.robots().size(),
             &self.recorder,
         );
-        let waiting = || hosts.iter().map(|(_, status)| status.waiting);
+        let waiting = || hosts.iter().map(|status| status.waiting);
         let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed) as f64;
         vec![
             (
@@ -33,18 +33,20 @@ impl Admin {
             (
                 "crawlgate_requests_in_flight",
                 "Paced requests that hold a slot.",
-                hosts
-                    .iter()
-                    .map(|(_, status)| status.in_flight)
-                    .sum::<usize>() as f64,
+                hosts.iter().map(|status| status.in_flight).sum::<usize>() as f64,
             ),
             (
                 "crawlgate_hosts_paused",
                 "Hosts that asked for a pause.",
                 hosts
                     .iter()
-                    .filter(|(_, status)| !status.pause.is_zero())
+                    .filter(|status| !status.pause.is_zero())
                     .count() as f64,
+            ),
+            (
+                "crawlgate_stops",
+                "Clients that are stopped, counted for each queue.",
+                hosts.iter().map(|status| status.stops.len()).sum::<usize>() as f64,
             ),
             (
                 "crawlgate_robots_cache_origins",

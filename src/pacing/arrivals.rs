@@ -7,14 +7,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::lanes::WaiterId;
-use crate::http::Scheme;
+use crate::http::Origin;
 
-/// One client's requests to one of the host's origins.
+/// One client's requests to one of the queue's origins.
 #[derive(Clone, Eq, PartialEq)]
 pub struct Source {
     pub client: Arc<str>,
-    pub scheme: Scheme,
-    pub port: u16,
+    pub origin: Origin,
 }
 
 #[derive(Default)]

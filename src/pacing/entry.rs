@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 use super::arrivals::Source;
+use super::handle::QueueHandle;
 use super::in_flight::Outlook;
 use super::lanes::WaiterId;
 use super::{Progress, Queue, Slot, State, now};
 use crate::config::PaceConfig;
 use crate::rules::pace::{Forecast, Terms};
 use crate::rules::refusal::{Reason, Refusal};
-use crate::store::{Permission, Store};
+use crate::store::Permission;
 use crate::text::duration;
 
 /// Requests that one robots.txt wakes sort themselves within this time, which counts as no wait.
@@ -20,8 +21,7 @@ const BRIEF_WAIT: Duration = Duration::from_millis(500);
 
 /// A request's place in its host's queue. Dropping it leaves the queue.
 pub struct QueueEntry {
-    queue: Arc<Queue>,
-    store: Option<Arc<Store>>,
+    handle: Arc<QueueHandle>,
     store_wait: Option<StoreWait>,
     source: Source,
     id: WaiterId,
@@ -36,6 +36,16 @@ pub struct QueueEntry {
 struct StoreWait {
     earliest: Instant,
     ask_again: Instant,
+}
+
+impl StoreWait {
+    fn after(earliest: Duration, ask_again: Duration) -> Self {
+        let now = now();
+        Self {
+            earliest: now + earliest,
+            ask_again: now + ask_again,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Eq, PartialEq)]
@@ -68,22 +78,20 @@ pub enum Turn {
 
 impl QueueEntry {
     pub(super) fn new(
-        queue: Arc<Queue>,
-        store: Option<Arc<Store>>,
+        handle: QueueHandle,
         source: Source,
         limits: &PaceConfig,
         deadline: Instant,
     ) -> Self {
         let id = WaiterId::default();
-        queue.lock().arrivals.join(&source, &id);
+        handle.queue.lock().arrivals.join(&source, &id);
         let PaceConfig {
             max_queue,
             max_wait,
             ..
         } = *limits;
         Self {
-            queue,
-            store,
+            handle: Arc::new(handle),
             store_wait: None,
             source,
             id,
@@ -112,7 +120,7 @@ impl QueueEntry {
             Some(slot) => self.clear_with_store(slot, terms, progress).await?,
             None => None,
         };
-        let mut state = self.queue.lock();
+        let mut state = self.handle.queue.lock();
         let now = now();
         if self.position == Position::Arriving {
             state.arrivals.leave(&self.source, &self.id);
@@ -129,7 +137,7 @@ impl QueueEntry {
                 let cause = format!(
                     "{} requests are already waiting for {}",
                     state.lanes.waiting(),
-                    self.queue.host
+                    self.handle.site.host
                 );
                 return Err(Reason::QueueFull
                     .because(cause)
@@ -139,7 +147,7 @@ impl QueueEntry {
             self.position = Position::Waiting;
         }
         Ok(Turn::Later(Forecast {
-            gap: terms.gap,
+            gap: terms.gap.max(state.history.floor(now)),
             next_turn: outlook.earliest - now,
             requests_ahead: state.lanes.waiting() - 1,
             is_outside_hours: false,
@@ -154,7 +162,7 @@ impl QueueEntry {
             return Ok(());
         }
         loop {
-            let outlook = self.outlook(&mut self.queue.lock(), now(), terms)?;
+            let outlook = self.outlook(&mut self.handle.queue.lock(), now(), terms)?;
             if outlook.is_free {
                 return Ok(());
             }
@@ -171,7 +179,7 @@ impl QueueEntry {
         length: Duration,
         steps_aside: bool,
     ) -> Result<Option<HoursWait>, Refusal> {
-        let (mut state, client) = (self.queue.lock(), &self.source.client);
+        let (mut state, client) = (self.handle.queue.lock(), &self.source.client);
         match self.position {
             Position::Waiting if !steps_aside => return Ok(None),
             Position::Waiting => {
@@ -183,7 +191,7 @@ impl QueueEntry {
                 let cause = format!(
                     "{} requests are already waiting for the hours of {}",
                     state.awaiting_hours.waiting(),
-                    self.queue.host
+                    self.handle.site.host
                 );
                 return Err(Reason::QueueFull.because(cause).retry_after(length));
             }
@@ -191,7 +199,7 @@ impl QueueEntry {
         let id = WaiterId::default();
         state.awaiting_hours.join(client, &id, false);
         Ok(Some(HoursWait {
-            queue: self.queue.clone(),
+            queue: self.handle.queue.clone(),
             client: client.clone(),
             id,
         }))
@@ -199,7 +207,8 @@ impl QueueEntry {
 
     /// Queues again, ahead of the client's later requests, to send a request a second time.
     pub fn rejoin(&mut self) {
-        self.queue
+        self.handle
+            .queue
             .lock()
             .lanes
             .join(&self.source.client, &self.id, true);
@@ -209,7 +218,12 @@ impl QueueEntry {
     /// Whether an earlier request of this client and origin has yet to join the queue.
     fn is_behind_an_arrival(&self) -> bool {
         self.position == Position::Arriving
-            && !self.queue.lock().arrivals.is_first(&self.source, &self.id)
+            && !self
+                .handle
+                .queue
+                .lock()
+                .arrivals
+                .is_first(&self.source, &self.id)
     }
 
     async fn wait_for_arrivals(&self) {
@@ -220,50 +234,57 @@ impl QueueEntry {
 
     /// A slot, if nothing in this process is in the way.
     fn reserve(&self, terms: Terms, progress: &Arc<Progress>) -> Result<Option<Slot>, Refusal> {
-        let mut state = self.queue.lock();
+        let mut state = self.handle.queue.lock();
         Ok(self.outlook(&mut state, now(), terms)?.is_free.then(|| {
             state.in_flight.start(progress, terms);
-            Slot::new(self.queue.clone(), progress.clone(), terms)
+            Slot::new(self.handle.clone(), progress.clone(), terms)
         }))
     }
 
-    /// Gives the slot back if another process is in the way.
+    /// Gives the slot back if another process is in the way, and fails if the client is stopped.
     async fn clear_with_store(
         &mut self,
         mut slot: Slot,
         terms: Terms,
         progress: &Arc<Progress>,
     ) -> Result<Option<Slot>, Refusal> {
-        // A host with no gap for anyone is spared the round trip.
-        let Some(store) = self.store.as_ref().filter(|_| !terms.longest_gap.is_zero()) else {
-            return Ok(Some(slot));
-        };
-        let (queue, progress) = (self.queue.clone(), progress.clone());
-        let has_stalled = move || queue.lock().in_flight.has_stalled(now(), &progress);
-        // The question itself may earn a ticket, which must be withdrawn if the client leaves.
-        self.store_wait = Some(StoreWait {
-            earliest: now(),
-            ask_again: now(),
-        });
-        match store.take(&self.queue.host, terms, has_stalled).await? {
-            Permission::Granted(lease) => {
-                (slot.lease, self.store_wait) = (Some(Box::new(lease)), None);
-                Ok(Some(slot))
-            }
-            Permission::Later {
-                earliest,
-                ask_again,
-            } => {
-                self.store_wait = Some(StoreWait {
-                    earliest: now() + earliest,
-                    ask_again: now() + ask_again,
-                });
-                Ok(None)
-            }
+        let handle = &self.handle;
+        // A host with no gap for anyone is spared the turn in the store, unless it has a floor.
+        let has_gap =
+            || !terms.longest_gap.is_zero() || !handle.queue.lock().history.floor(now()).is_zero();
+        if !has_gap() {
+            handle.refresh().await;
         }
+        if let Some(store) = handle.store.as_ref().filter(|_| has_gap()) {
+            let (queue, progress) = (handle.queue.clone(), progress.clone());
+            let has_stalled = move || queue.lock().in_flight.has_stalled(now(), &progress);
+            // The question itself may earn a ticket, which must be withdrawn if the client leaves.
+            self.store_wait = Some(StoreWait::after(Duration::ZERO, Duration::ZERO));
+            let (permission, snapshot) = store
+                .take(&handle.site, &handle.requester, terms, has_stalled)
+                .await?;
+            if let Some(snapshot) = snapshot {
+                handle.queue.lock().history.adopt(snapshot);
+            }
+            match permission {
+                Permission::Granted(lease) => slot.lease = Some(Box::new(lease)),
+                Permission::Later {
+                    earliest,
+                    ask_again,
+                } => {
+                    self.store_wait = Some(StoreWait::after(earliest, ask_again));
+                    return Ok(None);
+                }
+            }
+            self.store_wait = None;
+        }
+        let verdict = handle.let_through(&mut handle.queue.lock());
+        verdict.map(|()| Some(slot))
     }
 
     fn outlook(&self, state: &mut State, now: Instant, terms: Terms) -> Result<Outlook, Refusal> {
+        self.handle.check(state, now)?;
+        let terms = terms.at_least(state.history.floor(now));
         let mut outlook = state.in_flight.outlook(now, terms);
         if let Some(store_wait) = self
             .store_wait
@@ -276,7 +297,7 @@ impl QueueEntry {
         if !state.lanes.is_first(&self.id) {
             (outlook.is_free, outlook.look_again) = (false, None);
         }
-        let (host, next_turn) = (&self.queue.host, outlook.earliest - now);
+        let (host, next_turn) = (&self.handle.site.host, outlook.earliest - now);
         // Any other refusal waits for the deadline, or a client that retries would burn its list.
         let cause = if next_turn > self.max_wait {
             format!(
@@ -295,13 +316,19 @@ impl QueueEntry {
 
 impl Drop for QueueEntry {
     fn drop(&mut self) {
-        if let (Some(store), Some(_)) = (&self.store, self.store_wait) {
-            store.withdraw(&self.queue.host);
+        if let (Some(store), Some(_)) = (&self.handle.store, self.store_wait) {
+            store.withdraw(&self.handle.site);
         }
         match self.position {
-            Position::Arriving => self.queue.lock().arrivals.leave(&self.source, &self.id),
+            Position::Arriving => self
+                .handle
+                .queue
+                .lock()
+                .arrivals
+                .leave(&self.source, &self.id),
             Position::Waiting => {
-                self.queue
+                self.handle
+                    .queue
                     .lock()
                     .lanes
                     .leave(&self.source.client, &self.id, false)

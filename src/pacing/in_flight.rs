@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::progress::Progress;
-use crate::rules::pace::{Feedback, HostPace, NextTurn, Terms};
+use crate::rules::pace::{HostPace, NextTurn, Terms};
 
 /// An upload or a response that makes no progress for this long gives up its slot.
 const STALL: Duration = Duration::from_secs(10);
@@ -103,19 +103,12 @@ impl InFlight {
     }
 
     /// Counts even if the request has lost its slot to a stall.
-    pub fn answered(
-        &mut self,
-        now: Instant,
-        progress: &Arc<Progress>,
-        terms: Terms,
-        feedback: Feedback,
-    ) {
+    pub fn answered(&mut self, now: Instant, progress: &Arc<Progress>, terms: Terms) {
         self.set_stage(progress, Stage::Answered);
         // Connecting and sending take uneven time. Only the head proves that the site has seen it.
         if terms.concurrency == 1 {
             self.pace.start_gap(now, terms);
         }
-        self.pace.hear(now, terms.gap, feedback);
     }
 
     pub fn finish(&mut self, now: Instant, progress: &Arc<Progress>) {

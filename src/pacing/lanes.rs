@@ -60,6 +60,13 @@ impl Lanes {
         }
     }
 
+    /// Wakes all of one client's requests, wherever they stand.
+    pub fn wake_client(&self, client: &str) {
+        let own = self.lanes.iter().filter(|lane| *lane.client == *client);
+        own.flat_map(|lane| &lane.ids)
+            .for_each(|id| id.notify_one());
+    }
+
     /// A client that was served goes behind the others. One that merely left keeps its turn.
     pub fn leave(&mut self, client: &str, id: &WaiterId, was_served: bool) {
         let Some(lane) = self.lanes.iter().position(|lane| *lane.client == *client) else {

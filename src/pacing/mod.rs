@@ -1,18 +1,23 @@
-//! One queue per host.
+//! One queue per site: a host and those that share its pace.
 //!
 //! A request takes a [`QueueEntry`] on arrival, and trades it for a [`Slot`] when its turn has come.
 //! No turn is handed out in advance, so a client that leaves costs nothing and a pause applies at
-//! once. Only a host's first waiter has a timer for the next turn.
+//! once. Only a queue's first waiter has a timer for the next turn.
 
 mod arrivals;
 mod entry;
+mod handle;
+mod history;
 mod in_flight;
 mod lanes;
+#[cfg(test)]
+mod refusal_tests;
 mod slot;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
@@ -20,14 +25,20 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::arrivals::{Arrivals, Source};
 pub use self::entry::{QueueEntry, Turn};
+use self::handle::QueueHandle;
+pub use self::handle::Watch;
+use self::history::LocalHistory;
 use self::in_flight::InFlight;
 use self::lanes::Lanes;
 pub use self::slot::Slot;
-use crate::config::PaceConfig;
+use crate::config::Config;
 use crate::http::{Host, Origin};
 use crate::progress::{Progress, now};
+use crate::rules::pace::Feedback;
+use crate::rules::queue::QueueKey;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::store::Store;
+use crate::rules::stop::{Requester, Stopped};
+use crate::store::{Site, Store};
 
 const MAX_HOSTS: usize = 100_000;
 /// With a store, which remembers a host for ten minutes more, idle ones go from this many on.
@@ -38,12 +49,15 @@ const SWEEP_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 pub struct Pacer {
     /// `None` if the pace is this process's alone.
     pub store: Option<Arc<Store>>,
-    queues: DashMap<Host, Arc<Queue>, foldhash::fast::RandomState>,
+    queues: DashMap<QueueKey, Arc<Queue>, foldhash::fast::RandomState>,
     max_hosts: usize,
     last_sweep: Mutex<Option<Instant>>,
+    /// It starts at random, so that no two processes give a request the same id.
+    next_request: AtomicU64,
 }
 
 struct Queue {
+    /// The first of its hosts that was asked for.
     host: Host,
     state: Mutex<State>,
 }
@@ -55,14 +69,19 @@ struct State {
     /// Those that wait for hours to open, and are not in `lanes`.
     awaiting_hours: Lanes,
     in_flight: InFlight,
+    history: LocalHistory,
 }
 
-/// One host's queue at this moment.
-#[derive(Clone, Copy, Default)]
-pub struct HostStatus {
+/// One queue at this moment.
+pub struct QueueStatus {
+    pub key: QueueKey,
+    /// The first of its hosts that was asked for.
+    pub host: Host,
     /// `None` until a request has been sent.
     pub gap: Option<Duration>,
+    pub floor: Duration,
     pub pause: Duration,
+    pub stops: Vec<Stopped>,
     pub waiting: usize,
     pub in_flight: usize,
 }
@@ -74,6 +93,7 @@ impl Default for Pacer {
             queues: DashMap::default(),
             max_hosts: MAX_HOSTS,
             last_sweep: Mutex::default(),
+            next_request: getrandom::u64().unwrap_or_default().into(),
         }
     }
 }
@@ -90,44 +110,81 @@ impl Pacer {
     /// `deadline` is the end of its `max_wait`.
     pub fn arrive(
         &self,
-        limits: &PaceConfig,
+        config: &Config,
         origin: &Origin,
         client: &Arc<str>,
         deadline: Instant,
     ) -> Result<QueueEntry, Refusal> {
-        let known = self.queues.get(&origin.host).map(|queue| queue.clone());
-        let queue = known.map_or_else(|| self.add_queue(&origin.host), Ok)?;
-        Ok(QueueEntry::new(
-            queue,
-            self.store.clone(),
-            Source {
-                client: client.clone(),
-                scheme: origin.scheme,
-                port: origin.port,
-            },
-            limits,
-            deadline,
-        ))
-    }
-
-    pub fn statuses(&self) -> Vec<(Host, HostStatus)> {
-        let status = |queue: &Queue| {
-            let state = queue.lock();
-            let (gap, pause) = state.in_flight.pace.gap_and_pause(now());
-            (
-                queue.host.clone(),
-                HostStatus {
-                    gap,
-                    pause,
-                    waiting: state.lanes.waiting() + state.awaiting_hours.waiting(),
-                    in_flight: state.in_flight.count(),
-                },
-            )
+        let handle = self.handle(config, &origin.host, client)?;
+        let source = Source {
+            client: client.clone(),
+            origin: origin.clone(),
         };
-        self.queues.iter().map(|queue| status(&queue)).collect()
+        Ok(QueueEntry::new(handle, source, &config.pace, deadline))
     }
 
-    fn add_queue(&self, host: &Host) -> Result<Arc<Queue>, Refusal> {
+    /// Follows a request that report mode lets pass, and returns the refusal that a stop would give it.
+    ///
+    /// `None` if there is no room for its queue.
+    pub async fn watch(
+        &self,
+        config: &Config,
+        host: &Host,
+        client: &Arc<str>,
+    ) -> Option<(Watch, Option<Refusal>)> {
+        let handle = self.handle(config, host, client).ok()?;
+        Some(Watch::start(handle).await)
+    }
+
+    /// Pauses a host and its queue, in every process, for an answer that was no page's.
+    #[allow(dead_code)]
+    pub fn pause(&self, config: &Config, host: &Host, length: Duration) {
+        let site = Site::of(config, host);
+        if let Some(store) = &self.store {
+            store.pause(&site, length);
+        }
+        if let Ok(queue) = self.queue_of(&site) {
+            let mut state = queue.lock();
+            let pause = Feedback::SlowDown(Some(length));
+            state.in_flight.pace.hear(now(), Duration::ZERO, pause);
+            state.lanes.wake_first();
+        }
+    }
+
+    pub fn status(&self, key: &QueueKey) -> Option<QueueStatus> {
+        Some(self.queues.get(key)?.status(key))
+    }
+
+    pub fn statuses(&self) -> Vec<QueueStatus> {
+        let queues = self.queues.iter();
+        queues.map(|queue| queue.status(queue.key())).collect()
+    }
+
+    fn handle(
+        &self,
+        config: &Config,
+        host: &Host,
+        client: &Arc<str>,
+    ) -> Result<QueueHandle, Refusal> {
+        let site = Site::of(config, host);
+        Ok(QueueHandle {
+            queue: self.queue_of(&site)?,
+            store: self.store.clone(),
+            site,
+            requester: Requester {
+                client: client.clone(),
+                id: self.next_request.fetch_add(1, Ordering::Relaxed),
+                rules: config.stop_rules(host),
+            },
+        })
+    }
+
+    fn queue_of(&self, site: &Site) -> Result<Arc<Queue>, Refusal> {
+        let known = self.queues.get(&site.queue).map(|queue| queue.clone());
+        known.map_or_else(|| self.add_queue(site), Ok)
+    }
+
+    fn add_queue(&self, site: &Site) -> Result<Arc<Queue>, Refusal> {
         let crowded = if self.store.is_some() {
             MAX_IDLE_HOSTS
         } else {
@@ -145,11 +202,15 @@ impl Pacer {
         }
         let new = || {
             Arc::new(Queue {
-                host: host.clone(),
+                host: site.host.clone(),
                 state: Mutex::default(),
             })
         };
-        Ok(self.queues.entry(host.clone()).or_insert_with(new).clone())
+        Ok(self
+            .queues
+            .entry(site.queue.clone())
+            .or_insert_with(new)
+            .clone())
     }
 
     fn forget_idle_hosts(&self) {
@@ -159,11 +220,12 @@ impl Pacer {
             *last_sweep = Some(now);
             let is_full = self.queues.len() >= self.max_hosts;
             self.queues.retain(|_, queue| {
-                let pace = &queue.lock().in_flight.pace;
-                // The store never hears of a host that has no gap.
-                Arc::strong_count(queue) > 1
-                    || !pace.is_idle(now)
-                    || (!is_full && pace.was_used_with_no_gap())
+                let state = queue.lock();
+                let pace = &state.in_flight.pace;
+                // A store holds the history, but never hears of the turns at a host that has no gap.
+                let is_only_here = pace.was_used_with_no_gap()
+                    || (self.store.is_none() && !state.history.is_empty(now));
+                Arc::strong_count(queue) > 1 || !pace.is_idle(now) || (!is_full && is_only_here)
             });
         }
     }
@@ -172,5 +234,23 @@ impl Pacer {
 impl Queue {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    fn status(&self, key: &QueueKey) -> QueueStatus {
+        let state = self.lock();
+        let now = now();
+        let (gap, pause) = state.in_flight.pace.gap_and_pause(now);
+        let floor = state.history.floor(now);
+        let history = state.history.get(now);
+        QueueStatus {
+            key: key.clone(),
+            host: self.host.clone(),
+            gap: gap.map(|gap| gap.max(floor)),
+            floor,
+            pause,
+            stops: history.map_or(Vec::new(), |(history, now)| history.stops.list(now)),
+            waiting: state.lanes.waiting() + state.awaiting_hours.waiting(),
+            in_flight: state.in_flight.count(),
+        }
     }
 }

@@ -3,7 +3,8 @@ use proptest::prelude::*;
 use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::rules::pace::{Feedback, Terms};
+use crate::rules::answer::SiteAnswer;
+use crate::rules::pace::Terms;
 
 fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -42,21 +43,19 @@ enum End {
 
 struct Scenario {
     pacer: Pacer,
-    limits: PaceConfig,
+    config: Config,
     start: Instant,
 }
 
 impl Scenario {
     fn new(concurrency: usize, max_wait: u64, max_queue: usize) -> Self {
-        let limits = PaceConfig {
-            concurrency,
-            max_wait: ms(max_wait),
-            max_queue,
-            ..crate::config::Config::from_text("").unwrap().pace
-        };
+        let mut config = Config::from_text("").unwrap();
+        config.pace.concurrency = concurrency;
+        config.pace.max_wait = ms(max_wait);
+        config.pace.max_queue = max_queue;
         Self {
             pacer: Pacer::default(),
-            limits,
+            config,
             start: now(),
         }
     }
@@ -82,11 +81,11 @@ impl Scenario {
         slot.sent();
         let sent = self.clock();
         sleep(ms(visit.thinking)).await;
-        slot.answered(
-            visit
-                .retry_after
-                .map_or(Feedback::Fine, |pause| Feedback::SlowDown(Some(ms(pause)))),
-        );
+        let status = visit.retry_after.map_or(200, |_| 503);
+        slot.answered(SiteAnswer {
+            retry_after: visit.retry_after.map(ms),
+            ..SiteAnswer::plain(status, 0)
+        });
         let head = self.clock();
         sleep(ms(visit.body)).await;
         End::Served {
@@ -101,16 +100,16 @@ impl Scenario {
         let origin =
             Origin::parse("http", &format!("h{}.test:8{}", visit.host, visit.port)).unwrap();
         let mut entry = self.pacer.arrive(
-            &self.limits,
+            &self.config,
             &origin,
             &visit.client.to_string().into(),
-            now() + self.limits.max_wait,
+            now() + self.config.pace.max_wait,
         )?;
         sleep(ms(visit.judging)).await;
         let terms = Terms {
             gap: ms(visit.gap),
             longest_gap: ms(visit.gap),
-            concurrency: self.limits.concurrency,
+            concurrency: self.config.pace.concurrency,
         };
         let progress = Progress::new(visit.upload_stalls);
         loop {

@@ -3,21 +3,20 @@
 use std::future::pending;
 use std::pin::pin;
 use std::task::{self, Poll};
-use std::time::SystemTime;
 
+use futures_util::TryFutureExt;
 use http::StatusCode;
 
+use super::answer_reader::{AnswerReader, Heard};
 use super::decision_guard::DecisionGuard;
 use super::identify::SiteRequest;
 use super::see_through::SeeThrough;
 use super::waiter::PagePermit;
 use super::{Answer, Context, Tunnel, TunnelKind, client_timeout, headers};
 use crate::config::Config;
-use crate::http::{Body, BodyError, BodySource, Frame, Response, ResponseHead};
+use crate::http::{Body, BodyError, BodySource, Frame, Response};
 use crate::pacing::Slot;
-use crate::rules::pace::Feedback;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::retry_after::retry_after;
 use crate::upstream::{Exchange, Outgoing, Unanswered};
 
 /// One request's attempts to reach its site.
@@ -51,6 +50,8 @@ impl<'a> Forwarder<'a> {
             return pending().await;
         }
         let config = permit.case().settings.config.clone();
+        let mut reader = AnswerReader::new(self.request);
+        reader.watch(&cx.pacer, permit.case(), decision).await;
         let outgoing = Outgoing {
             head: headers::finish_request(&self.request.head, permit.case()),
             body: &mut self.body,
@@ -70,7 +71,11 @@ impl<'a> Forwarder<'a> {
         };
         decision.sent();
         let is_paced = slot.is_some();
-        let response = SeeThrough::new(receive(exchange, slot), progress, is_paced);
+        let response = SeeThrough::new(receive(exchange, slot, reader), progress, is_paced);
+        let response = response.map_ok(|(response, heard)| {
+            heard.enter_in(decision);
+            response
+        });
         match client_timeout::limit(self.request, response).await {
             Ok(response) => self.pass_back(response, &config).map(Some),
             Err(unanswered) if unanswered.may_repeat => {
@@ -115,25 +120,24 @@ impl<'a> Forwarder<'a> {
 }
 
 /// Waits for the head and tells the pacer of it, whether or not the client is still there.
-async fn receive(exchange: Exchange, slot: Option<Slot>) -> Result<Response, Unanswered> {
-    let mut response = exchange.response().await?;
-    if let Some(mut slot) = slot {
-        slot.answered(feedback(&response.head));
-        // An event stream gives up its slot at the head, as a WebSocket does by having no body.
-        if !response.head.is_event_stream() {
-            response.body = response.body.wrap(|body| HoldSlot { body, _slot: slot });
+async fn receive(
+    exchange: Exchange,
+    mut slot: Option<Slot>,
+    reader: AnswerReader,
+) -> Result<(Response, Heard), Unanswered> {
+    let mut response = match exchange.response().await {
+        Ok(response) => response,
+        Err(unanswered) => {
+            reader.failure(&unanswered.refusal, slot.as_mut());
+            return Err(unanswered);
         }
+    };
+    let heard = reader.head(&response.head, slot.as_mut());
+    // An event stream gives up its slot at the head, as a WebSocket does by having no body.
+    if let Some(slot) = slot.filter(|_| !response.head.is_event_stream()) {
+        response.body = response.body.wrap(|body| HoldSlot { body, _slot: slot });
     }
-    Ok(response)
-}
-
-fn feedback(head: &ResponseHead) -> Feedback {
-    match head.status {
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-            Feedback::SlowDown(retry_after(&head.fields, SystemTime::now()))
-        }
-        _ => Feedback::Fine,
-    }
+    Ok((response, heard))
 }
 
 /// A response's body that holds its request's slot, so every way in which it can end frees that.

@@ -35,6 +35,7 @@ pub fn read_request<'a>(
 ) -> Result<(SiteRequest<'a>, Body), Refusal> {
     let Request { mut head, body } = request;
     let config = cx.upstream.config();
+    decision.is_asset = form::is_asset(&head);
     let credentials = peer.credentials(&head);
     let target = form::target(&head, peer.tunnel_origin());
     if let Ok(target) = &target {
@@ -103,7 +104,7 @@ pub fn identify<'a>(
         agent,
         replaces_agent: fixed.is_some(),
         purposes: config.purposes_of(client).to_vec(),
-        is_asset: form::is_asset(head),
+        is_asset: decision.is_asset,
         settings,
     })
 }

@@ -2,6 +2,7 @@
 //!
 //! Start at [`handle`]. A client that leaves is a dropped future, at any point.
 
+mod answer_reader;
 mod client_timeout;
 mod connect;
 mod decision_guard;

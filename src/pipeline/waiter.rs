@@ -61,7 +61,8 @@ impl<'a> Waiter<'a> {
             Some(entry) if had_a_turn => entry.rejoin(),
             None if case.mode == Mode::Enforce => {
                 let origin = &case.target.origin;
-                self.entry = Some(pacer.arrive(limits, origin, &case.client, deadline)?);
+                let config = &case.settings.config;
+                self.entry = Some(pacer.arrive(config, origin, &case.client, deadline)?);
             }
             // An entry stays, so a reload into report mode drains a queue at its pace.
             _ => {}

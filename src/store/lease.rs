@@ -1,15 +1,16 @@
-//! One request's hold on its host, as other processes see it.
+//! One request's hold on its host and its queue, as other processes see it.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::Store;
 use super::ledger::{Answer, FRESH_FOR, Step};
-use crate::rules::pace::{Feedback, Terms};
+use super::queue_state::{Change, Site};
+use crate::rules::pace::Terms;
 
 pub struct Lease {
     store: Arc<Store>,
-    pub(super) host: Arc<str>,
+    site: Site,
     id: u64,
     terms: Terms,
     /// Taken before the question, since the process may be frozen before it reads the answer.
@@ -19,11 +20,11 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub(super) fn new(store: Arc<Store>, host: Arc<str>, id: u64, terms: Terms) -> Self {
+    pub(super) fn new(store: Arc<Store>, site: Site, id: u64, terms: Terms) -> Self {
         let checked_at = Instant::now();
         Self {
             store,
-            host,
+            site,
             id,
             terms,
             checked_at,
@@ -38,13 +39,10 @@ impl Lease {
     pub async fn confirm(&mut self, mut has_waited: bool) -> bool {
         while std::mem::take(&mut has_waited) || self.checked_at.elapsed() > FRESH_FOR {
             self.checked_at = Instant::now();
-            match self
-                .store
-                .ask(&self.host, Step::Confirm { lease: self.id }, None)
-                .await
-            {
-                Ok(Answer::Yes) => {}
-                Ok(Answer::No { .. }) => return false,
+            let confirm = Change::Step(Step::Confirm { lease: self.id });
+            match self.store.ask(&self.site, confirm, None).await {
+                Ok((Answer::Yes, _)) => {}
+                Ok((Answer::No { .. }, _)) => return false,
                 Err(_) => return !self.store.refuses_when_down(),
             }
         }
@@ -58,33 +56,23 @@ impl Lease {
         }
     }
 
-    pub fn answered(&mut self, feedback: Feedback) {
-        // The pause goes first, or another process could take a turn between the two.
-        self.store.tell(
-            &self.host,
-            Step::Hear {
-                gap: self.terms.gap,
-                feedback,
-            },
-        );
-        self.start_gap();
-    }
-
     /// For a lease that was never granted.
     pub(super) fn discard(mut self) {
         self.is_discarded = true;
     }
 
-    fn start_gap(&mut self) {
+    /// Starts the gap of a request that was sent, unless it has started already.
+    pub fn start_gap(&mut self) {
         if std::mem::take(&mut self.owes_a_gap) {
-            self.store.tell(
-                &self.host,
-                Step::StartGap {
-                    lease: self.id,
-                    terms: self.terms,
-                },
-            );
+            self.tell(Step::StartGap {
+                lease: self.id,
+                terms: self.terms,
+            });
         }
+    }
+
+    fn tell(&self, step: Step) {
+        self.store.tell(&self.site, Change::Step(step));
     }
 }
 
@@ -92,8 +80,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         if !self.is_discarded {
             self.start_gap();
-            self.store
-                .tell(&self.host, Step::Release { lease: self.id });
+            self.tell(Step::Release { lease: self.id });
         }
     }
 }
@@ -103,27 +90,33 @@ mod tests {
     use super::*;
     use crate::config::Config;
     use crate::http::Host;
+    use crate::rules::stop::Requester;
     use crate::store::Permission;
 
     #[tokio::test]
     async fn an_old_lease_is_confirmed_only_while_the_store_holds_it() {
         let folder = tempfile::tempdir().unwrap();
         let config = Config::from_text(&format!("state_dir = '{}'", folder.path().display()));
-        let store = Store::open(&config.unwrap()).unwrap().unwrap();
+        let config = config.unwrap();
+        let store = Store::open(&config).unwrap().unwrap();
         let terms = Terms {
             gap: FRESH_FOR,
             longest_gap: FRESH_FOR,
             concurrency: 1,
         };
-        let taken = store
-            .take(&Host::parse("a.test").unwrap(), terms, || false)
-            .await;
-        let Ok(Permission::Granted(mut lease)) = taken else {
+        let site = Site::of(&config, &Host::parse("a.test").unwrap());
+        let requester = Requester {
+            client: "ann".into(),
+            id: 1,
+            rules: config.stop_rules(&site.host),
+        };
+        let taken = store.take(&site, &requester, terms, || false).await;
+        let Ok((Permission::Granted(mut lease), _)) = taken else {
             panic!("the host is free")
         };
         lease.checked_at -= FRESH_FOR;
         assert!(lease.confirm(false).await);
-        store.tell(&lease.host, Step::Expire { lease: lease.id });
+        lease.tell(Step::Expire { lease: lease.id });
         lease.checked_at -= FRESH_FOR;
         assert!(!lease.confirm(false).await);
     }

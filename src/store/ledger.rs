@@ -1,11 +1,11 @@
-//! What the store holds for one host, and every change to it. Its JSON is the stored format.
+//! What the store holds of the turns at one host or queue, and every change to it. Its JSON is the stored format.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Moment;
-use crate::rules::pace::{Feedback, HostPace, Terms};
+use crate::rules::pace::{Feedback, HostPace, NextTurn, Terms};
 
 const LEASE: Duration = Duration::from_secs(12);
 /// Short enough to put a lost lease back before `FRESH_FOR` has passed.
@@ -164,16 +164,31 @@ impl Ledger {
             + KEPT_WHEN_IDLE
     }
 
+    pub fn pace(&self) -> &HostPace<Duration> {
+        &self.pace
+    }
+
+    pub fn next_turn(&self, now: Duration, terms: Terms) -> NextTurn<Duration> {
+        let pending = self.leases.iter().filter(|held| held.gap_is_pending);
+        self.pace
+            .next_turn(now, terms.gap, pending.map(|held| held.terms.gap))
+    }
+
+    /// Undoes a turn that was just granted. The process heads the line until it asks again.
+    pub fn give_back(&mut self, lease: u64, process: u64, asks_at: Duration) {
+        self.leases.retain(|held| held.id != lease);
+        self.tickets.retain(|ticket| ticket.process != process);
+        let expires = asks_at + TICKET_GRACE;
+        self.tickets.insert(0, Ticket { process, expires });
+    }
+
     fn take(&mut self, moment: Moment, lease: u64, process: u64, terms: Terms) -> Answer {
         let now = moment.now;
         // The step is repeated if its answer was lost.
         if self.held(lease).is_some() {
             return Answer::Yes;
         }
-        let pending = self.leases.iter().filter(|held| held.gap_is_pending);
-        let turn = self
-            .pace
-            .next_turn(now, terms.gap, pending.map(|held| held.terms.gap));
+        let turn = self.next_turn(now, terms);
         // Leases from before a loss may still be used while they are fresh.
         let after_loss = moment.lost_at.map(|lost| lost + FRESH_FOR + terms.gap);
         let earliest = turn.earliest.max(after_loss.unwrap_or(now)) - now;

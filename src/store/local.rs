@@ -1,21 +1,30 @@
-//! Ledgers in the SQLite file.
+//! Documents in the SQLite file.
 
 use std::time::Duration;
 
 use rusqlite::{OptionalExtension, params};
 
 use super::pace_file::{PaceFile, to_nanos};
-use super::{Backend, Edit, StoreError, sweep};
+use super::{Backend, Document, Edit, StoreError, sweep};
 
 impl Backend for PaceFile {
-    fn transact(&mut self, hosts: &[&str], edit: &mut Edit) -> Result<(), StoreError> {
+    fn transact(&mut self, groups: &[Vec<String>], edit: &mut Edit) -> Result<(), StoreError> {
         let is_time_to_sweep = self.write(|transaction, moment| {
             let mut read = transaction.prepare_cached("SELECT ledger FROM hosts WHERE host = ?")?;
             let mut write = transaction.prepare_cached("REPLACE INTO hosts VALUES (?, ?, ?)")?;
-            for (index, host) in hosts.iter().enumerate() {
-                let old: Option<String> = read.query_row([host], |row| row.get(0)).optional()?;
-                let (new, keep_for) = edit(index, moment, old.as_deref());
-                write.execute(params![host, new, to_nanos(moment.now + keep_for)])?;
+            for (index, keys) in groups.iter().enumerate() {
+                let mut documents = Vec::with_capacity(keys.len());
+                for key in keys {
+                    documents.push(Document::new(
+                        read.query_row([key], |row| row.get(0)).optional()?,
+                    ));
+                }
+                edit(index, moment, &mut documents);
+                for (key, document) in keys.iter().zip(documents) {
+                    if let Some((text, keep_for)) = document.update {
+                        write.execute(params![key, text, to_nanos(moment.now + keep_for)])?;
+                    }
+                }
             }
             sweep::claim_if_due(transaction)
         })?;

@@ -8,6 +8,7 @@ mod lease;
 mod ledger;
 mod local;
 mod pace_file;
+mod queue_state;
 mod shared_robots;
 mod sweep;
 mod valkey;
@@ -19,20 +20,26 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+use serde::Serialize;
 use tokio::sync::oneshot;
 
 pub use self::lease::Lease;
 use self::ledger::{Answer, Step};
 use self::pace_file::PaceFile;
+use self::queue_state::Change;
+pub use self::queue_state::Site;
 pub use self::shared_robots::SharedRobots;
 use self::worker::{Message, Operation, StallTest};
 use crate::config::{Config, OnStoreDown, StoreChoice};
-use crate::http::Host;
-use crate::rules::pace::Terms;
+use crate::rules::answer::SiteAnswer;
+use crate::rules::history::History;
+use crate::rules::pace::{Feedback, Terms};
 use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::stop::{Outcome, Requester};
 
 /// A store that is silent for this long counts as down.
 const PATIENCE: Duration = Duration::from_millis(1800);
+const LOCAL_FILE: &str = "pace.db";
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Store {
@@ -55,6 +62,15 @@ pub enum Permission {
     },
 }
 
+/// A queue's history as the store had it at one moment.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub history: History,
+    /// That moment on the history's own clock, and on this process's.
+    pub clock: Duration,
+    pub taken_at: Instant,
+}
+
 #[derive(Debug)]
 pub enum StoreError {
     /// It may pass.
@@ -63,18 +79,24 @@ pub enum StoreError {
     Unusable(String),
 }
 
-/// Where ledgers are kept, as text by host.
+/// Where documents are kept, as text by key.
 trait Backend: Send {
-    /// Replaces each host's text atomically. `edit` gets the host's index, and is called again if
-    /// another process got in between. With no hosts, it still proves that writing works.
-    fn transact(&mut self, hosts: &[&str], edit: &mut Edit) -> Result<(), StoreError>;
+    /// Edits each group of keys atomically. `edit` gets the group's index, and is called again if
+    /// another process got in between. With no groups, it still proves that writing works.
+    fn transact(&mut self, groups: &[Vec<String>], edit: &mut Edit) -> Result<(), StoreError>;
 
     /// How often to look at a store that nothing else is asking.
     fn heartbeat(&self) -> Duration;
 }
 
-/// Returns the new text, and how long to keep it.
-type Edit<'a> = dyn FnMut(usize, Moment, Option<&str>) -> (String, Duration) + 'a;
+type Edit<'a> = dyn FnMut(usize, Moment, &mut [Document]) + 'a;
+
+/// What is stored under one key.
+struct Document {
+    text: Option<String>,
+    /// The text to replace it with, and how long to keep that.
+    update: Option<(String, Duration)>,
+}
 
 /// Times on the store's own clock, which never runs backwards.
 #[derive(Clone, Copy, Debug, Default)]
@@ -99,7 +121,7 @@ impl Store {
         {
             StoreChoice::Memory => return Ok(None),
             StoreChoice::Local => {
-                let path = state_dir()?.join("pace.db");
+                let path = state_dir()?.join(LOCAL_FILE);
                 let shared_robots = Arc::new(SharedRobots::new(path.clone()));
                 (
                     path.display().to_string(),
@@ -113,7 +135,7 @@ impl Store {
             }
         };
         backend
-            .transact(&[], &mut |_, _, _| Default::default())
+            .transact(&[], &mut |_, _, _| {})
             .map_err(|error| error.at_start_of(&name))?;
 
         let down = |error: &dyn fmt::Display| StoreError::Down(error.to_string());
@@ -131,6 +153,12 @@ impl Store {
         Ok(Some(Arc::new(store)))
     }
 
+    pub fn exists_locally(config: &Config) -> bool {
+        config
+            .state_dir()
+            .is_ok_and(|folder| folder.join(LOCAL_FILE).exists())
+    }
+
     pub fn configure(&self, config: &Config) {
         let refuses = config.pace.on_store_down == OnStoreDown::Refuse;
         self.refuses_when_down.store(refuses, Ordering::Relaxed);
@@ -145,13 +173,16 @@ impl Store {
         self.refuses_when_down.load(Ordering::Relaxed)
     }
 
+    /// Asks for a turn, and returns the queue's history too, unless the store is down.
+    ///
     /// The lease is renewed until it is dropped, or `has_stalled` says so.
     pub async fn take(
         self: &Arc<Self>,
-        host: &Host,
+        site: &Site,
+        requester: &Requester,
         terms: Terms,
         has_stalled: impl Fn() -> bool + Send + 'static,
-    ) -> Result<Permission, Refusal> {
+    ) -> Result<(Permission, Option<Snapshot>), Refusal> {
         let refusal = |fault| {
             let cause = format!("the pace store is down, so no turn can be given: {fault}");
             Reason::PaceStoreDown
@@ -165,41 +196,88 @@ impl Store {
             .process
             .wrapping_add(self.leases.fetch_add(1, Ordering::Relaxed));
         // Made first, so that a turn granted to a request that has left is given back.
-        let lease = Lease::new(self.clone(), host.to_string().into(), id, terms);
-        let step = Step::Take {
+        let lease = Lease::new(self.clone(), site.clone(), id, terms);
+        let take = Change::Take {
             lease: id,
             process: self.process,
             terms,
+            requester: requester.clone(),
         };
-        match self
-            .ask(&lease.host, step, Some(Box::new(has_stalled)))
-            .await
-        {
-            Ok(Answer::Yes) => Ok(Permission::Granted(lease)),
-            Ok(Answer::No {
-                earliest,
-                ask_again,
-            }) => {
-                lease.discard();
-                Ok(Permission::Later {
+        match self.ask(site, take, Some(Box::new(has_stalled))).await {
+            Ok((Answer::Yes, snapshot)) => Ok((Permission::Granted(lease), Some(snapshot))),
+            Ok((
+                Answer::No {
                     earliest,
                     ask_again,
-                })
+                },
+                snapshot,
+            )) => {
+                lease.discard();
+                Ok((
+                    Permission::Later {
+                        earliest,
+                        ask_again,
+                    },
+                    Some(snapshot),
+                ))
             }
             Err(fault) if self.refuses_when_down() => Err(refusal(fault)),
             // What this request learns reaches the store once it is back.
-            Err(_) => Ok(Permission::Granted(lease)),
+            Err(_) => Ok((Permission::Granted(lease), None)),
         }
     }
 
-    /// Gives up this process's place in the line for a host.
-    pub fn withdraw(&self, host: &Host) {
+    /// The history, for a request that takes no turn here. If a probe is due, that request is it.
+    pub async fn admit(&self, site: &Site, requester: &Requester) -> Option<Snapshot> {
+        let admit = Change::Admit(requester.clone());
+        Some(self.ask(site, admit, None).await.ok()?.1)
+    }
+
+    /// What is left of a pause, and the history.
+    pub async fn look(&self, site: &Site) -> Result<(Duration, Snapshot), String> {
+        Ok(match self.ask(site, Change::Look, None).await? {
+            (Answer::No { earliest, .. }, snapshot) => (earliest, snapshot),
+            (Answer::Yes, snapshot) => (Duration::ZERO, snapshot),
+        })
+    }
+
+    /// Adjusts the pace by the answer to a request that was held to `gap`.
+    ///
+    /// One that took no turn here brings its `own_backoff`, and changes only the history.
+    pub fn answered(
+        &self,
+        site: &Site,
+        answer: SiteAnswer,
+        gap: Duration,
+        own_backoff: Option<Duration>,
+    ) {
         self.tell(
-            &host.to_string().into(),
-            Step::Withdraw {
-                process: self.process,
+            site,
+            Change::Answered {
+                answer,
+                gap,
+                own_backoff,
             },
         );
+    }
+
+    /// Counts a request's outcome for or against its client's stop.
+    pub fn ended(&self, site: &Site, requester: &Requester, outcome: Outcome) {
+        self.tell(site, Change::Ended(requester.clone(), outcome));
+    }
+
+    pub fn pause(&self, site: &Site, length: Duration) {
+        let pause = Step::Hear {
+            gap: Duration::ZERO,
+            feedback: Feedback::SlowDown(Some(length)),
+        };
+        self.tell(site, Change::Step(pause));
+    }
+
+    /// Gives up this process's place in the line for a host and its queue.
+    pub fn withdraw(&self, site: &Site) {
+        let process = self.process;
+        self.tell(site, Change::Step(Step::Withdraw { process }));
     }
 
     /// Ends all leases and stores what is pending, so that no other process waits for this one.
@@ -209,24 +287,24 @@ impl Store {
         let _ = is_done.recv_timeout(worker::CLOSING + PATIENCE * 2);
     }
 
-    fn tell(&self, host: &Arc<str>, step: Step) {
-        let operation = Operation::new(host.clone(), step);
+    fn tell(&self, site: &Site, change: Change) {
+        let operation = Operation::new(site.clone(), change);
         let _ = self.messages.send(Message::Do(operation));
     }
 
     async fn ask(
         &self,
-        host: &Arc<str>,
-        step: Step,
+        site: &Site,
+        change: Change,
         has_stalled: Option<StallTest>,
-    ) -> Result<Answer, String> {
+    ) -> Result<(Answer, Snapshot), String> {
         if let Some(fault) = self.fault() {
             return Err(fault);
         }
         let (reply, answer) = oneshot::channel();
         let operation = Operation {
-            host: host.clone(),
-            step,
+            site: site.clone(),
+            change,
             at: Instant::now(),
             reply: Some(reply),
             has_stalled,
@@ -243,6 +321,24 @@ impl Store {
                 Err(fault.into())
             }
         }
+    }
+}
+
+impl Snapshot {
+    /// The time on the history's own clock.
+    pub fn clock_at(&self, now: Instant) -> Duration {
+        self.clock + now.saturating_duration_since(self.taken_at)
+    }
+}
+
+impl Document {
+    fn new(text: Option<String>) -> Self {
+        Self { text, update: None }
+    }
+
+    fn replace(&mut self, value: &impl Serialize, keep_for: Duration) {
+        let text = serde_json::to_string(value).expect("every key of its maps is text");
+        self.update = Some((text, keep_for));
     }
 }
 

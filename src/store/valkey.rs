@@ -1,4 +1,4 @@
-//! Ledgers in Valkey or Redis: one script reads them, and one replaces those that are unchanged.
+//! Documents in Valkey or Redis: one script reads them, and one replaces those that are unchanged.
 //!
 //! The arithmetic stays in Rust, so that both stores share one copy of it.
 
@@ -6,10 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use redis::{Client, Connection, ErrorKind, InfoDict, RedisError, Script, TlsCertificates};
+use redis::{
+    Client, Connection, ErrorKind, InfoDict, RedisError, Script, ScriptInvocation, TlsCertificates,
+};
 use rustls::pki_types::CertificateDer;
 
-use super::{Backend, Edit, Moment, StoreError};
+use super::{Backend, Document, Edit, Moment, StoreError};
 use crate::config::StoreUrl;
 use crate::tls::{system_roots, to_pem};
 
@@ -40,6 +42,12 @@ pub struct Valkey {
 struct Link {
     connection: Connection,
     run_id: String,
+}
+
+/// Documents that are written together or not at all.
+struct Group {
+    index: usize,
+    keys: Vec<String>,
 }
 
 impl Valkey {
@@ -108,7 +116,7 @@ impl Valkey {
         keys: &[&str],
     ) -> Result<(Moment, Vec<Vec<u8>>), RedisError> {
         let asked = Instant::now();
-        let (epoch, now, lost_at, ledgers): (String, u64, u64, _) = self
+        let (epoch, now, lost_at, texts): (String, u64, u64, _) = self
             .read
             .key(FORMAT_KEY)
             .key(EPOCH_KEY)
@@ -139,32 +147,25 @@ impl Valkey {
                 now,
                 lost_at: (lost_at > 0).then(|| Duration::from_micros(lost_at)),
             },
-            ledgers,
+            texts,
         ))
     }
 
-    /// Removes from `left` each host that is written.
-    fn attempt(
-        &mut self,
-        left: &mut Vec<(usize, String)>,
-        edit: &mut Edit,
-    ) -> Result<(), RedisError> {
+    /// Removes from `left` each group that is done.
+    fn attempt(&mut self, left: &mut Vec<Group>, edit: &mut Edit) -> Result<(), RedisError> {
         let mut link = self.link.take().map_or_else(|| self.connect(), Ok)?;
         loop {
-            let keys: Vec<&str> = left.iter().map(|(_, key)| &**key).collect();
-            let (moment, ledgers) = self.read(&mut link, &keys)?;
+            let keys = left.iter().flat_map(|group| &group.keys);
+            let keys: Vec<&str> = keys.map(String::as_str).collect();
+            let (moment, texts) = self.read(&mut link, &keys)?;
+            let mut texts = texts.into_iter();
+            let mut write = self.write.key(EPOCH_KEY);
+            write.arg(&self.epoch);
+            left.retain(|group| {
+                let old: Vec<_> = texts.by_ref().take(group.keys.len()).collect();
+                group.edit(moment, &old, edit, &mut write)
+            });
             if !left.is_empty() {
-                let mut write = self.write.key(EPOCH_KEY);
-                write.arg(&self.epoch);
-                for ((index, key), old) in left.iter().zip(ledgers) {
-                    let text = String::from_utf8_lossy(&old);
-                    let (new, keep_for) = edit(*index, moment, (!old.is_empty()).then_some(&text));
-                    write
-                        .key(key)
-                        .arg(&old)
-                        .arg(new)
-                        .arg(keep_for.as_millis() as u64);
-                }
                 let mut written = write.invoke::<Vec<bool>>(&mut link.connection)?.into_iter();
                 left.retain(|_| written.next() != Some(true));
             }
@@ -177,13 +178,39 @@ impl Valkey {
     }
 }
 
+impl Group {
+    /// Adds the group to `write` and returns true, if `edit` changes any of its `old` texts.
+    fn edit(
+        &self,
+        moment: Moment,
+        old: &[Vec<u8>],
+        edit: &mut Edit,
+        write: &mut ScriptInvocation,
+    ) -> bool {
+        let read = |text: &Vec<u8>| {
+            Document::new((!text.is_empty()).then(|| String::from_utf8_lossy(text).into()))
+        };
+        let mut documents: Vec<_> = old.iter().map(read).collect();
+        edit(self.index, moment, &mut documents);
+        if documents.iter().all(|document| document.update.is_none()) {
+            return false;
+        }
+        write.key(&self.keys).arg(self.keys.len());
+        for (old, document) in old.iter().zip(documents) {
+            let (new, keep_for) = document.update.unwrap_or_default();
+            write.arg(old).arg(new).arg(keep_for.as_millis() as u64);
+        }
+        true
+    }
+}
+
 impl Backend for Valkey {
-    fn transact(&mut self, hosts: &[&str], edit: &mut Edit) -> Result<(), StoreError> {
-        let mut left = hosts
-            .iter()
-            .map(|host| format!("{HOST_KEY}{host}"))
-            .enumerate()
-            .collect();
+    fn transact(&mut self, groups: &[Vec<String>], edit: &mut Edit) -> Result<(), StoreError> {
+        let group = |(index, keys): (usize, &Vec<String>)| Group {
+            index,
+            keys: keys.iter().map(|key| format!("{HOST_KEY}{key}")).collect(),
+        };
+        let mut left = groups.iter().enumerate().map(group).collect();
         let was_connected = self.link.is_some();
         match self.attempt(&mut left, edit) {
             // A connection that was merely closed is no outage.

@@ -1,6 +1,6 @@
 //! The one thread that talks to the store. It commits all pending steps together, in their order.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -8,9 +8,11 @@ use std::{io, thread};
 
 use tokio::sync::oneshot;
 
-use super::ledger::{Answer, Ledger, RENEW_EVERY, Step};
-use super::{Backend, Health, StoreError};
+use super::ledger::{Answer, RENEW_EVERY, Step};
+use super::queue_state::{Change, QUEUE, QueueState, Site, keys_of};
+use super::{Backend, Health, Snapshot, StoreError};
 use crate::rules::pace::{Feedback, Terms};
+use crate::rules::stop::Outcome;
 
 const TICK: Duration = Duration::from_millis(250);
 /// News that nobody waits for is committed with what follows it within this time.
@@ -28,19 +30,19 @@ pub enum Message {
 }
 
 pub struct Operation {
-    pub host: Arc<str>,
-    pub step: Step,
+    pub site: Site,
+    pub change: Change,
     pub at: Instant,
     /// Dropped if the store fails.
-    pub reply: Option<oneshot::Sender<Answer>>,
+    pub reply: Option<oneshot::Sender<(Answer, Snapshot)>>,
     pub has_stalled: Option<StallTest>,
 }
 
 impl Operation {
-    pub fn new(host: Arc<str>, step: Step) -> Self {
+    pub fn new(site: Site, change: Change) -> Self {
         Self {
-            host,
-            step,
+            site,
+            change,
             at: Instant::now(),
             reply: None,
             has_stalled: None,
@@ -48,22 +50,48 @@ impl Operation {
     }
 
     fn is_urgent(&self) -> bool {
-        self.reply.is_some() || self.is_pause() || self.at.elapsed() >= LINGER
+        self.reply.is_some() || self.is_pause() || self.is_refusal() || self.at.elapsed() >= LINGER
     }
 
     fn is_pause(&self) -> bool {
-        matches!(
-            self.step,
-            Step::Hear {
-                feedback: Feedback::SlowDown(_),
+        match &self.change {
+            Change::Step(Step::Hear { feedback, .. }) => matches!(feedback, Feedback::SlowDown(_)),
+            // A request that took no turn here has paused its own process alone.
+            Change::Answered {
+                answer,
+                own_backoff: None,
                 ..
-            }
+            } => answer.asks_to_slow_down(),
+            _ => false,
+        }
+    }
+
+    fn is_refusal(&self) -> bool {
+        matches!(&self.change, Change::Ended(requester, Outcome::Answered(answer)) if requester.rules.counts(answer))
+    }
+
+    /// Whether it is of no use once the moment has passed.
+    fn is_fleeting(&self) -> bool {
+        matches!(
+            self.change,
+            Change::Take { .. }
+                | Change::Admit(_)
+                | Change::Look
+                | Change::Step(Step::Renew { .. } | Step::Confirm { .. })
         )
     }
 }
 
+/// One pending operation, as its queue's documents see it.
+struct Planned {
+    index: usize,
+    /// The place of its host's ledger among them.
+    host: usize,
+    age: Duration,
+}
+
 struct Tended {
-    host: Arc<str>,
+    site: Site,
     terms: Terms,
     renewed: Instant,
     has_stalled: StallTest,
@@ -109,7 +137,7 @@ impl Worker {
                 match message {
                     Message::Do(operation) => {
                         // A renewal that followed it would put the lease back.
-                        if let Step::Release { lease } = operation.step {
+                        if let Change::Step(Step::Release { lease }) = operation.change {
                             self.leases.remove(&lease);
                         }
                         self.pending.push(operation);
@@ -151,7 +179,7 @@ impl Worker {
             .pending
             .iter()
             .filter(|it| it.is_pause())
-            .map(|it| &it.host)
+            .map(|it| it.site.host.to_string())
             .collect();
         for host in hosts {
             tracing::error!(
@@ -173,7 +201,8 @@ impl Worker {
                         terms: tended.terms,
                     }
                 };
-                self.pending.push(Operation::new(tended.host.clone(), step));
+                self.pending
+                    .push(Operation::new(tended.site.clone(), Change::Step(step)));
             }
             !ends
         });
@@ -186,56 +215,78 @@ impl Worker {
         let Ok(answers) = outcome else {
             return self.keep_backlog();
         };
-        for (operation, answer) in self.pending.drain(..).zip(answers) {
-            match (operation.step, answer, operation.has_stalled) {
-                (Step::Take { lease, terms, .. }, Answer::Yes, Some(has_stalled)) => {
+        for (operation, (answer, snapshot)) in self.pending.drain(..).zip(answers) {
+            match (operation.change, answer, operation.has_stalled) {
+                (Change::Take { lease, terms, .. }, Answer::Yes, Some(has_stalled)) => {
                     let tended = Tended {
-                        host: operation.host,
+                        site: operation.site,
                         terms,
                         renewed: operation.at,
                         has_stalled,
                     };
                     self.leases.insert(lease, tended);
                 }
-                (Step::Release { lease }, ..) => drop(self.leases.remove(&lease)),
+                (Change::Step(Step::Release { lease }), ..) => drop(self.leases.remove(&lease)),
                 _ => {}
             }
-            if let Some(reply) = operation.reply {
-                let _ = reply.send(answer);
+            if let Some((reply, snapshot)) = operation.reply.zip(snapshot) {
+                let _ = reply.send((answer, snapshot));
             }
         }
     }
 
-    fn apply_pending(&mut self) -> Result<Vec<Answer>, StoreError> {
-        // Ages are taken before the store's clock is read, so a step can only count as later.
-        let mut by_host = BTreeMap::<&str, Vec<_>>::new();
-        for (index, operation) in self.pending.iter().enumerate() {
-            let step = (index, operation.at.elapsed(), operation.step);
-            by_host.entry(&operation.host).or_default().push(step);
-        }
-        let (hosts, steps): (Vec<_>, Vec<_>) = by_host.into_iter().unzip();
-        let mut answers = vec![Answer::Yes; self.pending.len()];
-        self.backend.transact(&hosts, &mut |host, moment, text| {
-            let mut ledger = text.map_or_else(Ledger::default, |text| {
-                serde_json::from_str(text).unwrap_or_else(|_| Ledger::just_used(moment.now))
-            });
-            for &(index, age, step) in &steps[host] {
-                answers[index] = ledger.apply(moment, age, step);
-            }
-            let text = serde_json::to_string(&ledger).expect("it holds only numbers");
-            (text, ledger.keep_for(moment.now))
-        })?;
+    /// Returns each operation's answer, with its queue's history if somebody waits for it.
+    fn apply_pending(&mut self) -> Result<Vec<(Answer, Option<Snapshot>)>, StoreError> {
+        let (groups, plans) = self.plan();
+        let mut answers = vec![(Answer::Yes, None); self.pending.len()];
+        self.backend
+            .transact(&groups, &mut |group, moment, documents| {
+                let mut state = QueueState::read(moment, documents);
+                for &Planned { index, host, age } in &plans[group] {
+                    answers[index].0 = state.apply(host, age, &self.pending[index].change);
+                }
+                let history = state.write();
+                for &Planned { index, .. } in &plans[group] {
+                    answers[index].1 = self.pending[index].reply.as_ref().map(|_| Snapshot {
+                        history: history.clone(),
+                        clock: moment.now,
+                        taken_at: Instant::now(),
+                    });
+                }
+            })?;
         Ok(answers)
+    }
+
+    /// For each queue that has any pending operations: the keys that they touch, and the operations.
+    fn plan(&self) -> (Vec<Vec<String>>, Vec<Vec<Planned>>) {
+        let mut groups = Vec::new();
+        let mut plans = Vec::new();
+        let mut group_of = foldhash::HashMap::default();
+        let mut place_of = foldhash::HashMap::default();
+        for (index, Operation { site, at, .. }) in self.pending.iter().enumerate() {
+            let group = *group_of.entry(&site.queue).or_insert_with(|| {
+                groups.push(keys_of(&site.queue));
+                plans.push(Vec::new());
+                groups.len() - 1
+            });
+            let host = if site.is_named_as_its_queue() {
+                QUEUE
+            } else {
+                *place_of.entry((group, &site.host)).or_insert_with(|| {
+                    groups[group].push(site.host.to_string());
+                    groups[group].len() - 1
+                })
+            };
+            // Ages are taken before the store's clock is read, so a change can only count as later.
+            let age = at.elapsed();
+            plans[group].push(Planned { index, host, age });
+        }
+        (groups, plans)
     }
 
     /// Questions fail now. News is kept, and pauses longest.
     fn keep_backlog(&mut self) {
-        self.pending.retain(|operation| {
-            !matches!(
-                operation.step,
-                Step::Take { .. } | Step::Renew { .. } | Step::Confirm { .. }
-            )
-        });
+        self.pending.retain(|operation| !operation.is_fleeting());
         let mut excess = self.pending.len().saturating_sub(MAX_BACKLOG);
         self.pending.retain(|operation| {
             let goes = excess > 0 && !operation.is_pause();

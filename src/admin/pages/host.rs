@@ -8,8 +8,9 @@ use super::range::Range;
 use super::tables::{self, number, time};
 use super::{Context, chart};
 use crate::admin::Problem;
-use crate::admin::hosts::HostView;
+use crate::http::Host;
 use crate::record::{Filter, HostReport, Version, show_gap};
+use crate::rules::refusal::Reason;
 use crate::rules::robots::{Field, read_line};
 use crate::text::{printable, shorten};
 
@@ -28,20 +29,11 @@ pub fn page(
 ) -> Result<Markup, Problem> {
     let range = Range::of(query);
     let report = reader.report(&range.period(Some(host)))?;
-    let status = admin
-        .proxy
-        .pacer()
-        .statuses()
-        .into_iter()
-        .find(|(other, _)| other.to_string() == host);
-    let view = HostView::new(
-        report
-            .hosts
-            .first()
-            .cloned()
-            .unwrap_or(HostReport::empty(host.into())),
-        status.map(|(_, status)| status),
-    );
+    let recorded = report.hosts.first().cloned();
+    let view = admin.host_view(recorded.unwrap_or(HostReport::empty(host.into())));
+    let config = admin.proxy.config();
+    let paced = Host::parse(host).filter(|host| config.entry(host).is_paced());
+    let queue = paced.map(|host| config.queue_of(&host).describe(config.pace.per));
     let (latest, _) = reader.page(
         &Filter {
             host: Some(host.into()),
@@ -64,6 +56,8 @@ pub fn page(
         div #content data-live {
             @if let Some(reason) = &view.report.exemption { p .notice { "Exempt from robots.txt: " (printable(reason)) } }
             @if view.pause_ms > 0 { p .notice { "Paused for another " (show_gap(Some(view.pause_ms))) ", because the site asked to slow down." } }
+            @if view.floor_ms > 0 { p .notice { "The site answered 429 to gaps below " (show_gap(Some(view.floor_ms))) ", so none is shorter. Give it a [[hosts]] entry with at least that delay." } }
+            @for stop in &view.stops { p .notice.bad { (printable(&stop.to_string())) ". " (Reason::SiteRefusing.cure()) "." } }
             (tables::tiles(&[
                 ("Requests", number(figures.requests)),
                 ("Refused", number(view.report.refused)),
@@ -72,6 +66,8 @@ pub fn page(
                 ("Gap asked", show_gap(figures.crawl_delay_ms)),
                 ("Smallest gap", show_gap(figures.min_gap_ms)),
             ]))
+            (answers(&view.report))
+            @if let Some(queue) = &queue { p .dim { "One pace holds for " (queue) "." } }
             section { h2 { "Requests over time" } (chart::chart(&report, range)) }
         }
         div .columns {
@@ -101,6 +97,19 @@ pub fn page(
             @if latest.is_empty() { p .empty { "None yet." } } @else { (tables::decisions(&latest)) }
         }
     })
+}
+
+fn answers(report: &HostReport) -> Markup {
+    let count = |(status, &count)| format!("{} with {status}", number(count));
+    let counts: Vec<_> = report.statuses.iter().map(count).collect();
+    html! {
+        @if !counts.is_empty() {
+            p .dim {
+                "The site answered " (counts.join(", ")) "."
+                @if report.challenges > 0 { " Challenges among them: " (number(report.challenges)) "." }
+            }
+        }
+    }
 }
 
 fn file(version: &Version, text: &str, hits: &HashMap<u32, i64>) -> Markup {

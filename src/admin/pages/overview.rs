@@ -42,7 +42,7 @@ pub fn page(
                 ("Requests", sum(|client| client.requests)),
                 ("Refused", sum(|client| client.refused)),
                 ("Lost", sum(|client| client.lost)),
-                ("Waiting now", number(hosts.iter().map(|host| host.waiting as i64).sum())),
+                ("Waiting now", number(admin.proxy.pacer().statuses().iter().map(|queue| queue.waiting as i64).sum())),
             ]))
             section { h2 { "Requests over time" } (chart::chart(&report, range)) }
             section {

@@ -45,12 +45,13 @@ pub fn hosts(views: &[HostView]) -> Markup {
                 th { "Host" } th { "Requests" } th { "Refused" } th .wide { "Lost" } th { "Delay" }
                 th .wide title="The site's Crawl-delay or Request-rate" { "Asked" } th .wide { "Smallest gap" } th { "Queue" } th .wide { "Pause" }
             } }
-            tbody { @for HostView { report, delay_ms, waiting, pause_ms, .. } in views {
+            tbody { @for HostView { report, delay_ms, waiting, pause_ms, stops, .. } in views {
                 @let pause = (*pause_ms > 0).then(|| show_gap(Some((pause_ms + 999) / 1000 * 1000)));
                 tr {
                     td {
                         (host_link(&report.host))
                         @if let Some(reason) = &report.exemption { " " span .badge.exempt title=(reason) { "exempt" } }
+                        @if let Some(stop) = stops.first() { " " span .badge.refused title=(printable(&stop.to_string())) { "stopped" } }
                         @if let Some(pause) = &pause { " " span .badge.failed.narrow { "paused " (pause) } }
                     }
                     td { (figure(report.figures.requests)) }

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::history::{Stored, describe_queue};
 use crate::gate::{Question, Ruling};
 use crate::robots_cache::Standing;
 use crate::rules::clients::Mode;
 use crate::rules::host_policy::Action;
 use crate::rules::purpose::PURPOSES;
 use crate::rules::robots::{Outline, Robots};
+use crate::rules::stop::Stopped;
 use crate::text::{duration, printable, shorten};
 
 const MAX_LISTED: usize = 10;
@@ -19,6 +21,8 @@ pub struct Case<'a> {
     pub question: &'a Question<'a>,
     pub verdict: &'a Ruling,
     pub mode: Mode,
+    pub client: Option<&'a str>,
+    pub stored: Stored,
     /// How robots.txt was got.
     pub trail: Vec<String>,
     /// `None` if the decision came before robots.txt.
@@ -55,6 +59,14 @@ impl Case<'_> {
             ),
             ("Deciding line", self.deciding_lines()),
             ("Gap", self.gap(robots)),
+            (
+                "Queue",
+                Vec::from_iter(describe_queue(
+                    self.question.config,
+                    &self.question.target.origin.host,
+                )),
+            ),
+            ("The site", self.stored.lines()),
             ("Hours", self.hours(robots)),
             (
                 "Signals",
@@ -88,8 +100,13 @@ impl Case<'_> {
     }
 
     fn headline(&self) -> Vec<String> {
-        let Question { config, .. } = self.question;
+        let Question { config, target, .. } = self.question;
+        let bars_client =
+            |stop: &&Stopped| Some(&*stop.client) == self.client && !stop.rest_left.is_zero();
         let wait = self.verdict.outcome.clone().and_then(|_| {
+            if let Some(stop) = self.stored.stops.iter().find(bars_client) {
+                return Err(stop.refusal(&target.origin.host));
+            }
             self.question.wait_for_hours(
                 self.verdict.visit_time.as_ref(),
                 Timestamp::now(),
@@ -97,6 +114,13 @@ impl Case<'_> {
             )
         });
         let mut lines = match &wait {
+            Ok(Duration::ZERO) if !self.stored.pause.is_zero() => vec![format!(
+                "allowed, once a pause ends in {}",
+                duration(self.stored.pause)
+            )],
+            Ok(Duration::ZERO) if self.client.is_none() && !self.stored.stops.is_empty() => {
+                vec!["allowed, except for the clients that are stopped".into()]
+            }
             Ok(Duration::ZERO) => vec!["allowed".into()],
             Ok(wait) => vec![format!(
                 "allowed, once its hours open in {}",
@@ -207,12 +231,17 @@ impl Case<'_> {
         if !entry.is_paced() {
             return vec!["not paced".into()];
         }
-        let terms = self.question.terms(self.verdict, false);
+        let floor = self.stored.floor;
+        let terms = self.question.terms(self.verdict, false).at_least(floor);
         let sources = [
             (self.verdict.crawl_delay, "the site's Crawl-delay"),
             (
                 robots.and_then(|robots| robots.request_rate(self.name())),
                 "the site's Request-rate",
+            ),
+            (
+                Some(floor).filter(|floor| !floor.is_zero()),
+                "the limit that the site has shown",
             ),
             (entry.delay, "the host entry's delay"),
             (
@@ -230,7 +259,7 @@ impl Case<'_> {
         let sources = sources
             .into_iter()
             .filter_map(|(gap, name)| Some(format!("{} from {name}", seconds(gap?))));
-        let asset_gap = self.question.terms(self.verdict, true).gap;
+        let asset_gap = self.question.terms(self.verdict, true).at_least(floor).gap;
         let assets = (asset_gap < terms.gap).then(|| {
             format!(
                 "{} for a browser's assets, from asset_delay",

@@ -1,6 +1,7 @@
 //! `crawlgate explain`: puts one URL to the gate, and keeps what it learnt on the way.
 
 mod answer;
+mod history;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use http::Method;
 
+use self::history::Stored;
 use super::Common;
 use super::arguments::{parse_agent, read_robots_file};
 use crate::app;
@@ -89,8 +91,14 @@ impl Explain {
             agent: &agent,
             purposes,
         };
-        let (verdict, mut trail) =
-            app::block_on(async { Ok(with_trail(question.judge(&lookup)).await) })?;
+        let ((verdict, mut trail), stored) = app::block_on(async {
+            let judged = with_trail(question.judge(&lookup)).await;
+            let is_offline = self.robots.is_some();
+            Ok((
+                judged,
+                Stored::look_up(&config, &target.origin.host, is_offline).await,
+            ))
+        })?;
         trail.extend(
             self.robots
                 .map(|path| format!("read from {}", path.display())),
@@ -99,6 +107,8 @@ impl Explain {
             question: &question,
             verdict: &verdict,
             mode: config.mode_of(client),
+            client: client.map(|client| &*client.name),
+            stored,
             trail,
             standing: lookup.standing.get(),
             text: witness.text.get().map_or("", |text| text),

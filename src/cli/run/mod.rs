@@ -286,7 +286,7 @@ fn show_progress(proxy: Arc<Proxy>, counts: Arc<Counts>) -> Option<StatusLine> {
     let start = Instant::now();
     StatusLine::start(move || {
         let queues = proxy.pacer().statuses();
-        let waiting = queues.iter().map(|(_, queue)| queue.waiting).sum();
+        let waiting = queues.iter().map(|queue| queue.waiting).sum();
         counts.line(waiting, start.elapsed())
     })
 }
