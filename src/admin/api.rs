@@ -46,7 +46,7 @@ fn list_hosts(admin: &Admin, reader: &Reader, query: &Query) -> Result<Response,
 
 fn list_decisions(reader: &Reader, query: &Query) -> Result<Response, Problem> {
     query.allow_only(&[
-        "since", "until", "host", "client", "run", "decision", "reason", "limit", "cursor",
+        "since", "until", "host", "client", "job", "run", "decision", "reason", "limit", "cursor",
     ])?;
     let (decisions, next) = query.decisions(reader)?;
     Ok(json_response(

@@ -92,6 +92,7 @@ impl Query {
             host: self.get("host", record::parse_host)?,
             client: self.text("client").map(str::to_owned),
             run: self.text("run").map(str::to_owned),
+            job: self.text("job").map(str::to_owned),
             decision: self.get("decision", record::parse_decision)?,
             reason: self.get("reason", record::parse_reason)?,
             status: self.get("status", record::parse_status)?,

@@ -78,6 +78,7 @@ fn log_decision(decision: &Decision) {
                 line = decision.rule().map(|citation| citation.line),
                 agent = decision.agent.as_deref(),
                 client = &*decision.client,
+                job = decision.job.as_deref(),
                 run = decision.run.as_deref(),
                 wait_ms = decision.wait.as_millis() as u64,
                 cause = decision.cause(),

@@ -108,6 +108,7 @@ impl<'a> Entry<Cow<'a, str>> {
                 gap_ms: None,
                 crawl_delay_ms: decision.asked_gap.map(|delay| delay.as_millis() as i64),
                 robots: decision.robots_digest,
+                job: decision.job.as_deref().map(Cow::Borrowed),
             },
         }
     }
@@ -135,10 +136,11 @@ impl<T: AsRef<str>> Entry<T> {
             agent,
             cause,
             method,
+            job,
             ..
         } = &self.row;
         600 + method.as_ref().len()
-            + [url, agent, cause]
+            + [url, agent, cause, job]
                 .into_iter()
                 .flatten()
                 .map(|text| text.as_ref().len())

@@ -143,10 +143,10 @@ fn measure_gaps(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
 fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut insert = db.prepare_cached(&format!(
         "INSERT INTO decisions ({COLUMNS}, lacks_contact, site_status, is_challenge) VALUES ({}?)",
-        "?, ".repeat(20)
+        "?, ".repeat(21)
     ))?;
     insert.clear_bindings();
-    let mut bound = [Null; 21];
+    let mut bound = [Null; 22];
     for Entry {
         row,
         lacks_contact,
@@ -176,6 +176,7 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
             number(row.gap_ms),
             number(row.crawl_delay_ms),
             number(row.robots),
+            text(row.job),
             Integer((*lacks_contact).into()),
             number(site_status.map(i64::from)),
             Integer((*is_challenge).into()),

@@ -26,6 +26,7 @@ pub struct Filter {
     pub client: Option<String>,
     /// An id, or `last`.
     pub run: Option<String>,
+    pub job: Option<String>,
     pub decision: Option<String>,
     pub reason: Option<String>,
     /// What the client was answered.
@@ -99,6 +100,7 @@ impl Filter {
             .and("time >= ?", self.since)
             .and("time <= ?", self.until)
             .and("run = ?", self.run.clone())
+            .and("job = ?", self.job.clone())
             .and(
                 "status >= ?",
                 self.status.as_ref().map(|range| *range.start()),

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use crate::text::duration;
 
 /// The columns of [`Row`], in its order.
-pub const COLUMNS: &str = "id, time, client, run, method, url, agent, decision, reason, rule, line, status, wait_ms, host, cause, gap_ms, crawl_delay_ms, robots";
+pub const COLUMNS: &str = "id, time, client, run, method, url, agent, decision, reason, rule, line, status, wait_ms, host, cause, gap_ms, crawl_delay_ms, robots, job";
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Row<T = String> {
@@ -33,6 +33,7 @@ pub struct Row<T = String> {
     pub crawl_delay_ms: Option<i64>,
     #[serde(skip)]
     pub robots: Option<i64>,
+    pub job: Option<T>,
 }
 
 impl<T> Row<T> {
@@ -56,6 +57,7 @@ impl<T> Row<T> {
             gap_ms: self.gap_ms,
             crawl_delay_ms: self.crawl_delay_ms,
             robots: self.robots,
+            job: self.job.as_ref().map(&mut map),
         }
     }
 }
@@ -81,6 +83,7 @@ impl Row {
             gap_ms: row.get(15)?,
             crawl_delay_ms: row.get(16)?,
             robots: row.get(17)?,
+            job: row.get(18)?,
         })
     }
 

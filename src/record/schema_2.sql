@@ -28,3 +28,6 @@ INSERT INTO answers
     SELECT time / 3600000, host, client, status, count(*), 0 FROM decisions NOT INDEXED
     WHERE status NOT NULL AND decision NOT IN ('refused', 'failed') AND method != 'CONNECT'
     GROUP BY 1, 2, 3, 4;
+
+-- The name in Crawlgate-Job.
+ALTER TABLE decisions ADD COLUMN job TEXT;

@@ -147,9 +147,9 @@ impl Reader {
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
                 let decision = Row::read(row)?;
-                let total = Total::of(&decision.map_text(String::as_str), row.get(18)?);
+                let total = Total::of(&decision.map_text(String::as_str), row.get(19)?);
                 visit(Sum::Decisions(&total));
-                if let Some(answers) = Answers::of_row(row, 19)? {
+                if let Some(answers) = Answers::of_row(row, 20)? {
                     visit(Sum::Answers(total.host, answers));
                 }
             }

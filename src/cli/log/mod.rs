@@ -37,6 +37,10 @@ pub struct Log {
     #[arg(long, value_name = "NAME")]
     client: Option<String>,
 
+    /// Only the requests with this Crawlgate-Job, such as an n8n workflow's name
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+
     /// Only one run's requests. With --client, last is that client's last
     #[arg(long, value_name = "ID|last")]
     run: Option<String>,
@@ -76,6 +80,7 @@ impl Log {
             until,
             host,
             client,
+            job,
             run,
             reason,
             status,
@@ -99,6 +104,7 @@ impl Log {
             until,
             host,
             client,
+            job,
             run: run.clone(),
             reason,
             status,

@@ -10,7 +10,7 @@ use crate::text::{printable, printable_json};
 
 /// More than a record of the default size holds, but `--follow` has no end.
 const MAX_SEEN: usize = 20_000_000;
-const CSV_COLUMNS: [&str; 16] = [
+const CSV_COLUMNS: [&str; 17] = [
     "time",
     "client",
     "run",
@@ -27,6 +27,7 @@ const CSV_COLUMNS: [&str; 16] = [
     "cause",
     "gap_ms",
     "crawl_delay_ms",
+    "job",
 ];
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -136,6 +137,7 @@ fn line(row: &Row) -> String {
         show_time(row.time),
         row.url.as_deref().unwrap_or("-")
     );
+    line.extend(row.job.as_ref().map(|job| format!("  job \"{job}\"")));
     for (name, millis) in [
         ("waited", Some(row.wait_ms).filter(|&wait| wait > 0)),
         ("gap", row.gap_ms),
@@ -171,6 +173,7 @@ fn cells(row: &Row) -> [String; CSV_COLUMNS.len()] {
         or_empty(&row.cause),
         or_empty(&row.gap_ms),
         or_empty(&row.crawl_delay_ms),
+        or_empty(&row.job),
     ]
 }
 
