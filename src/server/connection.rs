@@ -61,6 +61,7 @@ async fn serve_requests(
     } else if let Some(origin) = peer.tunnel_origin()
         && origin.scheme == Scheme::Https
         && unused_since.is_some_and(|since| since.elapsed() <= HANG_UP_WITHIN)
+        && !proxy.browsers.includes(peer)
     {
         warn_of_distrust(proxy, peer, &origin.host, "was followed by no request");
     } else if let ReadError::Failed(error) = error {
@@ -79,6 +80,7 @@ async fn serve_request(
     let answer = match own_pages::find(proxy, peer, &request.head) {
         Some(page) => Answer::Response(page),
         None => {
+            proxy.browsers.note(peer, &request.head);
             proxy.context.upstream.make_room();
             peer.has_hung_up = client.has_hung_up().await;
             let answering = Box::pin(pipeline::answer(&proxy.context, peer, request));

@@ -80,6 +80,7 @@ async fn accept_tls(
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             warn_of_distrust(proxy, peer, host, &format!("failed ({error})"));
         }
+        Err(_) if proxy.browsers.includes(peer) => {}
         Err(_) => warn_of_distrust(proxy, peer, host, "was broken off"),
     }
     None

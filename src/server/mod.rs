@@ -1,5 +1,6 @@
 //! The proxy's port: it accepts connections, opens their tunnels, and hands each request to the pipeline.
 
+mod browsers;
 mod client_socket;
 mod connection;
 mod intercept;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::browsers::Browsers;
 pub use self::listener::accept;
 use crate::config::Config;
 use crate::pacing::Pacer;
@@ -26,6 +28,7 @@ use crate::upstream::Upstream;
 pub struct Proxy {
     context: Context,
     authority: Authority,
+    browsers: Browsers,
     /// The name of the one client that a `run` has.
     client_name: Option<Arc<str>>,
     connections: TaskTracker,
@@ -56,6 +59,7 @@ impl Proxy {
         Arc::new(Self {
             context,
             authority,
+            browsers: Browsers::default(),
             client_name,
             connections: TaskTracker::new(),
             stopping: CancellationToken::new(),
