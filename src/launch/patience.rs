@@ -19,6 +19,19 @@ impl AnswerTime {
     }
 }
 
+/// The longest time-out that a run's client has shown: in a header, or by a wait that it sat through.
+#[derive(Clone, Copy, Default)]
+pub struct ShownTimeout(Duration);
+
+impl ShownTimeout {
+    pub fn add(&mut self, decision: &Decision) {
+        self.0 = self
+            .0
+            .max(decision.elapsed)
+            .max(decision.timeout.unwrap_or_default());
+    }
+}
+
 /// The worst that one host's abandoned requests met.
 #[derive(Default)]
 pub struct Patience {
@@ -28,11 +41,14 @@ pub struct Patience {
     /// With the site, and still no answer.
     unanswered: Duration,
     line: Forecast,
+    /// Whether any had no `Crawlgate-Timeout`, so that its wait used up its client's time-out.
+    was_timed: bool,
 }
 
 impl Patience {
     pub fn add(&mut self, abandoned: &Decision) {
         let with_site = abandoned.with_site.unwrap_or_default();
+        self.was_timed |= abandoned.timeout.is_none();
         self.longest = self.longest.max(abandoned.elapsed);
         self.judging = self
             .judging
@@ -45,7 +61,7 @@ impl Patience {
             .unwrap_or(self.line);
     }
 
-    pub fn advice(&self, answers: AnswerTime, max_wait: Duration) -> String {
+    pub fn advice(&self, answers: AnswerTime, shown: ShownTimeout, max_wait: Duration) -> String {
         let answer_time = (answers.sum / answers.count.max(1)).max(self.unanswered);
         let wait = wait_in(&self.line, answer_time);
         // With a margin, because the site's answers vary.
@@ -65,6 +81,16 @@ impl Patience {
                 duration(self.line.gap + answer_time)
             ),
         };
+        let gave_up = format!(
+            "the client gave up within {}, {why}",
+            duration(self.longest)
+        );
+        if !self.was_timed || Duration::from_secs(enough) <= shown.0 {
+            return format!(
+                "{gave_up}. Its usual time-out is not the cause, so look for a deadline or a cancellation in the \
+                 script, or an early exit."
+            );
+        }
         let bound = if answers.count == 0 || wait.is_zero() {
             "at least "
         } else {
@@ -80,10 +106,7 @@ impl Patience {
         } else {
             ""
         };
-        format!(
-            "the client gave up within {}, {why}. Raise its time-out to {bound}{enough}s{also}{or}.",
-            duration(self.longest)
-        )
+        format!("{gave_up}. Raise its time-out to {bound}{enough}s{also}{or}.")
     }
 }
 
@@ -128,7 +151,7 @@ mod tests {
         answer
             .into_iter()
             .for_each(|seconds| answers.add(seconds * SECOND));
-        patience.advice(answers, 270 * SECOND)
+        patience.advice(answers, ShownTimeout::default(), 270 * SECOND)
     }
 
     #[test]
@@ -153,6 +176,31 @@ mod tests {
             ),
         ] {
             assert!(found.contains(expected), "{found}");
+        }
+    }
+
+    #[test]
+    fn no_timeout_is_named_below_one_that_was_shown_or_for_a_client_that_would_have_waited() {
+        let request = |elapsed: u32, timeout: Option<u32>| Decision {
+            elapsed: elapsed * SECOND,
+            timeout: timeout.map(|seconds| seconds * SECOND),
+            ..Decision::new("job".into(), None, http::Method::GET)
+        };
+        for (answered, abandoned, names_one) in [
+            (request(6, None), request(5, None), true),
+            (request(8, None), request(5, None), false),
+            (request(0, Some(8)), request(5, None), false),
+            (request(0, None), request(5, Some(1)), false),
+        ] {
+            let (mut patience, mut shown) = (Patience::default(), ShownTimeout::default());
+            shown.add(&answered);
+            patience.add(&abandoned);
+            let advice = patience.advice(AnswerTime::default(), shown, 270 * SECOND);
+            assert_eq!(
+                advice.contains("time-out to at least 7s"),
+                names_one,
+                "{advice}"
+            );
         }
     }
 }

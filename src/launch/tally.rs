@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::patience::{AnswerTime, Patience};
+use super::patience::{AnswerTime, Patience, ShownTimeout};
 use super::site_errors::SiteErrors;
 use crate::http::Host;
 use crate::rules::decision::{Decision, Ending, Observer, Unfinished};
@@ -43,6 +43,7 @@ struct Counts {
     /// Each refusal's host and URL's hash, or `None` if a stop would not make it lost.
     streaks: Streaks<Option<(String, u64)>>,
     site_errors: SiteErrors,
+    shown_timeout: ShownTimeout,
     answer_times: HashMap<Host, AnswerTime>,
     unfinished: HashMap<(Option<Host>, Unfinished), u64>,
 }
@@ -55,6 +56,7 @@ struct Group {
     refused: u64,
     lost: u64,
     last_cause: String,
+    last_cure: &'static str,
     patience: Patience,
 }
 
@@ -82,6 +84,7 @@ impl Observer for Tally {
         let url = self.hash_url(decision);
         let mut counts = self.counts.lock();
         counts.requests += 1;
+        counts.shown_timeout.add(decision);
         if let Some(url) = url {
             counts.forget_loss(url);
             counts.recent.insert(url % RECENT_URLS, (url, decision.id));
@@ -222,7 +225,7 @@ impl Counts {
         self.forget_loss(url);
         let number = self.group_number(host_of(decision), Cause::Reason(cut.reason));
         self.add_loss(number, Some(url));
-        self.groups[number].last_cause.clone_from(&cut.cause);
+        self.groups[number].explain_by(cut);
     }
 
     fn add_loss(&mut self, group_number: usize, url: Option<u64>) {
@@ -253,7 +256,7 @@ impl Counts {
         let group = &mut self.groups[number];
         group.refused += u64::from(is_refused);
         match decision.refusal() {
-            Some(refusal) => group.last_cause.clone_from(&refusal.cause),
+            Some(refusal) => group.explain_by(refusal),
             None => group.patience.add(decision),
         }
     }
@@ -273,9 +276,13 @@ impl Counts {
                 "{} ({}). {}.",
                 reason.code(),
                 group.last_cause,
-                reason.cure()
+                group.last_cure
             ),
-            Cause::Abandoned => group.patience.advice(answers.unwrap_or_default(), max_wait),
+            Cause::Abandoned => {
+                group
+                    .patience
+                    .advice(answers.unwrap_or_default(), self.shown_timeout, max_wait)
+            }
         }
     }
 
@@ -341,6 +348,11 @@ impl Counts {
 }
 
 impl Group {
+    fn explain_by(&mut self, refusal: &Refusal) {
+        self.last_cause.clone_from(&refusal.cause);
+        self.last_cure = refusal.cure;
+    }
+
     fn code(&self) -> &'static str {
         match self.cause {
             Cause::Abandoned => "abandoned",

@@ -12,7 +12,7 @@ use super::identify::SiteRequest;
 use crate::alarm::Alarm;
 use crate::http::{Body, BodyError, BodySource, Frame, Response};
 use crate::progress::{Progress, now};
-use crate::rules::refusal::Reason;
+use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason};
 use crate::text::duration;
 use crate::upstream::Unanswered;
 
@@ -33,11 +33,13 @@ pub async fn limit(
         Poll::Pending => silence.poll_too_long(cx).map(|()| None),
     });
     let mut response = answered.await.ok_or_else(|| Unanswered {
-        refusal: Reason::UpstreamTimeout.because(format!(
-            "{} did not answer within the client's own time-out of {}",
-            request.target.origin,
-            duration(timeout)
-        )),
+        refusal: Reason::UpstreamTimeout
+            .because(format!(
+                "{} did not answer within the client's own time-out of {}",
+                request.target.origin,
+                duration(timeout)
+            ))
+            .cured_by(RAISE_OWN_TIMEOUT),
         has_died: false,
         may_repeat: false,
     })??;

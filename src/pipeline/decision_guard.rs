@@ -12,7 +12,7 @@ use super::{Answer, Context, Peer, TunnelKind, headers, respond};
 use crate::http::{Body, BodyError, BodySource, Frame};
 use crate::rules::decision::{Decision, Ending, LONG_HOLD, Observer, Unfinished};
 use crate::rules::pace::Forecast;
-use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason, Refusal};
 
 /// A decision in the making. If its request is dropped, it is reported as abandoned.
 pub struct DecisionGuard<'a> {
@@ -155,7 +155,13 @@ impl BodySource for ReportEnd {
                 BodyError::Broken(_) => Reason::UpstreamProtocol,
                 BodyError::Silent(_) => Reason::UpstreamTimeout,
             };
-            decision.cut = Some(reason.because(format!("the body was cut short: {error}")));
+            let mut cut = reason.because(format!("the body was cut short: {error}"));
+            if let BodyError::Silent(silence) = error
+                && decision.timeout.is_some_and(|timeout| timeout < *silence)
+            {
+                cut = cut.cured_by(RAISE_OWN_TIMEOUT);
+            }
+            decision.cut = Some(cut);
             self.observer.amended(&decision);
         }
         Poll::Ready(frame)

@@ -27,6 +27,7 @@ pub fn refusal(refusal: &Refusal) -> Response {
     let Refusal {
         reason,
         cause,
+        cure,
         rule,
         retry_after,
     } = refusal;
@@ -35,11 +36,7 @@ pub fn refusal(refusal: &Refusal) -> Response {
     let mut page = page(
         status,
         PLAIN_TEXT,
-        format!(
-            "crawlgate: {code}: {}. {}.\n",
-            printable(cause),
-            reason.cure()
-        ),
+        format!("crawlgate: {code}: {}. {cure}.\n", printable(cause)),
     );
     page.head.phrase = phrase.into();
     let fields = &mut page.head.fields;

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use super::robots::Citation;
 
+/// The cure for an `upstream-timeout` that the request's `Crawlgate-Timeout` caused.
+pub const RAISE_OWN_TIMEOUT: &str = "Try again later, or raise the client's own time-out";
+
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Reason {
     AuthRequired,
@@ -103,7 +106,7 @@ impl Reason {
                 "Send a User-Agent like \"AcmeBot/1.0 (+https://acme.example/bot)\", or set [identity] user_agent"
             }
             Self::WaitTooLong => {
-                "Try again later, send fewer requests at once (in n8n, use the Batching option), or raise [pace] max_wait"
+                "Try again later, send fewer requests at once, or raise [pace] max_wait"
             }
             Self::QueueFull => "Send fewer requests at once, or raise [pace] max_queue",
             Self::BadRequest => "Correct the request",
@@ -140,6 +143,7 @@ impl Reason {
         Refusal {
             reason: self,
             cause: cause.into(),
+            cure: self.cure(),
             rule: None,
             retry_after: None,
         }
@@ -151,11 +155,17 @@ pub struct Refusal {
     pub reason: Reason,
     /// Names origins but never a request's path or query, which may hold secrets.
     pub cause: String,
+    /// What to do about it: the reason's own cure, unless the cause calls for another.
+    pub cure: &'static str,
     pub rule: Option<Citation>,
     pub retry_after: Option<Duration>,
 }
 
 impl Refusal {
+    pub fn cured_by(self, cure: &'static str) -> Self {
+        Self { cure, ..self }
+    }
+
     pub fn retry_after(self, wait: Duration) -> Self {
         Self {
             retry_after: Some(wait),

@@ -11,7 +11,7 @@ use crate::config::Http2;
 use crate::http::{Body, Fields, Origin, Request, RequestHead, Scheme, starts_with};
 use crate::http2;
 use crate::progress::Progress;
-use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason, Refusal};
 use crate::text::duration;
 
 /// The right to write one request to one origin, for as long as the verdict behind it stands.
@@ -128,10 +128,12 @@ impl Upstream {
         let limit = limit.unwrap_or(Duration::MAX);
         let connected = timeout(limit, self.connect(settings, origin, offers_http2)).await;
         connected.map_err(|_| {
-            Reason::UpstreamTimeout.because(format!(
-                "no connection to {origin} was made within the client's own time-out of {}",
-                duration(limit)
-            ))
+            Reason::UpstreamTimeout
+                .because(format!(
+                    "no connection to {origin} was made within the client's own time-out of {}",
+                    duration(limit)
+                ))
+                .cured_by(RAISE_OWN_TIMEOUT)
         })?
     }
 }
