@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use super::Config;
 use super::reader::{Result, Table, Value};
 use super::values::{self, choice, count_from, duration, switch};
 use crate::http::{Host, HostMap, HostPattern, split_port};
@@ -33,6 +34,27 @@ const ACTIONS: &[(&str, Action)] = &[
 ];
 
 pub type Entries = HostMap<Arc<HostEntry>>;
+
+impl Config {
+    /// The entries that decide whether a host is tunnelled: those that tunnel, and the exceptions
+    /// within their wildcards.
+    pub fn tunnel_patterns(&self) -> impl Iterator<Item = (HostPattern, Action)> {
+        let is_within_a_tunnel = |pattern: &HostPattern| {
+            let host = match pattern {
+                HostPattern::Exact(host) => host.clone(),
+                HostPattern::Subdomains(parent) => Host::Name(format!("*.{parent}").into()),
+                HostPattern::Any => return false,
+            };
+            self.hosts
+                .matching(&host)
+                .any(|entry| entry.action == Action::Tunnel)
+        };
+        self.hosts
+            .iter()
+            .filter(move |(pattern, _)| is_within_a_tunnel(pattern))
+            .map(|(pattern, entry)| (pattern, entry.action))
+    }
+}
 
 /// The entries, and the queues that follow from them.
 pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(Entries, Grouping)> {

@@ -1,10 +1,12 @@
-//! The pages that the proxy's port serves to anyone who asks it directly.
+//! The pages that the proxy's port serves when it is asked directly.
 
 use http::{Method, StatusCode};
 
 use super::Proxy;
+use crate::config::Config;
 use crate::http::{RequestHead, Response};
 use crate::pipeline::{PLAIN_TEXT, Peer, page};
+use crate::rules::host_policy::Action;
 
 /// The page that a request asks for, if it is one of these. It makes no decision.
 pub fn find(proxy: &Proxy, peer: &Peer, head: &RequestHead) -> Option<Response> {
@@ -29,6 +31,26 @@ pub fn find(proxy: &Proxy, peer: &Peer, head: &RequestHead) -> Option<Response> 
             "application/x-pem-file",
             proxy.authority.pem(),
         )),
+        "/tunnels" => {
+            let config = proxy.config();
+            peer.client(&config, peer.credentials(head).as_ref()).ok()?;
+            Some(page(StatusCode::OK, PLAIN_TEXT, tunnels(&config)))
+        }
         _ => None,
     }
+}
+
+/// Tells an adapter which hosts crawlgate does not read, and that it knows `Crawlgate-Timeout`.
+///
+/// The first and last lines set a whole list apart from anything else that a port may answer.
+fn tunnels(config: &Config) -> String {
+    let mut lines: Vec<_> = config
+        .tunnel_patterns()
+        .map(|(pattern, action)| match action {
+            Action::Tunnel => format!("tunnel {pattern}\n"),
+            _ => format!("read {pattern}\n"),
+        })
+        .collect();
+    lines.sort();
+    format!("crawlgate tunnels\n{}end\n", lines.concat())
 }
