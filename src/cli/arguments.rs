@@ -3,9 +3,13 @@
 use std::fs::File;
 use std::path::Path;
 
+use rustls::pki_types::CertificateDer;
+
+use super::say;
+use crate::config::Config;
 pub use crate::config::parse_agent;
 use crate::failure::Failure;
-use crate::launch::DEFAULT_NO_PROXY;
+use crate::launch::{Adapters, DEFAULT_NO_PROXY, Environment, Trust};
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::robots::{MAX_BODY, unpack};
 use crate::saved::read_at_most;
@@ -15,6 +19,31 @@ pub struct Bypass {
     /// The hosts that go around the proxy, whatever was inherited
     #[arg(long, value_name = "LIST", default_value = DEFAULT_NO_PROXY)]
     pub no_proxy: String,
+
+    /// Load nothing into Python and Node, whose time-outs then count the wait for a turn
+    #[arg(long)]
+    no_adapters: bool,
+}
+
+impl Bypass {
+    /// Also writes the files that it names.
+    pub fn environment(
+        &self,
+        config: &Config,
+        proxy: &ProxyUrl,
+        ca: &[CertificateDer<'static>],
+    ) -> Result<Environment, Failure> {
+        let trust = Trust::prepare(config, ca)?;
+        let adapters = if self.no_adapters {
+            Adapters::default()
+        } else {
+            Adapters::prepare(config)?
+        };
+        if let Some(warning) = adapters.warning() {
+            say(&warning);
+        }
+        Ok(Environment::new(proxy, &self.no_proxy, trust, &adapters))
+    }
 }
 
 /// Not a value parser, because clap would repeat the URL and its secret in the error.

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use super::arguments::{Bypass, parse_proxy};
 use super::{Common, print, say};
 use crate::failure::Failure;
-use crate::launch::{self, Environment, Format, Trust};
+use crate::launch::{self, Format};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::tls::Authority;
 use crate::{app, config};
@@ -63,10 +63,7 @@ impl Env {
             .iter()
             .for_each(|warning| say(warning));
         let proxy = other.unwrap_or(ProxyUrl::local(config.listen));
-        print(&self.format.write(&Environment::new(
-            &proxy,
-            &self.bypass.no_proxy,
-            Trust::prepare(&config, &ca)?,
-        )))
+        let environment = self.bypass.environment(&config, &proxy, &ca)?;
+        print(&self.format.write(&environment))
     }
 }

@@ -1,5 +1,6 @@
 //! The command line: arguments in, text out. It holds no policy.
 
+mod adapters;
 mod arguments;
 mod ca;
 mod check;
@@ -50,6 +51,7 @@ enum Command {
     Report(report::ReportCommand),
     Token(token::Token),
     Ca(ca::Ca),
+    Adapters(adapters::Adapters),
     Presets(presets::Presets),
     Health(health::Health),
     Validate(validate::Validate),
@@ -105,6 +107,7 @@ pub fn main() -> ExitCode {
         Command::Presets(command) => command.run(),
         Command::Health(command) => command.run(),
         Command::Ca(command) => command.run(),
+        Command::Adapters(command) => command.run(),
         Command::Validate(command) => command.run(),
     };
     result.unwrap_or_else(exit_with)

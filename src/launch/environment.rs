@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::search_path::{SEPARATOR, users_folders};
 use super::trust::PHP_INI;
-use super::{Trust, keystore};
+use super::{Adapters, Trust, keystore};
 use crate::rules::proxy_url::ProxyUrl;
 
 pub const DEFAULT_NO_PROXY: &str = "localhost,127.0.0.1,::1";
@@ -36,7 +36,7 @@ const FIRST_JAVA_OPTION: &str = "-Djavax.net.ssl.trustStoreType=JKS -Dhttp.proxy
 pub struct Environment(pub Vec<(&'static str, String)>);
 
 impl Environment {
-    pub fn new(proxy: &ProxyUrl, no_proxy: &str, trust: Trust) -> Self {
+    pub fn new(proxy: &ProxyUrl, no_proxy: &str, trust: Trust, adapters: &Adapters) -> Self {
         let java = java_options(
             &env::var("JAVA_TOOL_OPTIONS").unwrap_or_default(),
             proxy,
@@ -58,6 +58,7 @@ impl Environment {
             ("MOJO_PROXY", "1".into()),
             ("CRAWLGATE_CA_SPKI", trust.key_hash),
         ]);
+        variables.extend(adapters.variables());
         Self(variables)
     }
 

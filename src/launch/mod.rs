@@ -1,5 +1,6 @@
 //! Starting an unmodified program behind a proxy: its environment, its process, and its tally.
 
+mod adapters;
 #[cfg(target_os = "linux")]
 pub mod capture;
 #[cfg_attr(unix, path = "child_unix.rs")]
@@ -27,6 +28,7 @@ mod trust;
 use std::ffi::OsStr;
 use std::io;
 
+pub use self::adapters::Adapters;
 pub use self::child::Supervisor;
 pub use self::environment::{DEFAULT_NO_PROXY, Environment, dropped_from_no_proxy};
 pub use self::format::Format;

@@ -1,6 +1,7 @@
 import js from "@eslint/js";
 
-const names = "console document DOMParser fetch getSelection location performance process setTimeout";
-const globals = Object.fromEntries(names.split(" ").map((name) => [name, "readonly"]));
+const names = `AbortController AbortSignal Buffer DOMException DOMParser Response URL clearTimeout
+  console document fetch getSelection location performance process setImmediate setTimeout`;
+const globals = Object.fromEntries(names.split(/\s+/).map((name) => [name, "readonly"]));
 
 export default [js.configs.recommended, { languageOptions: { globals } }];

@@ -28,7 +28,7 @@ const PHP: &str = r#"foreach (array_slice($argv, 1) as $url) {
     printf("%d\n", curl_getinfo($page, CURLINFO_RESPONSE_CODE));
 }"#;
 
-fn source(name: &str) -> String {
+pub fn source(name: &str) -> String {
     format!("{}/tests/clients/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
@@ -97,9 +97,13 @@ matrix! {
     requests: "needs python3 with requests", [], ["python3", &source("with_requests.py")];
     httpx: "needs python3 with httpx", [], ["python3", &source("with_httpx.py")];
     aiohttp_with_trust_env: "needs python3 with aiohttp", [], ["env", "TRUST_ENV=1", "python3", &source("with_aiohttp.py")];
+    aiohttp: "needs python3 with aiohttp", [], ["python3", &source("with_aiohttp.py")];
+    urllib3: "needs python3 with urllib3", [], ["python3", &source("with_urllib3.py")];
+    crawlee_for_python: "needs python3 with Crawlee", [], ["python3", &source("with_crawlee.py")];
     aiohttp_websockets: "needs python3 with aiohttp", [], ["python3", &source("with_aiohttp_websocket.py")];
     scrapy: "needs python3 with Scrapy", [], ["python3", &source("with_scrapy.py")];
     node_fetch: "needs Node 24 as node", [], ["node", &source("with_fetch.mjs")];
+    node_20_fetch: "needs Node 20 as node20", [], ["node20", &source("with_fetch.mjs")];
     node_axios: "needs Node 24 as node, and npm install in tests/clients", [], ["node", &source("with_axios.mjs")];
     go: "needs go", [], ["go", "run", &source("with_go.go")];
     java: "needs a JDK", [], ["java", &source("WithJava.java")];
@@ -115,10 +119,10 @@ mod captured {
     use super::*;
 
     matrix! {
-        default_aiohttp: "needs user namespaces, and python3 with aiohttp", ["--capture"], ["python3", &source("with_aiohttp.py")];
-        bare_urllib3: "needs user namespaces, and python3 with urllib3", ["--capture"], ["python3", &source("with_urllib3.py")];
+        default_aiohttp: "needs user namespaces, and python3 with aiohttp", ["--capture", "--no-adapters"], ["python3", &source("with_aiohttp.py")];
+        bare_urllib3: "needs user namespaces, and python3 with urllib3", ["--capture", "--no-adapters"], ["python3", &source("with_urllib3.py")];
         http_client: "needs user namespaces and python3", ["--capture"], ["python3", &source("with_http_client.py")];
-        node_20_fetch: "needs user namespaces, and Node 20 as node20", ["--capture"], ["node20", &source("with_fetch.mjs")];
+        node_20_fetch: "needs user namespaces, and Node 20 as node20", ["--capture", "--no-adapters"], ["node20", &source("with_fetch.mjs")];
         curl_noproxy: "needs user namespaces and curl", ["--capture"], [CURL, &["--noproxy", "*"]].concat();
         curl_by_its_variables: "needs user namespaces and curl", ["--capture"], CURL[..];
     }
@@ -157,6 +161,7 @@ fn the_time_out_that_the_summary_advises_is_enough() {
             Home::new(&usual_ports(&sites))
                 .crawlgate(&[
                     "run",
+                    "--no-adapters",
                     "--",
                     "python3",
                     &source("with_httpx_at_once.py"),

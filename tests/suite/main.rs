@@ -1,5 +1,6 @@
 //! The `crawlgate` binary, tested over real sockets and real TLS against sites on loopback.
 
+mod adapters;
 mod admin;
 mod ca;
 mod capture;

@@ -13,7 +13,7 @@ use crate::failure::Failure;
 use crate::launch::capture::Capture;
 #[cfg(target_os = "linux")]
 use crate::launch::direct::{DirectWatch, NoProxy};
-use crate::launch::{Environment, Supervisor, Trust, cannot_start};
+use crate::launch::{Environment, Supervisor, cannot_start};
 use crate::rules::proxy_url::ProxyUrl;
 
 pub struct Launch<'a> {
@@ -46,7 +46,7 @@ impl<'a> Launch<'a> {
         }
         Ok(Self {
             words: &run.command,
-            environment: Environment::new(proxy, &run.bypass.no_proxy, Trust::prepare(config, ca)?),
+            environment: run.bypass.environment(config, proxy, ca)?,
             #[cfg(target_os = "linux")]
             capture: run
                 .capture
