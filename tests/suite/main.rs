@@ -24,6 +24,7 @@ mod odd_sites;
 mod pace;
 mod parents;
 mod record;
+mod refusing;
 mod reload;
 mod robots;
 mod run;

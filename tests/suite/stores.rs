@@ -65,6 +65,43 @@ fn a_backoff_holds(store: &Store) {
     assert_paced(site.pages(), ms(1000), 2);
 }
 
+fn a_site_and_its_www_keep_one_gap(store: &Store) {
+    let proxies = pair(store, "pace.delay = '100ms'");
+    let sites = ["a.test", "www.a.test"].map(|host| Site::http(host, ""));
+    let start = |number: usize| proxies[number % 2].start_get(&sites[number / 2 % 2], "/");
+    for mut wire in (0..12).map(start).collect::<Vec<_>>() {
+        assert_eq!(wire.response().outcome(), "200");
+    }
+    assert_paced(sites.iter().flat_map(Site::pages).collect(), ms(100), 12);
+}
+
+fn a_floor_holds(store: &Store) {
+    let [first, second] = pair(store, "pace.delay = '10ms'");
+    let site = Site::http("a.test", "");
+    site.on("/busy", [reply(429, &[], "")]);
+    assert_eq!(
+        first.outcomes(&site, ["/busy", "/", "/busy"]),
+        ["429", "200", "429"]
+    );
+    assert_eq!(second.outcomes(&site, ["/"; 5]), ["200"; 5]);
+    assert_paced(site.pages().split_off(2), ms(750), 6);
+}
+
+fn a_stop_holds_with_or_without_a_gap(store: &Store) {
+    let settings = "pace.rest = '1h'\nhosts = [{match = 'paced.test', delay = '10ms'}]";
+    let [first, second] = pair(store, settings);
+    for host in ["paced.test", "free.test"] {
+        let site = Site::http(host, "");
+        site.on("/wall", [reply(430, &[], "")]);
+        assert_eq!(second.outcomes(&site, ["/"]), ["200"]);
+        assert_eq!(first.outcomes(&site, ["/wall"; 3]), ["430"; 3]);
+        settle();
+        settle();
+        assert_eq!(second.outcomes(&site, ["/"]), ["site-refusing"], "{host}");
+        assert_eq!(site.pages().len(), 4);
+    }
+}
+
 fn a_client_that_leaves_is_never_sent(store: &Store) {
     let ([first, second], site) = (pair(store, "pace.delay = '10ms'"), Site::http("a.test", ""));
     let (gate, _busy) = first.occupy(&site);
@@ -121,6 +158,34 @@ on_every_store!(
     concurrency_holds,
     a_pause_holds,
     a_backoff_holds,
+    a_site_and_its_www_keep_one_gap,
+    a_floor_holds,
+    a_stop_holds_with_or_without_a_gap,
     a_client_that_leaves_is_never_sent,
     a_stalled_response_gives_up_its_slot
 );
+
+fn processes_that_group_hosts_differently_keep_each_hosts_gap(store: &Store) {
+    let shared = "hosts = [{match = ['m.a.test', 'b.test'], shared_pace = true}]";
+    let proxies = ["", "pace.per = 'domain'", shared]
+        .map(|grouping| store.replica(&format!("pace.delay = '100ms'\n{grouping}")));
+    let site = Site::http("m.a.test", "");
+    let wires: Vec<_> = (0..12)
+        .map(|number| proxies[number % 3].start_get(&site, "/"))
+        .collect();
+    for mut wire in wires {
+        assert_eq!(wire.response().outcome(), "200");
+    }
+    assert_paced(site.pages(), ms(100), 12);
+}
+
+#[test]
+fn different_groupings_on_the_local_store() {
+    processes_that_group_hosts_differently_keep_each_hosts_gap(&Store::local());
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn different_groupings_on_valkey() {
+    processes_that_group_hosts_differently_keep_each_hosts_gap(&Store::valkey());
+}

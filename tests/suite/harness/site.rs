@@ -11,6 +11,9 @@ use rustls::ServerConfig;
 
 use super::{Message, SITE_ROOT, Wire, eventually};
 
+/// Stands for every path that has no script of its own.
+pub const ANY_PAGE: &str = "any page";
+
 #[derive(Clone)]
 pub enum Step {
     Send(Vec<u8>),
@@ -219,7 +222,9 @@ impl Site {
     fn enter(&self, request: &Message) -> (usize, Vec<Step>) {
         let mut book = self.book.lock().unwrap();
         book.requests.push(request.clone());
-        let mut script = match book.scripts.get_mut(request.target()) {
+        let has_own = book.scripts.contains_key(request.target());
+        let path = if has_own { request.target() } else { ANY_PAGE };
+        let mut script = match book.scripts.get_mut(path) {
             Some(scripts) if scripts.len() > 1 => scripts.pop_front().unwrap(),
             Some(scripts) => scripts[0].clone(),
             None => vec![ok("ok")],
