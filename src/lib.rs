@@ -18,8 +18,9 @@ mod failure;
 
 mod gate;
 
-mod pacing;
 mod robots_cache;
+
+mod pacing;
 
 mod store;
 mod upstream;

@@ -123,6 +123,7 @@ impl Observer for Metrics {
         let result = match result {
             FetchResult::Rules { text: [], .. } => "none",
             FetchResult::Rules { .. } => "rules",
+            FetchResult::Unchanged { .. } => "unchanged",
             FetchResult::AuthError => "auth-error",
             FetchResult::Failed => "failed",
         };

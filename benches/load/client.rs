@@ -25,6 +25,7 @@ pub struct Route {
 }
 
 pub struct Client {
+    pub user_agent: &'static str,
     link: Link,
     authority: String,
     is_tls: bool,
@@ -58,6 +59,7 @@ impl Route {
             .unwrap();
         let authority = format!("{host}:{}", self.site);
         let mut client = Client {
+            user_agent: USER_AGENT,
             link: Link::new(Box::new(socket)),
             is_tls: self.tls.is_some(),
             port: self.site,
@@ -114,8 +116,9 @@ impl Client {
 
     async fn send(&mut self, method: &str, target: &str) -> io::Result<String> {
         let host = &self.authority;
+        let user_agent = self.user_agent;
         let head = format!(
-            "{method} {target} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: {USER_AGENT}\r\nAccept: */*\r\n\r\n"
+            "{method} {target} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: {user_agent}\r\nAccept: */*\r\n\r\n"
         );
         self.link.write_all(head.as_bytes()).await?;
         self.link.flush().await?;

@@ -1,6 +1,7 @@
 //! Many hosts, many waiting requests and many origins, on the default store with the record on.
 //!
-//! Name `paced`, `waiting` or `origins` to run only that. It needs Linux and 20,000 open files.
+//! Name `paced`, `waiting`, `origins` or `names` to run only that. It needs Linux and 20,000 open files.
+//! `BENCH_BINARY` is the absolute path of another build to measure, such as the last release.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/suite/harness/mod.rs"]
@@ -12,20 +13,24 @@ mod origins;
 mod paced;
 mod waiting;
 
-use harness::Proxy;
+use harness::{BINARY, Home, Proxy};
 
 fn main() {
-    for part in load::chosen(&["paced", "waiting", "origins"]) {
+    for part in load::chosen(&["paced", "waiting", "origins", "names"]) {
         match part {
             "paced" => paced::run(),
             "waiting" => load::block_on(waiting::run()),
-            _ => load::block_on(origins::run()),
+            "origins" => load::block_on(origins::run()),
+            _ => load::block_on(origins::run_with_names()),
         }
     }
 }
 
 fn start_proxy() -> Proxy {
-    Proxy::start("network.max_connections = 20000\npace.delay = '1ms'")
+    let home = Home::new("network.max_connections = 20000\npace.delay = '1ms'");
+    let mut command = home.program(std::env::var_os("BENCH_BINARY").unwrap_or(BINARY.into()));
+    command.args(["serve", "--config", "crawlgate.toml"]);
+    Proxy::start_as(home, command)
 }
 
 fn host(number: usize) -> String {

@@ -1,12 +1,13 @@
-//! One page from each of a million hosts, all with a robots.txt of their own.
+//! The memory that cached origins take: a million for one agent name, and 100,000 for three.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::join_all;
 
-use crate::harness::ms;
+use crate::harness::{Proxy, ms, setting};
 use crate::load::{self, Page, Route};
 use crate::{host, number_of, start_proxy};
 
@@ -36,38 +37,95 @@ const NAMES: [&str; 5] = [
     "MJ12bot",
     "Mediapartners-Google",
 ];
+const AGENTS: [&str; 3] = ["BenchBot/1.0", "python-requests/2.32.3", "Scrapy/2.13"];
 
 pub async fn run() {
-    let page: Page = Arc::new(|host, path| match path {
-        "/robots.txt" => robots_txt(number_of(host)).into(),
-        _ => "".into(),
-    });
-    let proxy = start_proxy();
-    let route = |_| Route::new(load::start_site(None, page.clone()), Some(proxy.port), None);
-    let routes: [Route; PORTS] = std::array::from_fn(route);
+    let crawl = Crawl::start(robots_txt);
     println!("| Hosts seen | Origins cached | Memory | Peak | Hosts a second |");
     for step in 0..STEPS {
-        let (start, routes) = (Instant::now(), &routes);
-        let visit = |client: usize| async move {
-            let mut connection = routes[client % PORTS].connect("").await;
-            for number in (step * STEP + client..(step + 1) * STEP).step_by(CLIENTS) {
+        let seen = (step + 1) * STEP;
+        let time = load::timed(crawl.visit(seen - STEP..seen, &AGENTS[..1])).await;
+        let rate = STEP as f64 / time.as_secs_f64();
+        let (cached, [memory, peak]) = crawl.measure().await;
+        println!("| {seen} | {cached} | {memory} MB | {peak} MB | {rate:.0} |");
+    }
+}
+
+/// 100,000 origins, each asked by three agent names and serving them all one text.
+pub async fn run_with_names() {
+    let count = setting("ORIGINS", STEP as u64) as usize;
+    println!("| Files | Origins | Fetches | Memory | Peak |");
+    let kinds: [(_, RobotsTxt); 3] = [
+        ("One text for all origins", |_| robots_txt(2)),
+        ("Their own, of real sizes", robots_txt),
+        ("Their own, of one rule", |number| {
+            format!("User-agent: *\nDisallow: /{number}/\n")
+        }),
+    ];
+    for (kind, file) in kinds {
+        let crawl = Crawl::start(file);
+        crawl.visit(0..count, &AGENTS).await;
+        let (cached, [memory, peak]) = crawl.measure().await;
+        let fetches = crawl.fetches.load(Ordering::Relaxed);
+        println!("| {kind} | {cached} | {fetches} | {memory} MB | {peak} MB |");
+    }
+}
+
+/// From a host's number to its file.
+type RobotsTxt = fn(usize) -> String;
+
+/// A proxy, and the sites behind it.
+struct Crawl {
+    proxy: Proxy,
+    routes: [Route; PORTS],
+    fetches: Arc<AtomicUsize>,
+}
+
+impl Crawl {
+    fn start(file: RobotsTxt) -> Self {
+        let fetches = Arc::<AtomicUsize>::default();
+        let counter = fetches.clone();
+        let page: Page = Arc::new(move |host, path| match path {
+            "/robots.txt" => {
+                counter.fetch_add(1, Ordering::Relaxed);
+                file(number_of(host)).into()
+            }
+            _ => "".into(),
+        });
+        let proxy = start_proxy();
+        let route = |_| Route::new(load::start_site(None, page.clone()), Some(proxy.port), None);
+        let routes = std::array::from_fn(route);
+        Self {
+            proxy,
+            routes,
+            fetches,
+        }
+    }
+
+    /// Each agent gets one page from each of these hosts.
+    async fn visit(&self, hosts: Range<usize>, agents: &[&'static str]) {
+        let visit = async |client: usize| {
+            let mut connection = self.routes[client % PORTS].connect("").await;
+            for number in hosts.clone().skip(client).step_by(CLIENTS) {
                 connection.turn_to(&host(number));
-                connection.get("/articles/one").await;
+                for agent in agents {
+                    connection.user_agent = agent;
+                    connection.get("/articles/one").await;
+                }
             }
         };
         join_all((0..CLIENTS).map(visit)).await;
-        let rate = STEP as f64 / start.elapsed().as_secs_f64();
+    }
+
+    /// The origins that are cached, and the memory and its peak in MB.
+    async fn measure(&self) -> (String, [u64; 2]) {
         tokio::time::sleep(ms(2000)).await;
-        let metrics = proxy.admin("/metrics", &[]).text();
+        let metrics = self.proxy.admin("/metrics", &[]).text();
         let cached = metrics
             .lines()
             .find_map(|line| line.strip_prefix("crawlgate_robots_cache_origins "));
-        let [memory, peak] = ["VmRSS", "VmHWM"].map(|field| proxy.process.bytes(field) / 1_000_000);
-        println!(
-            "| {} | {} | {memory} MB | {peak} MB | {rate:.0} |",
-            (step + 1) * STEP,
-            cached.unwrap()
-        );
+        let memory = ["VmRSS", "VmHWM"].map(|field| self.proxy.process.bytes(field) / 1_000_000);
+        (cached.unwrap().into(), memory)
     }
 }
 

@@ -1,11 +1,14 @@
 //! The matcher gives the naive one's verdict, by the same line.
+//! That also holds with each Disallow written as a full URL, and invisible spaces around the values.
 //!
 //! The input's first line is the path. Each other is a rule, whose first character picks its kind.
 
 #![no_main]
 
+use crawlgate_fuzz::http::{Origin, Target};
 use crawlgate_fuzz::naive::{self, Group};
-use crawlgate_fuzz::rules::robots::Robots;
+use crawlgate_fuzz::rules::robots::{Robots, content_of};
+use crawlgate_fuzz::verdict;
 
 const NAMES: [&[&str]; 4] = [&["*"], &["bot"], &["other", "bot"], &["other"]];
 
@@ -21,18 +24,21 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
             groups.push((NAMES[kind / 4 % NAMES.len()].into(), Vec::new()));
         }
         let last = groups.len() - 1;
-        groups[last]
-            .1
-            .push((kind & 1 != 0, characters.as_str().trim_ascii().into()));
+        let pattern = content_of(characters.as_str());
+        groups[last].1.push((kind & 1 != 0, pattern.into()));
     }
     let path = format!("/{path}");
     let (file, expected) = naive::check(&groups, "bot", &path);
-    let robots = Robots::parse(file.as_bytes());
-    let verdict = robots.check(Some("bot"), &path);
-    // Past its budget the matcher refuses by no line.
-    let found = (verdict.is_allowed(), verdict.line());
-    assert!(
-        found == expected || found == (false, None),
-        "{path}: {found:?} by\n{file}"
-    );
+    let target = Target::new(Origin::parse("http", "a.test").unwrap(), &path);
+    let sloppy = file
+        .replace("\nDisallow: /", "\nDisallow:\u{200b} https://A.test:8/")
+        .replace('\n', "\u{a0}\n");
+    for file in [file, sloppy] {
+        let found = verdict(&Robots::parse(file.as_bytes()), "bot", &target);
+        // Past its budget the matcher refuses by no line.
+        assert!(
+            found == expected || found == (false, None),
+            "{path}: {found:?} by\n{file}"
+        );
+    }
 });

@@ -36,10 +36,11 @@ use codec::*;
 pub fn citations(
     robots: &rules::robots::Robots,
     agent: Option<&str>,
-    path: &str,
+    target: &http::Target,
 ) -> Vec<rules::robots::Citation> {
     use rules::purpose::PURPOSES;
 
+    let path = target.path_and_query();
     let gap = robots.crawl_delay(agent).max(robots.request_rate(agent));
     assert!(gap <= robots.longest_delay() && gap <= Some(rules::pace::LONGEST_ASKED));
     if let Some(hours) = robots.visit_time(agent) {
@@ -53,7 +54,17 @@ pub fn citations(
         .iter()
         .map(|&(_, purpose)| robots.preference(agent, path, purpose)?.citation);
     signals
-        .chain([robots.check(agent, path).citation()])
+        .chain([robots.check_target(agent, target).citation()])
         .flatten()
         .collect()
+}
+
+/// Whether the file allows the URL, and by which line.
+pub fn verdict(
+    robots: &rules::robots::Robots,
+    agent: &str,
+    target: &http::Target,
+) -> naive::Outcome {
+    let verdict = robots.check_target(Some(agent), target);
+    (verdict.is_allowed(), verdict.line())
 }

@@ -9,7 +9,7 @@ impl Admin {
     pub(super) fn readings(&self) -> Vec<Reading> {
         let (hosts, (origins, cached_bytes), recorder) = (
             self.proxy.pacer().statuses(),
-            self.proxy.robots().size(),
+            self.proxy.robots().copies.size(),
             &self.recorder,
         );
         let waiting = || hosts.iter().map(|status| status.waiting);

@@ -5,6 +5,7 @@ mod hosts;
 mod locate;
 mod overrides;
 mod reader;
+mod route;
 mod sections;
 mod store;
 #[cfg(test)]
@@ -116,7 +117,8 @@ pub struct NetworkConfig {
     pub addresses: AddressPolicy,
     /// `None` for `auto`.
     private: Option<bool>,
-    pub via: bool,
+    /// `None` for `auto`, which leaves it off requests to nginx.
+    pub via: Option<bool>,
     pub http2: Http2,
     pub connect_timeout: Duration,
     pub response_timeout: Duration,

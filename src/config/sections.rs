@@ -261,7 +261,7 @@ fn network(root: &Table, listen: SocketAddr, overrides: &Overrides) -> Result<Ne
             own: vec![listen],
         },
         private: private.flatten(),
-        via: table.get("via", switch)?.unwrap_or(true),
+        via: table.get("via", values::switch_or_auto)?.flatten(),
         http2: table.get("http2", choice(http2))?.unwrap_or_default(),
         connect_timeout: table
             .get("connect_timeout", timeout)?

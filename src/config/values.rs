@@ -78,6 +78,16 @@ pub fn switch(value: &Value) -> Result<bool> {
         .ok_or_else(|| value.error("write true or false, without quotes"))
 }
 
+/// `None` for `"auto"`.
+pub fn switch_or_auto(value: &Value) -> Result<Option<bool>> {
+    match value.raw().as_str() {
+        Some("auto") => Ok(None),
+        _ => switch(value)
+            .map(Some)
+            .map_err(|_| value.error("write \"auto\", or true or false without quotes")),
+    }
+}
+
 pub fn choice<T: Copy>(options: &'static [(&str, T)]) -> impl Fn(&Value) -> Result<T> {
     move |value| {
         let word = value.raw().as_str().unwrap_or_default().trim();

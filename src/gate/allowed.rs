@@ -10,7 +10,7 @@ use super::lookup::CachedLookup;
 use super::{Question, Ruling};
 use crate::http::Target;
 use crate::progress::now;
-use crate::robots_cache::RobotsCache;
+use crate::robots_cache::{OriginSummary, RobotsCache};
 use crate::rules::clients::Mode;
 use crate::rules::decision::Decision;
 use crate::rules::host_policy::{Action, HostEntry};
@@ -20,11 +20,10 @@ use crate::rules::pace::Terms;
 use crate::rules::purpose::Purpose;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
-use crate::upstream::{Settings, Upstream};
+use crate::upstream::Settings;
 
 /// The gate of a running proxy, and the only maker of an [`Allowed`].
 pub struct Gate {
-    pub upstream: Arc<Upstream>,
     pub robots: Arc<RobotsCache>,
     /// The time of day, which a test ties to its paused clock.
     pub wall_clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
@@ -54,6 +53,7 @@ pub struct Allowed<'a> {
     robots: Option<Arc<Robots>>,
     visit_time: Option<Hours>,
     closed_for: Duration,
+    goes_to_nginx: bool,
 }
 
 impl Gate {
@@ -69,6 +69,7 @@ impl Gate {
         let lookup = CachedLookup {
             gate: self,
             settings: &case.settings,
+            mode: case.mode,
         };
         let mut ruling = question.judge(&lookup).await;
         let mut closed_for = Duration::ZERO;
@@ -87,9 +88,19 @@ impl Gate {
         if let Some(refusal) = decision.would_refuse.take_if(is_enforced) {
             return Err(refusal);
         }
+        let OriginSummary {
+            longest_delay,
+            is_nginx,
+        } = self.robots.copies.summary(&case.target.origin);
+        let mut terms = question.terms(&ruling, case.is_asset);
+        if ruling.robots.is_some() {
+            // The next request may be that of a name whose own file asks for more.
+            terms.longest_gap = terms.longest_gap.max(longest_delay.unwrap_or_default());
+        }
         Ok(Allowed {
             gate: self,
-            terms: question.terms(&ruling, case.is_asset),
+            terms,
+            goes_to_nginx: is_nginx,
             case,
             robots: ruling.robots,
             visit_time: ruling.visit_time,
@@ -104,7 +115,7 @@ impl Case<'_> {
         self.settings.config.entry(&self.target.origin.host)
     }
 
-    fn question(&self) -> Question<'_> {
+    pub(super) fn question(&self) -> Question<'_> {
         Question {
             config: &self.settings.config,
             method: self.method,
@@ -128,6 +139,11 @@ impl<'a> Allowed<'a> {
     /// How long the request must still wait for its hours to open.
     pub fn closed_for(&self) -> Duration {
         self.closed_for
+    }
+
+    /// Whether its origin has named nginx as its server.
+    pub fn goes_to_nginx(&self) -> bool {
+        self.goes_to_nginx
     }
 
     /// Whether the site's Visit-time binds its agent.
@@ -171,7 +187,12 @@ impl<'a> Allowed<'a> {
                 .as_ref()
                 .is_some_and(|known| Arc::ptr_eq(known, robots))
         };
-        match self.gate.robots.latest(config, &target.origin, agent)? {
+        match self
+            .gate
+            .robots
+            .copies
+            .latest(config, &target.origin, agent)?
+        {
             Ok(robots) if is_known(&robots) => None,
             Err(_) if question.is_for_robots_txt() => None,
             standing => Some(question.rule_by(standing.map(Some))),

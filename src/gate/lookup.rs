@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
+use http::Method;
 use tokio::sync::OnceCell;
 
 use super::{Gate, Question};
 use crate::config::Config;
-use crate::http::Origin;
-use crate::robots_cache::{Standing, fetch_afresh};
+use crate::http::{Origin, Target};
+use crate::pacing::Pacer;
+use crate::robots_cache::{Fetcher, RobotsCache, Standing, Wanted};
+use crate::rules::clients::Mode;
 use crate::rules::decision::Observer;
+use crate::rules::host_policy::Action;
+use crate::rules::identity::Agent;
+use crate::rules::pace::Terms;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
 use crate::upstream::{Settings, Upstream, judge_without_dns};
@@ -24,13 +30,14 @@ pub trait SiteLookup: Sync {
     fn standing(&self, question: &Question) -> impl Future<Output = Standing> + Send;
 
     /// The rules that are at hand without a fetch.
-    fn held(&self, origin: &Origin) -> Option<Arc<Robots>>;
+    fn held(&self, question: &Question) -> Option<Arc<Robots>>;
 }
 
 /// Looks a site up in the caches of a running proxy.
 pub struct CachedLookup<'a> {
     pub gate: &'a Gate,
     pub settings: &'a Settings,
+    pub mode: Mode,
 }
 
 impl SiteLookup for CachedLookup<'_> {
@@ -39,26 +46,35 @@ impl SiteLookup for CachedLookup<'_> {
     }
 
     async fn standing(&self, question: &Question<'_>) -> Standing {
-        self.gate
-            .robots
-            .standing(
-                &self.gate.upstream,
-                question.config,
-                &question.target.origin,
-                question.agent,
-            )
-            .await
+        self.gate.robots.standing(question.wanted(self.mode)).await
     }
 
-    fn held(&self, origin: &Origin) -> Option<Arc<Robots>> {
-        self.gate.robots.held(origin)
+    fn held(&self, question: &Question) -> Option<Arc<Robots>> {
+        let copies = &self.gate.robots.copies;
+        copies.held(&question.target.origin, question.agent)
+    }
+}
+
+/// The way to the sites of a command that needs no state, and fetches each robots.txt once.
+pub struct OneOff {
+    upstream: Arc<Upstream>,
+    pub robots: Arc<RobotsCache>,
+}
+
+impl OneOff {
+    pub fn new(config: Arc<Config>, observer: Arc<dyn Observer>) -> Self {
+        let upstream = Arc::new(Upstream::new(config));
+        let fetcher = fetcher(upstream.clone(), Arc::default());
+        Self {
+            upstream,
+            robots: RobotsCache::for_a_command(fetcher, observer),
+        }
     }
 }
 
 /// Looks one origin up afresh, once for all of its URLs.
 pub struct FreshLookup<'a> {
-    upstream: &'a Upstream,
-    observer: &'a dyn Observer,
+    sites: &'a OneOff,
     is_offline: bool,
     address: OnceCell<Result<(), Refusal>>,
     pub standing: OnceCell<Standing>,
@@ -66,14 +82,9 @@ pub struct FreshLookup<'a> {
 
 impl<'a> FreshLookup<'a> {
     /// With `given` rules, it uses no network.
-    pub fn new(
-        upstream: &'a Upstream,
-        observer: &'a dyn Observer,
-        given: Option<Arc<Robots>>,
-    ) -> Self {
+    pub fn new(sites: &'a OneOff, given: Option<Arc<Robots>>) -> Self {
         Self {
-            upstream,
-            observer,
+            sites,
             is_offline: given.is_some(),
             address: OnceCell::new(),
             standing: OnceCell::new_with(given.map(Ok)),
@@ -86,7 +97,7 @@ impl SiteLookup for FreshLookup<'_> {
         if self.is_offline {
             return judge_without_dns(&config.network, &origin.host, origin.port);
         }
-        let settings = self.upstream.settings();
+        let settings = self.sites.upstream.settings();
         self.address
             .get_or_init(|| settings.judge_address(origin))
             .await
@@ -94,17 +105,46 @@ impl SiteLookup for FreshLookup<'_> {
     }
 
     async fn standing(&self, question: &Question<'_>) -> Standing {
-        let Question {
-            config,
-            target,
-            agent,
-            ..
-        } = question;
-        let fetch = || fetch_afresh(self.upstream, self.observer, config, &target.origin, agent);
+        let fetch = || self.sites.robots.refresh(question.wanted(Mode::Enforce));
         self.standing.get_or_init(fetch).await.clone()
     }
 
-    fn held(&self, _: &Origin) -> Option<Arc<Robots>> {
+    fn held(&self, _: &Question) -> Option<Arc<Robots>> {
         self.standing.get()?.clone().ok()
     }
+}
+
+impl Question<'_> {
+    fn wanted(&self, mode: Mode) -> Wanted<'_> {
+        Wanted {
+            config: self.config,
+            origin: &self.target.origin,
+            agent: self.agent,
+            mode,
+        }
+    }
+}
+
+/// A fetcher of robots.txt whose redirects to pages are judged and paced as any other page is.
+pub fn fetcher(upstream: Arc<Upstream>, pacer: Arc<Pacer>) -> Fetcher {
+    Fetcher::new(upstream, pacer, judge_page)
+}
+
+fn judge_page(
+    config: &Arc<Config>,
+    target: &Target,
+    agent: &Agent,
+    held: Option<Arc<Robots>>,
+) -> Result<Terms, Refusal> {
+    let question = Question {
+        config,
+        method: &Method::GET,
+        target,
+        agent,
+        purposes: &[],
+    };
+    let is_checked = config.entry(&target.origin.host).action == Action::Enforce;
+    let ruling = question.rule_by(Ok(held.filter(|_| is_checked)));
+    let terms = question.terms(&ruling, false);
+    ruling.outcome.map(|_| terms)
 }

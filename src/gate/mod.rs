@@ -2,6 +2,7 @@
 
 mod allowed;
 mod lookup;
+mod screen;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,8 @@ use http::Method;
 use jiff::Timestamp;
 
 pub use self::allowed::{Allowed, Case, Gate};
-pub use self::lookup::{FreshLookup, SiteLookup};
+pub use self::lookup::{FreshLookup, OneOff, SiteLookup, fetcher};
+pub use self::screen::Screen;
 use crate::config::Config;
 use crate::http::Target;
 use crate::rules::decision::Decision;
@@ -190,7 +192,7 @@ impl Question<'_> {
                 .because("the User-Agent holds neither a URL nor an e-mail address"));
         }
         if self.is_for_robots_txt() {
-            return Ok(lookup.held(origin));
+            return Ok(lookup.held(self));
         }
         lookup.standing(self).await.map(Some)
     }
@@ -228,7 +230,7 @@ impl Question<'_> {
     }
 
     fn apply(&self, robots: &Robots) -> Result<Option<Citation>, Refusal> {
-        let verdict = robots.check(self.agent.name.as_deref(), self.target.path_and_query());
+        let verdict = robots.check_target(self.agent.name.as_deref(), self.target);
         let rule = verdict.citation();
         if verdict.is_allowed() {
             return self.check_purposes(robots).map(|()| rule);

@@ -26,6 +26,8 @@ pub struct QueueEntry {
     source: Source,
     id: WaiterId,
     position: Position,
+    /// Whether its client keeps the head of the queue when it has been served.
+    goes_first: bool,
     max_queue: usize,
     max_wait: Duration,
     deadline: Instant,
@@ -96,6 +98,7 @@ impl QueueEntry {
             source,
             id,
             position: Position::Arriving,
+            goes_first: false,
             max_queue,
             max_wait,
             deadline,
@@ -127,7 +130,9 @@ impl QueueEntry {
             self.position = Position::Out;
         }
         if let Some(slot) = slot {
-            state.lanes.leave(&self.source.client, &self.id, true);
+            state
+                .lanes
+                .leave(&self.source.client, &self.id, !self.goes_first);
             self.position = Position::Out;
             return Ok(Turn::Now(slot));
         }
@@ -203,6 +208,16 @@ impl QueueEntry {
             client: client.clone(),
             id,
         }))
+    }
+
+    /// Queues ahead of all other clients, for a request that theirs may be waiting for.
+    pub fn go_first(&mut self) {
+        let mut state = self.handle.queue.lock();
+        state.arrivals.leave(&self.source, &self.id);
+        state.lanes.join(&self.source.client, &self.id, false);
+        state.lanes.move_to_front(&self.source.client);
+        self.position = Position::Waiting;
+        self.goes_first = true;
     }
 
     /// Queues again, ahead of the client's later requests, to send a request a second time.

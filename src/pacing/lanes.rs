@@ -49,6 +49,13 @@ impl Lanes {
         self.waiting += 1;
     }
 
+    pub fn move_to_front(&mut self, client: &str) {
+        let position = self.lanes.iter().position(|lane| *lane.client == *client);
+        if let Some(lane) = position.and_then(|position| self.lanes.remove(position)) {
+            self.lanes.push_front(lane);
+        }
+    }
+
     /// Whether no waiting request comes before this one.
     pub fn is_first(&self, id: &WaiterId) -> bool {
         self.first().is_none_or(|first| Arc::ptr_eq(first, id))

@@ -137,7 +137,6 @@ impl Pacer {
     }
 
     /// Pauses a host and its queue, in every process, for an answer that was no page's.
-    #[allow(dead_code)]
     pub fn pause(&self, config: &Config, host: &Host, length: Duration) {
         let site = Site::of(config, host);
         if let Some(store) = &self.store {

@@ -14,6 +14,7 @@ use super::see_through::SeeThrough;
 use super::waiter::PagePermit;
 use super::{Answer, Context, Tunnel, TunnelKind, client_timeout, headers};
 use crate::config::Config;
+use crate::gate::Screen;
 use crate::http::{Body, BodyError, BodySource, Frame, Response};
 use crate::pacing::Slot;
 use crate::rules::refusal::{Reason, Refusal};
@@ -52,8 +53,9 @@ impl<'a> Forwarder<'a> {
         let config = permit.case().settings.config.clone();
         let mut reader = AnswerReader::new(self.request);
         reader.watch(&cx.pacer, permit.case(), decision).await;
+        let screen = Screen::of(permit.case());
         let outgoing = Outgoing {
-            head: headers::finish_request(&self.request.head, permit.case()),
+            head: headers::finish_request(&self.request.head, permit.allowed()),
             body: &mut self.body,
             progress,
             wants_http2: peer
@@ -77,7 +79,14 @@ impl<'a> Forwarder<'a> {
             response
         });
         match client_timeout::limit(self.request, response).await {
-            Ok(response) => self.pass_back(response, &config).map(Some),
+            Ok(response) => {
+                let copies = &cx.gate.robots.copies;
+                copies.note_server(&config, &self.request.target.origin, &response.head.fields);
+                if let Some(screen) = screen {
+                    screen.judge(&response.head, decision)?;
+                }
+                self.pass_back(response, &config).map(Some)
+            }
             Err(unanswered) if unanswered.may_repeat => {
                 self.may_reuse = false;
                 Ok(None)

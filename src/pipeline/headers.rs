@@ -3,10 +3,11 @@
 use foldhash::HashSet;
 
 use crate::config::Config;
-use crate::gate::Case;
+use crate::gate::Allowed;
 use crate::http::{Fields, RequestHead, Target, is_any, starts_with};
 use crate::rules::decision::Decision;
 
+const VIA: &str = "1.1 crawlgate";
 const HOP_BY_HOP: &[&str] = &["Connection", "Keep-Alive", "TE", "Upgrade"];
 const FRAMING: &[&str] = &["Content-Length", "Transfer-Encoding"];
 
@@ -26,7 +27,8 @@ pub fn prepare_request(head: &mut RequestHead, target: &Target) {
 }
 
 /// The head as it is sent: with the config's User-Agent and Via.
-pub fn finish_request(head: &RequestHead, case: &Case) -> RequestHead {
+pub fn finish_request(head: &RequestHead, allowed: &Allowed) -> RequestHead {
+    let case = allowed.case();
     let mut head = head.clone();
     if let Some(user_agent) = case
         .agent
@@ -36,7 +38,16 @@ pub fn finish_request(head: &RequestHead, case: &Case) -> RequestHead {
     {
         head.fields.set("User-Agent", user_agent);
     }
-    add_via(&mut head.fields, &case.settings.config);
+    // nginx does not compress for a request that has a Via, which would cost the site its bandwidth.
+    if case
+        .settings
+        .config
+        .network
+        .via
+        .unwrap_or(!allowed.goes_to_nginx())
+    {
+        head.fields.append("Via", VIA);
+    }
     head
 }
 
@@ -45,7 +56,9 @@ pub fn prepare_response(fields: &mut Fields, config: &Config) {
     remove_hop_by_hop(fields, |name| {
         is_ours(name) || is_any(name, &["Proxy-Connection", "Proxy-Authenticate"])
     });
-    add_via(fields, config);
+    if config.network.via != Some(false) {
+        fields.append("Via", VIA);
+    }
 }
 
 /// Tells the client what report mode would have refused, and how long the request waited.
@@ -84,12 +97,6 @@ pub fn upgrades_to_websocket(fields: &Fields) -> bool {
 pub fn keep_websocket_upgrade(fields: &mut Fields) {
     fields.append("Connection", "Upgrade");
     fields.append("Upgrade", "websocket");
-}
-
-fn add_via(fields: &mut Fields, config: &Config) {
-    if config.network.via {
-        fields.append("Via", "1.1 crawlgate");
-    }
 }
 
 /// These pass between crawlgate and its client. A site neither sees them nor can send them.

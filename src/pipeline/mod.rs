@@ -31,7 +31,7 @@ use self::identify::{identify, read_request};
 pub use self::peer::{Inside, Peer};
 pub use self::respond::{PLAIN_TEXT, page};
 use self::waiter::Waiter;
-use crate::gate::Gate;
+use crate::gate::{Gate, fetcher};
 use crate::http::{Request, Response, ResponseHead};
 use crate::pacing::Pacer;
 use crate::robots_cache::RobotsCache;
@@ -43,7 +43,7 @@ use crate::upstream::Upstream;
 /// What all requests of one proxy share.
 pub struct Context {
     pub gate: Gate,
-    pub pacer: Pacer,
+    pub pacer: Arc<Pacer>,
     pub upstream: Arc<Upstream>,
     pub observer: Arc<dyn Observer>,
     /// The id of the `run` that the proxy serves.
@@ -58,14 +58,16 @@ impl Context {
         run: Option<Arc<str>>,
     ) -> Self {
         let upstream = Arc::new(upstream);
-        let shared_robots = store.as_ref().and_then(|store| store.shared_robots.clone());
+        let pacer = Arc::new(Pacer::new(store));
         Self {
             gate: Gate {
-                upstream: upstream.clone(),
-                robots: RobotsCache::new(observer.clone(), shared_robots),
+                robots: RobotsCache::new(
+                    fetcher(upstream.clone(), pacer.clone()),
+                    observer.clone(),
+                ),
                 wall_clock: Box::new(Timestamp::now),
             },
-            pacer: Pacer::new(store),
+            pacer,
             upstream,
             observer,
             run,

@@ -130,6 +130,10 @@ impl<'a> Waiter<'a> {
 }
 
 impl PagePermit<'_> {
+    pub fn allowed(&self) -> &Allowed<'_> {
+        &self.allowed
+    }
+
     pub fn case(&self) -> &Case<'_> {
         self.allowed.case()
     }

@@ -19,7 +19,8 @@ pub struct Sighting {
     /// The agent's name in lower case, or empty if it has none.
     pub name: String,
     pub digest: i64,
-    pub body: Vec<u8>,
+    /// `None` after a 304, unless the text was at hand.
+    pub body: Option<Vec<u8>>,
     pub time: i64,
 }
 
@@ -61,13 +62,14 @@ pub fn store(db: &Connection, sighting: &Sighting) -> Result<()> {
         Some((id, digest)) if digest == sighting.digest => Some(id),
         _ => served_to_another(db, sighting, before.map(|(id, _)| id))?,
     };
-    let version = match known {
-        Some(id) => {
+    let version = match (known, &sighting.body) {
+        (Some(id), _) => {
             db.prepare_cached("UPDATE robots_versions SET last_seen = ? WHERE id = ?")?
                 .execute([sighting.time, id])?;
             id
         }
-        None => add_version(db, sighting, before.map(|(_, digest)| digest))?,
+        (None, Some(body)) => add_version(db, sighting, body, before.map(|(_, digest)| digest))?,
+        (None, None) => return Ok(()),
     };
     let Sighting {
         origin, name, time, ..
@@ -107,12 +109,16 @@ fn served_to_another(
 }
 
 /// Returns its id. `before` is the digest of the text that it replaces.
-fn add_version(db: &Connection, sighting: &Sighting, before: Option<i64>) -> Result<i64> {
+fn add_version(
+    db: &Connection,
+    sighting: &Sighting,
+    body: &[u8],
+    before: Option<i64>,
+) -> Result<i64> {
     let Sighting {
         host,
         origin,
         digest,
-        body,
         time,
         ..
     } = sighting;

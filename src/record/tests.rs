@@ -52,7 +52,7 @@ impl Fixture {
             origin: "http://a.test".into(),
             name: name.into(),
             digest,
-            body: body.into(),
+            body: Some(body.into()),
             time,
         };
         robots::store(&self.db, &sighting).unwrap();
@@ -367,7 +367,7 @@ fn many_hosts_leave_room_for_decisions_under_max_size() {
                     host,
                     name: String::new(),
                     digest: 1,
-                    body: Vec::new(),
+                    body: Some(Vec::new()),
                     time,
                 },
             )
@@ -422,7 +422,7 @@ fn the_last_version_in_a_record_of_format_1_is_what_every_name_was_served() {
             origin: latest.origin.clone(),
             name: name.into(),
             digest,
-            body: Vec::new(),
+            body: Some(Vec::new()),
             time: latest.last_seen + 1,
         };
         robots::store(&db, &sighting).unwrap();

@@ -1,10 +1,12 @@
 //! Reads and parses a robots.txt, in bounded memory however many are large.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::http::{Fields, Frame, Response};
-use crate::rules::robots::{MAX_BODY, Robots, may_exceed, unpack};
+use crate::http::{Frame, Response};
+use crate::rules::robots::{MAX_BODY, Robots, decode, may_exceed};
 
 /// Nearly all files are smaller than this. Larger ones take turns, which bounds their memory.
 pub const LARGE_FILE: usize = 32 * 1024;
@@ -14,22 +16,15 @@ static INFLATING_FILES: Semaphore = Semaphore::const_new(16);
 /// Parsing takes several times a file's size.
 static LARGE_PARSES: Semaphore = Semaphore::const_new(2);
 
+#[derive(Default)]
 pub struct Text {
     pub bytes: Bytes,
     /// A large file keeps its turn until it has been stored.
     _turn: Option<SemaphorePermit<'static>>,
 }
 
-impl Text {
-    pub fn small(bytes: Vec<u8>) -> Self {
-        Self {
-            bytes: bytes.into(),
-            _turn: None,
-        }
-    }
-}
-
-pub async fn read(response: Response) -> Result<(Robots, Text), String> {
+/// Sets `was_held_up` if it has to wait for other files, which is not the site's fault.
+pub async fn read(response: Response, was_held_up: &AtomicBool) -> Result<(Robots, Text), String> {
     let Response {
         head,
         body: mut arriving,
@@ -43,7 +38,7 @@ pub async fn read(response: Response) -> Result<(Robots, Text), String> {
     {
         let data = &data[..data.len().min(MAX_BODY - body.len())];
         if body.len() + data.len() > LARGE_FILE && turn.is_none() {
-            turn = LARGE_FILES.acquire().await.ok();
+            turn = take_turn(&LARGE_FILES, was_held_up).await;
             // Only what is written takes memory, and growing would leave copies behind.
             body.reserve_exact(MAX_BODY - body.len());
         }
@@ -51,9 +46,16 @@ pub async fn read(response: Response) -> Result<(Robots, Text), String> {
     }
     drop(arriving);
     if turn.is_none() && may_exceed(&body, LARGE_FILE) {
-        turn = INFLATING_FILES.acquire().await.ok();
+        turn = take_turn(&INFLATING_FILES, was_held_up).await;
     }
-    let decoded = parse(turn.is_some(), move || decode(&head.fields, body)).await;
+    let decode_and_parse = move || {
+        let text = decode(&head.fields, body).map_err(|error| error.to_string())?;
+        Ok((
+            Robots::parse_with_digest(&text),
+            Bytes::copy_from_slice(&text),
+        ))
+    };
+    let decoded: Option<Result<_, String>> = parse(turn.is_some(), decode_and_parse).await;
     let (robots, text) = decoded
         .unwrap_or(Err("it was cut off".into()))
         .map_err(|cause| format!("its body cannot be decoded: {cause}"))?;
@@ -66,6 +68,14 @@ pub async fn read(response: Response) -> Result<(Robots, Text), String> {
     ))
 }
 
+async fn take_turn(
+    turns: &'static Semaphore,
+    was_held_up: &AtomicBool,
+) -> Option<SemaphorePermit<'static>> {
+    was_held_up.fetch_or(turns.available_permits() == 0, Ordering::Relaxed);
+    turns.acquire().await.ok()
+}
+
 /// The largest files take milliseconds, which other requests should not wait for.
 pub async fn parse<T: Send + 'static>(
     is_large: bool,
@@ -75,24 +85,9 @@ pub async fn parse<T: Send + 'static>(
         return Some(work());
     }
     let turn = LARGE_PARSES.acquire().await;
-    tokio::task::spawn_blocking(move || (work(), turn).0)
-        .await
-        .ok()
-}
-
-fn decode(fields: &Fields, body: Vec<u8>) -> Result<(Robots, Bytes), String> {
-    let text = unpack(body).map_err(|error| error.to_string())?;
-    // Read as text, a coding that nobody asked for would look like a file with no rules.
-    let foreign = ["br", "compress", "deflate", "zstd"]
-        .into_iter()
-        .find(|coding| fields.lists("Content-Encoding", coding));
-    match foreign {
-        Some(coding) if str::from_utf8(&text).is_err() => Err(format!(
-            "it is compressed with {coding}, though only gzip was accepted"
-        )),
-        _ => Ok((
-            Robots::parse_with_digest(&text),
-            Bytes::copy_from_slice(&text),
-        )),
-    }
+    let work_in_turn = move || {
+        let _turn = turn;
+        work()
+    };
+    tokio::task::spawn_blocking(work_in_turn).await.ok()
 }

@@ -1,189 +1,102 @@
-//! What is known of one origin's robots.txt, and what follows from it as time passes.
+//! The copies of one origin's robots.txt, by agent name.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::hash::{BuildHasher, Hasher, RandomState};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use super::fetch::Fetched;
-use crate::config::Config;
-use crate::http::Origin;
-use crate::rules::host_policy::OnAuthError;
+use super::copy::{AgentCopy, File};
 use crate::rules::identity::Agent;
-use crate::rules::refusal::{Reason, Refusal};
-use crate::rules::robots::{MAX_AGE, Robots};
+use crate::rules::robots::{MAX_NAMES, Robots};
+use crate::rules::robots_fetch::Setback;
 
-const MAX_SHUT_OUT_AGENTS: usize = 32;
 /// The key and the cache's own bookkeeping, roughly.
 const OVERHEAD: usize = 200;
 
-/// The rules to obey, or why nothing may be fetched.
-pub type Standing = Result<Arc<Robots>, Refusal>;
+/// An agent's name in any letter case, in 8 bytes however long it is.
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub struct NameId(u64);
+
+impl NameId {
+    pub fn of(agent: &Agent) -> Self {
+        // Its key is secret, so nobody can choose a name that passes for another.
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let mut hasher = HASHER.build_hasher();
+        for byte in agent.name.as_deref().unwrap_or_default().bytes() {
+            hasher.write_u8(byte.to_ascii_lowercase());
+        }
+        Self(hasher.finish())
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Entry {
-    good: Option<(Instant, Arc<Robots>)>,
-    failure: Option<Box<Failure>>,
-    /// Oldest first.
-    shut_out: Vec<ShutOut>,
-}
-
-#[derive(Clone)]
-struct Failure {
-    cause: String,
-    until: Instant,
-}
-
-/// An agent that got a 401 or 403. It stays listed until a fetch of its own gets rules.
-#[derive(Clone)]
-struct ShutOut {
-    name: String,
-    status: u16,
-    at: Instant,
+    /// In the order of their last fetches.
+    copies: Box<[(NameId, AgentCopy)]>,
+    /// Whether an answer from this origin has named nginx as its server.
+    pub is_nginx: bool,
 }
 
 impl Entry {
-    /// `None` if it is time to fetch.
-    pub fn standing(
-        &self,
-        now: Instant,
-        config: &Config,
-        origin: &Origin,
-        agent: &Agent,
-    ) -> Option<Standing> {
-        let shut_out = self
-            .shut_out
-            .iter()
-            .find(|shut_out| agent.is_named(Some(&shut_out.name)));
-        if let Some(shut_out) = shut_out {
-            let standing = shut_out.standing(config, origin);
-            let kept_for = if standing.is_ok() {
-                config.robots.ttl
-            } else {
-                config.robots.error_ttl
-            };
-            if now < shut_out.at + kept_for {
-                return Some(standing);
-            }
-        }
-        if let Some(failure) = self.failure.as_ref().filter(|failure| now < failure.until) {
-            return Some(self.despite(failure, now, agent));
-        }
-        let (fetched, robots) = self.good.as_ref()?;
-        (shut_out.is_none() && now < *fetched + config.robots.ttl).then(|| Ok(robots.clone()))
+    pub fn copy(&self, name: NameId) -> Option<&AgentCopy> {
+        let mut copies = self.copies.iter();
+        copies.find(|(id, _)| *id == name).map(|(_, copy)| copy)
     }
 
-    /// Takes in a fetch, and returns what it means for the agent that made it.
-    pub fn update(
-        &mut self,
-        now: Instant,
-        config: &Config,
-        origin: &Origin,
-        agent: &Agent,
-        fetched: Fetched,
-    ) -> Standing {
-        if !matches!(fetched, Fetched::Failed { .. }) {
-            self.shut_out
-                .retain(|shut_out| !agent.is_named(Some(&shut_out.name)));
-            self.failure = None;
+    /// Stores a name's copy. If there are too many names, the one that fetched longest ago goes.
+    pub fn put(&mut self, name: NameId, mut copy: AgentCopy) {
+        if let Some((_, file)) = &mut copy.good
+            && let Some(equal) = self.files().find(|other| is_equal(other, file))
+        {
+            *file = equal.clone();
         }
-        match fetched {
-            Fetched::Rules(robots, _) => Ok(self.good.insert((now, robots)).1.clone()),
-            Fetched::AuthError(status) => {
-                if self.shut_out.len() == MAX_SHUT_OUT_AGENTS {
-                    self.shut_out.remove(0);
-                }
-                let shut_out = ShutOut {
-                    name: agent.name.clone().unwrap_or_default(),
-                    status,
-                    at: now,
-                };
-                let standing = shut_out.standing(config, origin);
-                self.shut_out.push(shut_out);
-                standing
-            }
-            Fetched::Failed { cause, retry_after } => {
-                let until = now + config.robots.error_ttl.max(retry_after.unwrap_or_default());
-                let failure = Failure::new(origin, &cause, until);
-                let standing = self.despite(&failure, now, agent);
-                self.failure = Some(failure.into());
-                standing
-            }
-        }
+        let others: Vec<_> = self.copies.iter().filter(|(id, _)| *id != name).collect();
+        let excess = (others.len() + 1).saturating_sub(MAX_NAMES);
+        let kept = others[excess..].iter().copied().cloned();
+        self.copies = kept.chain([(name, copy)]).collect();
     }
 
-    /// Takes another process's copy, if it is the newer one.
-    pub fn adopt_rules(&mut self, fetched_at: Instant, robots: Robots) {
-        if self.good.as_ref().is_none_or(|(own, _)| *own < fetched_at) {
-            self.good = Some((fetched_at, Arc::new(robots)));
-        }
+    /// This name's last good rules however old they are, or else those that another fetched last.
+    pub fn held(&self, name: NameId) -> Option<Arc<Robots>> {
+        let own = self.copy(name).and_then(AgentCopy::file);
+        Some(own.or(self.files().next_back())?.robots.clone())
     }
 
-    pub fn adopt_failure(&mut self, origin: &Origin, cause: &str, until: Instant) {
-        self.failure = Some(Failure::new(origin, cause, until).into());
+    pub fn rules_with(&self, digest: i64) -> Option<Arc<Robots>> {
+        let file = self.files().find(|file| file.robots.digest == digest)?;
+        Some(file.robots.clone())
     }
 
-    pub fn last_good(&self) -> Option<Arc<Robots>> {
-        self.good.as_ref().map(|(_, robots)| robots.clone())
-    }
-
-    pub fn has_shut_out(&self, name: Option<&str>) -> bool {
-        self.shut_out
-            .iter()
-            .any(|shut_out| shut_out.name.eq_ignore_ascii_case(name.unwrap_or("")))
+    /// The longest gap that any name's copy asks of any agent.
+    pub fn longest_delay(&self) -> Option<Duration> {
+        let files = self.files();
+        files.filter_map(|file| file.robots.longest_delay()).max()
     }
 
     pub fn bytes_held(&self) -> usize {
-        let rules = self
-            .good
-            .as_ref()
-            .map_or(0, |(_, robots)| robots.bytes_held());
-        let names: usize = self
-            .shut_out
-            .iter()
-            .map(|shut_out| size_of::<ShutOut>() + shut_out.name.len())
-            .sum();
-        OVERHEAD
-            + size_of::<Self>()
-            + rules
-            + names
-            + self
-                .failure
-                .as_ref()
-                .map_or(0, |failure| failure.cause.len())
+        let mut bytes = OVERHEAD + size_of::<Self>() + size_of_val(&*self.copies);
+        for (position, file) in self.files().enumerate() {
+            let earlier = || self.files().take(position);
+            if !earlier().any(|other| Arc::ptr_eq(other, file)) {
+                bytes += size_of::<File>() + file.validators.as_text().len();
+            }
+            if !earlier().any(|other| Arc::ptr_eq(&other.robots, &file.robots)) {
+                bytes += file.robots.bytes_held();
+            }
+        }
+        for setback in self.copies.iter().flat_map(|(_, copy)| &copy.setback) {
+            bytes += size_of_val(&**setback);
+            if let Setback::Failed { cause, .. } = &setback.1 {
+                bytes += cause.len();
+            }
+        }
+        bytes
     }
 
-    /// With no recent copy the rules are unknown, so nothing may be fetched (RFC 9309 §2.3.1.4).
-    /// Another agent's copy does not stand in for one that the site last shut out.
-    fn despite(&self, failure: &Failure, now: Instant, agent: &Agent) -> Standing {
-        match self
-            .good
-            .as_ref()
-            .filter(|_| !self.has_shut_out(agent.name.as_deref()))
-        {
-            Some((fetched, robots)) if now < *fetched + MAX_AGE => Ok(robots.clone()),
-            _ => Err(Reason::RobotsUnreachable
-                .because(&failure.cause)
-                .retry_after(failure.until - now)),
-        }
+    fn files(&self) -> impl DoubleEndedIterator<Item = &Arc<File>> {
+        self.copies.iter().filter_map(|(_, copy)| copy.file())
     }
 }
 
-impl Failure {
-    fn new(origin: &Origin, cause: &str, until: Instant) -> Self {
-        Self {
-            cause: format!("the rules in {origin}/robots.txt are unknown: {cause}"),
-            until,
-        }
-    }
-}
-
-impl ShutOut {
-    fn standing(&self, config: &Config, origin: &Origin) -> Standing {
-        match config.on_auth_error(&origin.host) {
-            OnAuthError::Allow => Ok(Arc::default()),
-            OnAuthError::Deny => Err(Reason::RobotsAuthError.because(format!(
-                "{origin}/robots.txt answered {}, so this agent is taken to be unwelcome",
-                self.status
-            ))),
-        }
-    }
+fn is_equal(one: &File, other: &File) -> bool {
+    one.robots.digest == other.robots.digest && one.validators == other.validators
 }

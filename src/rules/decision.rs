@@ -79,6 +79,11 @@ pub enum FetchResult<'a> {
         digest: i64,
         text: &'a [u8],
     },
+    /// The site answered 304. The text is given if it is at hand.
+    Unchanged {
+        digest: i64,
+        text: Option<&'a [u8]>,
+    },
     AuthError,
     Failed,
 }

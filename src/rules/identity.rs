@@ -95,14 +95,6 @@ impl Agent {
             .map(|byte| format!("{byte:02x}"))
             .collect()
     }
-
-    /// Whether robots.txt treats both as one agent.
-    pub fn is_named(&self, other: Option<&str>) -> bool {
-        self.name
-            .as_deref()
-            .unwrap_or("")
-            .eq_ignore_ascii_case(other.unwrap_or(""))
-    }
 }
 
 /// The leading run of letters, digits, `_` and `-`.

@@ -21,5 +21,6 @@ pub mod quota;
 pub mod refusal;
 pub mod retry_after;
 pub mod robots;
+pub mod robots_fetch;
 pub mod stop;
 pub mod streaks;

@@ -13,15 +13,6 @@ const MAX_BACKOFF: Duration = Duration::from_secs(60);
 /// Halving never reaches a gap of zero, so a back-off ends below this.
 const NEGLIGIBLE_BACKOFF: Duration = Duration::from_millis(1);
 
-/// A finite number of seconds, 0 or more, cut to the longest that a site may ask for.
-pub fn seconds_asked(text: &str) -> Option<Duration> {
-    let seconds = text
-        .parse::<f64>()
-        .ok()
-        .filter(|seconds| seconds.is_finite() && *seconds >= 0.0)?;
-    Duration::try_from_secs_f64(seconds.abs().min(LONGEST_ASKED.as_secs_f64())).ok()
-}
-
 /// The pace that one request is held to.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct Terms {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 
 use super::clock::Reading;
-use super::{Moment, StoreError};
+use super::{Moment, StoreError, migrate_robots};
 use crate::database::{Format, Identity, OpenError, identity, is_damage};
 
 const FORMAT: Format = Format {
@@ -15,7 +15,7 @@ const FORMAT: Format = Format {
     application_id: 0x6367_5031,
     busy_timeout: Duration::from_millis(1500),
     first_pragmas: "",
-    migrations: &[create_tables],
+    migrations: &[create_tables, migrate_robots::migrate],
 };
 const NOT_OURS: &str = "it is damaged or not a pace store; stop every crawlgate that uses it, and delete it with its -wal and -shm files";
 

@@ -18,7 +18,7 @@ use crate::rules::robots::MAX_AGE;
 pub const EVERY: Duration = Duration::from_secs(60);
 const MAX_BYTES: i64 = 256 * 1024 * 1024;
 /// Counted for each row, so that the bytes bound the rows too.
-const ROW_BYTES: i64 = 1024;
+const ROW_BYTES: i64 = 200;
 const ROWS_PER_STEP: usize = 100;
 const BETWEEN_STEPS: Duration = Duration::from_millis(4);
 
@@ -53,18 +53,20 @@ pub fn start(path: &Path) {
 /// Copies of robots.txt go when they are too old to stand in, and then the oldest until the rest fit.
 fn sweep(file: &mut PaceFile, max_bytes: i64) -> Result<(), StoreError> {
     let now = file.read(|_, moment| Ok(to_nanos(moment.now)))?;
-    let useful_until = format!(
-        "max(ifnull(fetched_at + {}, 0), ifnull(failed_until, 0), unshared_until)",
-        to_nanos(MAX_AGE)
-    );
+    // A text counts once, for its newest copy. A row's other bytes are mostly in its route and the index on that.
     let find = format!(
-        "SELECT id, until FROM (
-            SELECT id, until, sum(bytes) OVER (ORDER BY until DESC, id) AS total
-            FROM (SELECT rowid AS id, ifnull(length(text), 0) + {ROW_BYTES} AS bytes, {useful_until} AS until FROM robots))
-        WHERE until < ? OR total > ?"
+        "SELECT id, updated_at FROM (
+            SELECT id, updated_at, sum(bytes) OVER (ORDER BY updated_at DESC, id) AS total
+            FROM (
+                SELECT copies.rowid AS id, updated_at,
+                    {ROW_BYTES} + 2 * length(route) + ifnull(length(validators), 0) + ifnull(length(setback), 0)
+                    + iif(row_number() OVER (PARTITION BY digest ORDER BY updated_at DESC, copies.rowid) = 1,
+                        ifnull((SELECT length(text) FROM robots_texts WHERE digest = copies.digest), 0), 0) AS bytes
+                FROM robots_copies AS copies))
+        WHERE updated_at < ? OR total > ?"
     );
-    let delete = format!("DELETE FROM robots WHERE rowid = ? AND {useful_until} = ?");
-    remove(file, &find, [now, max_bytes], &delete)?;
+    let delete = "DELETE FROM robots_copies WHERE rowid = ? AND updated_at = ?";
+    remove(file, &find, [now - to_nanos(MAX_AGE), max_bytes], delete)?;
     let find = "SELECT host, expires FROM hosts WHERE expires < ? LIMIT 200000";
     remove(
         file,
@@ -124,15 +126,19 @@ mod tests {
         let fill = |transaction: &Transaction, now: i64| {
             transaction.execute_batch(&format!(
                 "INSERT INTO hosts VALUES ('expired', '', {now} - 1), ('paused', '', {now} + {hour});
-                 INSERT INTO robots (origin, fetched_at, text) VALUES
-                    ('expired', {now} - {day} - 1, ''), ('old', {now} - {hour}, zeroblob(5000)), ('new', {now}, zeroblob(5000));"
+                 INSERT INTO robots_texts VALUES (1, zeroblob(5000)), (2, zeroblob(5000));
+                 INSERT INTO robots_copies (route, name, fetched_at, digest) VALUES
+                    ('expired', '', {now} - {day} - 1, 1), ('old', '', {now} - {hour}, 2), ('new', '', {now}, 1), ('same', '', {now} - 1, 1);"
             ))
         };
         file.write(|transaction, moment| fill(transaction, to_nanos(moment.now)))
             .unwrap();
-        for (max_bytes, expected) in [(MAX_BYTES, "new old paused"), (10_000, "new paused")] {
+        for (max_bytes, expected) in [
+            (MAX_BYTES, "1 2 new old paused same"),
+            (10_000, "1 new paused same"),
+        ] {
             sweep(file, max_bytes).unwrap();
-            let left = "SELECT group_concat(key, ' ' ORDER BY key) FROM (SELECT host AS key FROM hosts UNION ALL SELECT origin FROM robots)";
+            let left = "SELECT group_concat(key, ' ' ORDER BY key) FROM (SELECT host AS key FROM hosts UNION ALL SELECT route FROM robots_copies UNION ALL SELECT digest FROM robots_texts)";
             let left: String = file
                 .read(|transaction, _| transaction.query_row(left, [], |row| row.get(0)))
                 .unwrap();

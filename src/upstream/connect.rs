@@ -3,6 +3,7 @@
 use tokio::time::timeout;
 
 use super::connection::{Connection, Protocol};
+use super::dial::not_connected;
 use super::resolve::{self, judge_without_dns};
 use super::{Settings, Upstream, open_tunnel, within};
 use crate::http::{Origin, Scheme, Stream};
@@ -55,9 +56,11 @@ impl Upstream {
         let limit = network.connect_timeout;
         let Some(parent) = &network.upstream_proxy else {
             let addresses = settings.resolver.permitted(network, host, *port).await?;
-            return self.network.dial(&addresses, limit).await.map_err(|error| {
-                Reason::UpstreamConnect.because(format!("cannot connect to {host}:{port}: {error}"))
-            });
+            return self
+                .network
+                .dial(&addresses, limit)
+                .await
+                .map_err(|error| not_connected(format_args!("{host}:{port}"), &error));
         };
         let stream = self.dial_parent(settings, parent, origin).await?;
         let tunnel = within(limit, open_tunnel(stream, parent, host, *port)).await;
@@ -77,21 +80,18 @@ impl Upstream {
     ) -> Result<Box<dyn Stream>, Refusal> {
         let network = &settings.config.network;
         judge_without_dns(network, &origin.host, origin.port)?;
-        let failed = |cause: String| {
-            Reason::UpstreamConnect.because(format!(
-                "cannot connect to upstream_proxy {parent}: {cause}"
-            ))
-        };
         let addresses = settings
             .resolver
             .addresses(network, &parent.host, parent.port)
             .await?;
         let is_own = |&address| resolve::judge(network, address) == Err(Denial::OwnPort);
         if addresses.iter().any(is_own) {
-            return Err(failed("it is this very crawlgate".into()));
+            return Err(Reason::UpstreamConnect.because(format!(
+                "cannot connect to upstream_proxy {parent}: it is this very crawlgate"
+            )));
         }
         let stream = self.network.dial(&addresses, network.connect_timeout).await;
-        stream.map_err(|error| failed(error.to_string()))
+        stream.map_err(|error| not_connected(format_args!("upstream_proxy {parent}"), &error))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Opens a TCP connection to one of a host's addresses.
 
+use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::http::Stream;
+use crate::rules::refusal::{Reason, Refusal};
 use crate::socket::{Descriptor, Socket};
 use crate::text::duration;
 
@@ -46,6 +48,31 @@ async fn first_to_answer(addresses: &[SocketAddr], limit: Duration) -> io::Resul
     stream.set_nodelay(true)?;
     keep_alive(SockRef::from(&stream))?;
     Ok(Socket::new(stream))
+}
+
+/// The refusal for a connection that could not be opened. `whom` is its host and port, or the parent.
+pub fn not_connected(whom: impl Display, error: &io::Error) -> Refusal {
+    let cause = format!("cannot connect to {whom}: {error}");
+    if is_overload(error) {
+        return overloaded(cause);
+    }
+    Reason::UpstreamConnect.because(cause)
+}
+
+/// Whether this machine has run out of something, which is no fault of the peer's.
+pub fn is_overload(error: &io::Error) -> bool {
+    #[cfg(unix)]
+    let codes = [nix::libc::EMFILE, nix::libc::ENFILE, nix::libc::ENOBUFS];
+    // WSAEMFILE and WSAENOBUFS.
+    #[cfg(not(unix))]
+    let codes = [10024, 10055];
+    let code = error.raw_os_error();
+    error.kind() == io::ErrorKind::OutOfMemory || code.is_some_and(|code| codes.contains(&code))
+}
+
+pub fn overloaded(cause: String) -> Refusal {
+    let refusal = Reason::Overloaded.because(cause);
+    refusal.retry_after(Duration::from_secs(10))
 }
 
 pub async fn within<T>(

@@ -1,14 +1,16 @@
 //! From a host to the addresses that may be dialled for it.
 
 use std::convert::Infallible;
+use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
+use super::dial::{is_overload, overloaded};
 use crate::config::NetworkConfig;
 use crate::http::Host;
 use crate::rules::address::Denial;
@@ -28,9 +30,29 @@ pub struct Resolver {
 }
 
 struct Lookup {
-    answer: Result<Vec<IpAddr>, String>,
+    answer: Result<Vec<IpAddr>, Failure>,
     expires: Instant,
 }
+
+/// Why a lookup gave no address.
+enum Failure {
+    /// The name does not exist, or has no address.
+    Lasting(String),
+    /// No name server gave an answer.
+    Passing(String),
+    /// This process lacks what a lookup needs.
+    Overloaded(String),
+}
+
+/// How glibc, musl, macOS and Windows say that there is no such name. The standard library keeps only the words.
+const NO_SUCH_NAME: [&str; 6] = [
+    "not known",
+    "No address",
+    "does not resolve",
+    "no usable address",
+    "os error 11001",
+    "os error 11004",
+];
 
 impl Default for Resolver {
     fn default() -> Self {
@@ -66,10 +88,27 @@ impl Resolver {
                 .iter()
                 .map(|&ip| SocketAddr::new(ip, port))
                 .collect()),
-            Err(cause) => {
+            Err(Failure::Overloaded(cause)) => {
+                Err(overloaded(format!("cannot resolve {host}: {cause}")))
+            }
+            Err(Failure::Lasting(cause) | Failure::Passing(cause)) => {
                 Err(Reason::UpstreamDns.because(format!("cannot resolve {host}: {cause}")))
             }
         }
+    }
+
+    /// Whether the host's last lookup failed in a way that may pass. If so, the next one asks anew.
+    pub fn forget_passing_failure(&self, host: &Host) -> bool {
+        let Host::Name(name) = host else {
+            return false;
+        };
+        let is_lasting = |lookup: &Arc<Lookup>| matches!(lookup.answer, Err(Failure::Lasting(_)));
+        if self.lookups.peek(name).as_ref().is_some_and(is_lasting) {
+            return false;
+        }
+        self.lookups
+            .remove_if(name, |lookup| lookup.answer.is_err());
+        true
     }
 
     async fn lookup(&self, name: &Arc<str>, limit: Duration) -> Arc<Lookup> {
@@ -135,32 +174,70 @@ fn permitted_among(
 }
 
 async fn ask_the_system(name: &str, limit: Duration) -> Lookup {
-    let name = name.to_owned();
-    let ask = async {
-        let turn = LOOKUPS.acquire().await;
-        tokio::task::spawn_blocking(move || ((name, 0).to_socket_addrs(), turn).0).await?
+    let answer = look_up(name.to_owned(), limit).await;
+    let kept_for = match answer {
+        Ok(_) => KEEP_ANSWER,
+        Err(Failure::Overloaded(_)) => Duration::ZERO,
+        Err(_) => KEEP_FAILURE,
     };
-    let answer = match tokio::time::timeout(limit, ask).await {
-        Ok(Ok(addresses)) => Ok(addresses
-            .map(|address| address.ip())
-            .take(MAX_ADDRESSES)
-            .collect()),
-        Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err(format!("no answer within {}", duration(limit))),
-    };
-    let expires = Instant::now()
-        + if answer.is_ok() {
-            KEEP_ANSWER
+    Lookup {
+        answer,
+        expires: Instant::now() + kept_for,
+    }
+}
+
+async fn look_up(name: String, limit: Duration) -> Result<Vec<IpAddr>, Failure> {
+    let deadline = Instant::now() + limit;
+    let turn = timeout_at(deadline, LOOKUPS.acquire()).await;
+    let turn =
+        turn.map_err(|_| Failure::Overloaded("too many names are being looked up".into()))?;
+    let ask = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        (name, 0).to_socket_addrs()
+    });
+    let too_slow = |_| Failure::Passing(format!("no answer within {}", duration(limit)));
+    let answer = timeout_at(deadline, ask).await.map_err(too_slow)?;
+    let addresses = answer.map_err(io::Error::from)??;
+    let addresses = addresses.map(|address| address.ip());
+    Ok(addresses.take(MAX_ADDRESSES).collect())
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        let cause = error.to_string();
+        if is_overload(&error) {
+            Self::Overloaded(cause)
+        } else if NO_SUCH_NAME.iter().any(|words| cause.contains(words)) {
+            Self::Lasting(cause)
         } else {
-            KEEP_FAILURE
-        };
-    Lookup { answer, expires }
+            Self::Passing(cause)
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::config::Config;
+
+    #[test]
+    fn only_a_failure_that_may_pass_is_forgotten_for_another_try() {
+        let resolver = Resolver::default();
+        let host = Host::parse("a.test").unwrap();
+        for (words, may_pass) in [
+            ("Name or service not known", false),
+            ("Name does not resolve", false),
+            ("Temporary failure in name resolution", true),
+        ] {
+            let lookup = Lookup {
+                answer: Err(io::Error::other(words).into()),
+                expires: Instant::now() + KEEP_FAILURE,
+            };
+            resolver.lookups.insert("a.test".into(), lookup.into());
+            assert_eq!(resolver.forget_passing_failure(&host), may_pass, "{words}");
+            assert_eq!(resolver.lookups.is_empty(), may_pass);
+        }
+    }
 
     #[test]
     fn of_a_hosts_addresses_only_the_permitted_are_dialled() {
@@ -185,7 +262,7 @@ mod tests {
     async fn a_failed_lookup_is_upstream_dns_with_its_cause() {
         let (resolver, config) = (Resolver::default(), Config::from_text("").unwrap());
         let failed = Lookup {
-            answer: Err("no such name".into()),
+            answer: Err(Failure::Lasting("no such name".into())),
             expires: Instant::now() + KEEP_ANSWER,
         };
         resolver.lookups.insert("a.test".into(), Arc::new(failed));

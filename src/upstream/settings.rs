@@ -53,6 +53,13 @@ impl Settings {
         }
     }
 
+    /// Whether the lookup that failed on the way to this origin may succeed soon. If so, the next asks anew.
+    pub fn forget_passing_dns_failure(&self, origin: &Origin) -> bool {
+        let parent = self.config.network.upstream_proxy.as_ref();
+        let host = parent.map_or(&origin.host, |parent| &parent.host);
+        self.resolver.forget_passing_failure(host)
+    }
+
     pub fn is_replaced(&self) -> bool {
         self.replaced.is_cancelled()
     }

@@ -89,7 +89,7 @@ fn a_newer_or_foreign_file_is_refused_untouched() {
     home.write("state/pace.db", "");
     Connection::open(&path)
         .unwrap()
-        .execute_batch("PRAGMA user_version = 2")
+        .execute_batch("PRAGMA user_version = 3")
         .unwrap();
     for (bytes, words) in [
         (fs::read(&path).unwrap(), "newer"),

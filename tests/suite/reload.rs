@@ -84,7 +84,7 @@ fn new_roots_limits_secrets_and_log_settings_apply_at_once() {
     assert_eq!(proxy.get(&site, "/").outcome(), "robots-unreachable");
     proxy.home.write("stranger.pem", stranger.pem());
     proxy.reload(&format!(
-        "tls.extra_roots = 'stranger.pem'\nlog.format = 'text'\nadmin.token_sha256 = '{}'",
+        "robots.error_ttl = 0\ntls.extra_roots = 'stranger.pem'\nlog.format = 'text'\nadmin.token_sha256 = '{}'",
         sha256("hush")
     ));
     assert_eq!(

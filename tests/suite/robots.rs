@@ -267,6 +267,7 @@ fn rules_are_looked_up_under_the_name_that_the_site_sees() {
             "{headers:?}"
         );
     }
+    let earlier = site.requests().len();
     let named =
         Proxy::start("identity = {user_agent = 'Suite/1 Welcome/2', robots_name = 'Welcome'}");
     assert_eq!(
@@ -277,7 +278,7 @@ fn rules_are_looked_up_under_the_name_that_the_site_sees() {
         "200"
     );
     assert!(
-        site.requests()[2..]
+        site.requests()[earlier..]
             .iter()
             .all(|seen| seen.header("user-agent") == Some("Suite/1 Welcome/2"))
     );

@@ -118,6 +118,7 @@ fn a_released_record_takes_new_decisions_and_its_losses_can_be_made_good() {
 #[test]
 fn the_gaps_pauses_and_rules_in_a_released_pace_store_hold() {
     let site = Site::http("a.test", "");
+    site.on("/robots.txt", [reply(500, &[], "")]);
     let proxy = serve(home_with_released_pace(&site, "pace.delay = '10ms'"));
     for host in PACED_HOSTS {
         let get = |path| proxy.connect().get(&format!("http://{host}{path}"));
@@ -127,5 +128,13 @@ fn the_gaps_pauses_and_rules_in_a_released_pace_store_hold() {
         let seconds: u32 = early.header("retry-after").unwrap().parse().unwrap();
         assert!((3000..=3600).contains(&seconds), "{host}: {seconds}");
     }
-    assert_eq!(site.connections(), 0);
+    assert!(site.pages().is_empty());
+}
+
+#[test]
+fn a_released_copy_of_robots_txt_gives_way_to_what_a_name_is_served_itself() {
+    let site = Site::http("a.test", "User-agent: *\nDisallow: /");
+    let proxy = serve(home_with_released_pace(&site, ""));
+    let answer = proxy.connect().get("http://slow.test/");
+    assert_eq!(answer.outcome(), "robots-disallow");
 }

@@ -10,13 +10,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::list::Entry;
 use crate::config::Config;
-use crate::gate::{FreshLookup, Question, Ruling};
+use crate::gate::{FreshLookup, OneOff, Question, Ruling};
 use crate::http::{Origin, Target};
 use crate::record::Recorder;
 use crate::rules::decision::{Decision, Ending, Observer, Observers};
 use crate::rules::identity::Agent;
 use crate::rules::robots::Robots;
-use crate::upstream::Upstream;
 
 const ORIGINS_AT_A_TIME: usize = 64;
 /// A short list is done before this, and shows no progress bar.
@@ -30,7 +29,7 @@ pub struct Judge {
     agent: Agent,
     /// From `--robots`.
     given: Option<Arc<Robots>>,
-    upstream: Upstream,
+    sites: OneOff,
     /// With `--record`.
     recorder: Option<Arc<Recorder>>,
 }
@@ -42,8 +41,12 @@ impl Judge {
         given: Option<Robots>,
         recorder: Option<Arc<Recorder>>,
     ) -> Self {
+        let observers: Observers = recorder
+            .iter()
+            .map(|recorder| recorder.clone() as _)
+            .collect();
         Self {
-            upstream: Upstream::new(config.clone()),
+            sites: OneOff::new(config.clone(), Arc::new(observers)),
             config,
             agent,
             given: given.map(Arc::new),
@@ -107,12 +110,7 @@ impl Judge {
     }
 
     async fn judge_origin(&self, targets: Vec<(usize, Target)>) -> Vec<(usize, Judged)> {
-        let observers: Observers = self
-            .recorder
-            .iter()
-            .map(|recorder| recorder.clone() as _)
-            .collect();
-        let lookup = FreshLookup::new(&self.upstream, &observers, self.given.clone());
+        let lookup = FreshLookup::new(&self.sites, self.given.clone());
         let mut findings = Vec::with_capacity(targets.len());
         for (position, target) in &targets {
             let question = Question {

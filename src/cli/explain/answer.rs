@@ -25,6 +25,8 @@ pub struct Case<'a> {
     pub stored: Stored,
     /// How robots.txt was got.
     pub trail: Vec<String>,
+    /// Whether it came from nginx.
+    pub is_nginx: bool,
     /// `None` if the decision came before robots.txt.
     pub standing: Option<&'a Standing>,
     pub text: &'a str,
@@ -34,7 +36,11 @@ impl Case<'_> {
     pub fn answer(&self) -> String {
         let robots = self.standing.and_then(|standing| standing.as_deref().ok());
         let robots = robots.filter(|_| self.verdict.robots.is_some());
-        let outline = Outline::of(robots.map_or("", |_| self.text), self.name());
+        let outline = Outline::of(
+            robots.map_or("", |_| self.text),
+            &self.question.target.origin.host,
+            self.name(),
+        );
         let quoted = |lines: &[u32]| {
             lines
                 .iter()
@@ -68,6 +74,7 @@ impl Case<'_> {
             ),
             ("The site", self.stored.lines()),
             ("Hours", self.hours(robots)),
+            ("Via", self.via()),
             (
                 "Signals",
                 robots
@@ -151,7 +158,9 @@ impl Case<'_> {
         let name = self
             .name()
             .map_or("no name, so the * group applies".into(), |name| {
-                format!("rules are looked up for {name}")
+                format!(
+                    "rules are looked up for {name}, in the file that the site serves to that name"
+                )
             });
         vec![String::from_utf8_lossy(sent).into(), name]
     }
@@ -291,6 +300,19 @@ impl Case<'_> {
         }
     }
 
+    fn via(&self) -> Vec<String> {
+        let line = match self.question.config.network.via {
+            None => {
+                "left off requests, since the site runs nginx, which would not compress for them"
+            }
+            Some(true) => {
+                "sent, so the site's nginx may not compress; via = \"auto\" leaves it off"
+            }
+            Some(false) => return Vec::new(),
+        };
+        Vec::from_iter(self.is_nginx.then(|| line.into()))
+    }
+
     fn signals(&self, robots: &Robots) -> Vec<String> {
         let path = self.question.target.path_and_query();
         let describe = |&(name, purpose)| {
@@ -315,6 +337,10 @@ impl Case<'_> {
                 }
             )
         };
-        PURPOSES.iter().map(describe).collect()
+        let has_purposes = !self.question.purposes.is_empty();
+        let unseen =
+            "the page's own headers may still decline a purpose, and its body is then withheld";
+        let unseen = has_purposes.then(|| unseen.into());
+        PURPOSES.iter().map(describe).chain(unseen).collect()
     }
 }

@@ -15,14 +15,13 @@ use super::arguments::{parse_agent, read_robots_file};
 use crate::app;
 use crate::config::{self, Config};
 use crate::failure::Failure;
-use crate::gate::{FreshLookup, Question};
+use crate::gate::{FreshLookup, OneOff, Question};
 use crate::http::{Origin, Target};
 use crate::robots_cache::with_trail;
 use crate::rules::clients::Client;
 use crate::rules::decision::{Decision, FetchResult, Observer};
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
 use crate::rules::robots::{Robots, plain_text};
-use crate::upstream::Upstream;
 
 /// Say why a URL is allowed, refused or slow
 ///
@@ -73,7 +72,8 @@ impl Explain {
         let agent = self.agent.or(fixed).unwrap_or(Agent::new(OWN_USER_AGENT));
         let purposes = config.purposes_of(client);
 
-        let (witness, upstream) = (Witness::default(), Upstream::new(config.clone()));
+        let witness = Arc::new(Witness::default());
+        let sites = OneOff::new(config.clone(), witness.clone());
         let given = self
             .robots
             .as_deref()
@@ -83,7 +83,7 @@ impl Explain {
                 witness.text.get_or_init(|| plain_text(&file));
                 Arc::new(Robots::parse(&file))
             });
-        let lookup = FreshLookup::new(&upstream, &witness, given);
+        let lookup = FreshLookup::new(&sites, given);
         let question = Question {
             config: &config,
             method: &Method::GET,
@@ -110,6 +110,7 @@ impl Explain {
             client: client.map(|client| &*client.name),
             stored,
             trail,
+            is_nginx: sites.robots.copies.summary(&target.origin).is_nginx,
             standing: lookup.standing.get(),
             text: witness.text.get().map_or("", |text| text),
         };

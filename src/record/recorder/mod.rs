@@ -212,18 +212,21 @@ impl Observer for Recorder {
     }
 
     fn fetched(&self, origin: &Origin, agent: &Agent, result: FetchResult) {
-        if let FetchResult::Rules { digest, text } = result
-            && self.state.lock().config.kept != Kept::Nothing
-        {
+        let (digest, text) = match result {
+            FetchResult::Rules { digest, text } => (digest, Some(text)),
+            FetchResult::Unchanged { digest, text } => (digest, text),
+            FetchResult::AuthError | FetchResult::Failed => return,
+        };
+        if self.state.lock().config.kept != Kept::Nothing {
             let sighting = Sighting {
                 host: origin.host.to_string(),
                 origin: origin.to_string(),
                 name: agent.key(),
                 digest,
-                body: text.into(),
+                body: text.map(Vec::from),
                 time: super::now(),
             };
-            if !self.gather(text.len() + 600, ROOM_FOR_TEXTS, |batch| {
+            if !self.gather(text.map_or(0, <[u8]>::len) + 600, ROOM_FOR_TEXTS, |batch| {
                 batch.sightings.push(sighting)
             }) {
                 tracing::debug!("the record had no room for the robots.txt of {origin}");

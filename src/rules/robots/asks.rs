@@ -1,4 +1,4 @@
-//! What a file asks for beyond paths and Crawl-delay, and of whom.
+//! What a file asks for beyond the paths and the Crawl-delay of its groups, and of whom.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use super::rule::{Pattern, Rule};
 use super::values::{self, Signal};
 use super::wildcard::{Budget, TooCostly};
 use super::{Citation, Member, Robots, Span, normalise};
+use crate::http::Host;
 use crate::rules::hours::{Hours, Window};
 use crate::rules::purpose::{PURPOSES, Purpose};
 use crate::text::shorten;
@@ -15,7 +16,8 @@ use crate::text::shorten;
 /// Ignoring further windows can only leave a site more alone.
 const MAX_WINDOWS: usize = 64;
 /// The first kinds of binding are the purposes.
-const TIMING: usize = PURPOSES.len();
+const FULL_URL: usize = PURPOSES.len();
+const TIMING: usize = FULL_URL + 1;
 
 #[derive(Debug)]
 enum Timing {
@@ -34,8 +36,10 @@ struct Binding {
 #[derive(Debug, Default)]
 pub struct Asks {
     timings: Vec<Timing>,
-    /// By purpose. A rule that "allows" is a no, because the index lets that win a tie.
-    signals: [Vec<Rule>; PURPOSES.len()],
+    /// By kind. For a purpose, a rule that "allows" is a no, because the index lets that win a tie.
+    rules: [Vec<Rule>; TIMING],
+    /// The Crawl-delay above every User-agent line.
+    pub general_delay: Option<Duration>,
     /// By line: the field's name and its value.
     spellings: Vec<(u32, &'static str, Span)>,
     /// Sorted by name.
@@ -62,13 +66,18 @@ impl Asks {
     pub fn add_signal(&mut self, text: &mut Vec<u8>, line: u32, field: &'static str, value: &[u8]) {
         let Signal { path, declines, .. } = values::signal(value);
         let pattern = Pattern::push(text, path);
-        for (rules, declines) in self.signals.iter_mut().zip(declines) {
+        for (rules, declines) in self.rules.iter_mut().zip(declines) {
             rules.extend(declines.map(|declines| Rule::new(text, pattern, declines, line)));
         }
         let start = text.len();
         text.extend_from_slice(&value[..value.len().min(MAX_CITED)]);
         self.spellings
             .push((line, field, Span::new(start..text.len())));
+    }
+
+    pub fn add_full_url(&mut self, text: &mut Vec<u8>, line: u32, host: &Host, path: &[u8]) {
+        let pattern = Pattern::push_after_host(text, &host.to_string(), path);
+        self.rules[FULL_URL].push(Rule::new(text, pattern, false, line));
     }
 
     pub fn has_unbound_timings(&self) -> bool {
@@ -81,12 +90,12 @@ impl Asks {
 
     pub fn end_group(&mut self, text: &[u8], members: &[Member]) {
         for kind in 0..TIMING {
-            index::arrange(text, &mut self.signals[kind][self.bound[kind]..]);
-            self.bind(members, kind, self.signals[kind].len());
+            index::arrange(text, &mut self.rules[kind][self.bound[kind]..]);
+            self.bind(members, kind, self.rules[kind].len());
         }
     }
 
-    /// Returns the longest gap that any rate asks for.
+    /// Returns the longest gap that any of it asks for.
     pub fn finish(&mut self, text: &[u8]) -> Option<Duration> {
         let key = |binding: &Binding| {
             (
@@ -98,11 +107,12 @@ impl Asks {
         self.bindings.sort_by_key(key);
         // A name that is repeated must not make each check read its lists again.
         self.bindings.dedup_by_key(|binding| key(binding));
-        self.timings.iter().filter_map(Timing::gap).max()
+        let rates = self.timings.iter().filter_map(Timing::gap);
+        rates.chain(self.general_delay).max()
     }
 
     pub fn binds_anybody(&self) -> bool {
-        !self.bindings.is_empty()
+        !self.bindings.is_empty() || self.general_delay.is_some()
     }
 
     pub fn bytes_held(&self) -> usize {
@@ -113,7 +123,7 @@ impl Asks {
             + bytes(&self.timings)
             + bytes(&self.spellings)
             + bytes(&self.bindings)
-            + self.signals.iter().map(bytes).sum::<usize>()
+            + self.rules.iter().map(bytes).sum::<usize>()
     }
 
     fn bind(&mut self, members: &[Member], kind: usize, end: usize) {
@@ -174,10 +184,7 @@ impl Robots {
         path_and_query: &str,
         purpose: Purpose,
     ) -> Option<Preference> {
-        let (rules, mut budget) = (
-            &self.asks.as_ref()?.signals[purpose as usize],
-            Budget::new(),
-        );
+        let (rules, mut budget) = (&self.asks.as_ref()?.rules[purpose as usize], Budget::new());
         let mut judge = |path: &[u8]| {
             let path = &index::Path::new(path);
             self.bound(agent, purpose as usize)
@@ -201,6 +208,26 @@ impl Robots {
         Some(Preference {
             declines: declines(&found),
             citation,
+        })
+    }
+
+    /// The better of `best` and the best Disallow that is a full URL on this host.
+    pub(super) fn match_full_urls(
+        &self,
+        agent: Option<&str>,
+        host: &Host,
+        path: &[u8],
+        best: Option<Rule>,
+        budget: &mut Budget,
+    ) -> Result<Option<Rule>, TooCostly> {
+        let rules = self.asks.as_ref().map(|asks| &asks.rules[FULL_URL]);
+        let Some(rules) = rules.filter(|rules| !rules.is_empty()) else {
+            return Ok(best);
+        };
+        let url = [host.to_string().as_bytes(), path].concat();
+        let url = &index::Path::new(&url);
+        self.bound(agent, FULL_URL).try_fold(best, |best, items| {
+            index::best_match(&self.text, &rules[items.range()], url, best, budget)
         })
     }
 

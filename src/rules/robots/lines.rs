@@ -44,6 +44,13 @@ const FIELD_NAMES: &[(&str, Field)] = &[
     ("content-usage", Field::ContentUsage),
 ];
 
+/// No-break and zero-width spaces, which come with text that was pasted from a web page.
+const INVISIBLE: [&str; 6] = [
+    "\u{a0}", "\u{2007}", "\u{202f}", "\u{200b}", "\u{2060}", "\u{feff}",
+];
+const BOM: &[u8] = b"\xef\xbb\xbf";
+const LATIN_1_NO_BREAK_SPACE: u8 = 0xa0;
+
 /// The whole lines within the size limit, without a byte order mark and never as UTF-16.
 pub fn text_of(file: &[u8]) -> Cow<'_, [u8]> {
     match Encoding::for_bom(file) {
@@ -60,11 +67,7 @@ pub fn text_of(file: &[u8]) -> Cow<'_, [u8]> {
         _ => {
             // One byte past the limit shows whether the last line ends there.
             let text = file.get(..=MAX_TEXT).map_or(file, whole_lines);
-            let mark = text
-                .iter()
-                .zip(b"\xef\xbb\xbf")
-                .take_while(|(a, b)| a == b)
-                .count();
+            let mark = text.iter().zip(BOM).take_while(|(a, b)| a == b).count();
             Cow::Borrowed(&text[mark..])
         }
     }
@@ -86,7 +89,7 @@ pub fn fields(text: &[u8]) -> impl Iterator<Item = (u32, Field, &[u8])> {
     (1..)
         .zip(uncommented_lines(text))
         .filter_map(|(number, line)| {
-            let (field, value) = read_field(line.trim_ascii())?;
+            let (field, value) = read_field(trim_line(line))?;
             Some((number, field, value))
         })
 }
@@ -111,7 +114,40 @@ fn uncommented_lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// A line without its comment, and without spaces around it.
 pub fn content_of(line: &str) -> &str {
-    line.split('#').next().unwrap_or_default().trim()
+    let content = line.split('#').next().unwrap_or_default();
+    // Valid UTF-8 is trimmed by whole characters.
+    str::from_utf8(trim_line(content.as_bytes())).unwrap_or(content)
+}
+
+/// A byte order mark counts only at the file's start, so a later line that starts with one is no field.
+fn trim_line(line: &[u8]) -> &[u8] {
+    if line.starts_with(BOM) {
+        return line.trim_ascii();
+    }
+    trim(line)
+}
+
+/// The text without the white space around it, visible or not.
+fn trim(text: &[u8]) -> &[u8] {
+    let mut text = text.trim_ascii();
+    while let Some(rest) = strip_invisible(text) {
+        text = rest.trim_ascii();
+    }
+    text
+}
+
+fn strip_invisible(text: &[u8]) -> Option<&[u8]> {
+    match text {
+        [] => None,
+        [first, .., last] if first.is_ascii() && last.is_ascii() => None,
+        [LATIN_1_NO_BREAK_SPACE, rest @ ..] => Some(rest),
+        // After any other byte it may be the end of a character, as in "à".
+        [.., before, LATIN_1_NO_BREAK_SPACE] if before.is_ascii() => Some(&text[..text.len() - 1]),
+        _ => INVISIBLE.iter().find_map(|space| {
+            let space = space.as_bytes();
+            text.strip_prefix(space).or(text.strip_suffix(space))
+        }),
+    }
 }
 
 pub fn read_line(line: &str) -> Option<(Field, &str)> {
@@ -129,9 +165,9 @@ fn read_field(line: &[u8]) -> Option<(Field, &[u8])> {
     let name_end = rest
         .iter()
         .position(|byte| *byte == b':' || byte.is_ascii_whitespace())?;
-    let rest = rest[name_end..].trim_ascii_start();
+    let rest = trim(&rest[name_end..]);
     if let Some(value) = rest.strip_prefix(b":") {
-        return Some((field, value.trim_ascii_start()));
+        return Some((field, trim(value)));
     }
     // With the colon missing, only a single word is a value: more is prose.
     if !rest.iter().any(u8::is_ascii_whitespace)
@@ -139,5 +175,5 @@ fn read_field(line: &[u8]) -> Option<(Field, &[u8])> {
     {
         return Some((field, rest));
     }
-    memchr(b':', rest).map(|colon| (field, rest[colon + 1..].trim_ascii_start()))
+    memchr(b':', rest).map(|colon| (field, trim(&rest[colon + 1..])))
 }

@@ -8,6 +8,7 @@ mod naive;
 mod normalise;
 mod outline;
 mod parse;
+mod reservation;
 mod rule;
 #[cfg(test)]
 mod tests;
@@ -21,9 +22,11 @@ use std::time::Duration;
 use self::asks::Asks;
 pub use self::lines::{Field, content_of, plain_text, read_line};
 pub use self::outline::Outline;
+pub use self::reservation::{Reservation, reservation};
 use self::rule::{Rule, Rules};
-pub use self::unpack::{MAX_BODY, may_exceed, unpack};
+pub use self::unpack::{MAX_BODY, decode, may_exceed, unpack};
 use self::wildcard::{Budget, TooCostly};
+use crate::http::{Host, Target};
 
 /// How much of a file counts. RFC 9309 §2.5 asks for 500 KiB; real files pass 1 MiB.
 const MAX_TEXT: usize = 2 * 1024 * 1024;
@@ -97,27 +100,37 @@ impl Robots {
     }
 
     pub(crate) fn parse_with_digest(file: &[u8]) -> Self {
-        let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, file);
-        let digest = hash
-            .as_ref()
-            .first_chunk()
-            .copied()
-            .map_or(0, i64::from_be_bytes);
         Self {
-            digest,
+            digest: digest_of(file),
             ..Self::parse(file)
         }
     }
 
     /// Judges a path with its query for the agent of this name, in bounded time.
     ///
-    /// A path with dot segments or doubled slashes must also be allowed as servers tidy it.
+    /// A path with dot segments or doubled slashes must also be allowed as servers tidy it. No
+    /// host is given, so a Disallow that is a full URL does not count.
     pub fn check(&self, agent: Option<&str>, path_and_query: &str) -> Verdict<'_> {
+        self.judge(agent, None, path_and_query)
+    }
+
+    /// As [`Self::check`], with each Disallow that is a full URL on the target's host.
+    pub(crate) fn check_target(&self, agent: Option<&str>, target: &Target) -> Verdict<'_> {
+        self.judge(agent, Some(&target.origin.host), target.path_and_query())
+    }
+
+    fn judge(&self, agent: Option<&str>, host: Option<&Host>, path_and_query: &str) -> Verdict<'_> {
         let members = self.members_for(agent);
         let mut budget = Budget::new();
-        let mut judge = |path: &[u8]| Verdict {
-            robots: self,
-            deciding: self.deciding_rule(members, path, &mut budget),
+        let mut judge = |path: &[u8]| {
+            let mut deciding = self.deciding_rule(members, path, &mut budget);
+            if let (Some(host), Ok(best)) = (host, deciding) {
+                deciding = self.match_full_urls(agent, host, path, best, &mut budget);
+            }
+            Verdict {
+                robots: self,
+                deciding,
+            }
         };
         let path = normalise::path(path_and_query.as_bytes());
         let as_sent = judge(&path);
@@ -133,6 +146,7 @@ impl Robots {
             .iter()
             .filter_map(|member| member.delay)
             .max()
+            .or_else(|| self.asks.as_ref()?.general_delay)
     }
 
     /// The longest gap that any agent is asked for.
@@ -189,6 +203,13 @@ impl Robots {
             }
         })
     }
+}
+
+/// What identifies a text in the record and the store: the first 8 bytes of its SHA-256.
+pub fn digest_of(file: &[u8]) -> i64 {
+    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, file);
+    let first = hash.as_ref().first_chunk().copied();
+    first.map_or(0, i64::from_be_bytes)
 }
 
 /// What a robots.txt says about one URL.

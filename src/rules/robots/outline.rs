@@ -5,7 +5,7 @@
 use super::lines::{Field, content_of, read_line};
 use super::parse::name_of;
 use super::values;
-use crate::rules::pace::seconds_asked;
+use crate::http::Host;
 use crate::text::shorten;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Name {
 
 impl<'a> Outline<'a> {
     /// `text` is from `plain_text`.
-    pub fn of(text: &'a str, agent: Option<&str>) -> Self {
+    pub fn of(text: &'a str, host: &Host, agent: Option<&str>) -> Self {
         let (mut outline, mut groups) = (Self::default(), vec![Group::default()]);
         if text.trim_start().starts_with('<') {
             outline
@@ -46,7 +46,10 @@ impl<'a> Outline<'a> {
                 .split_once(':')
                 .filter(|(name, _)| name.trim().eq_ignore_ascii_case("sitemap"));
             match (read_line(content), sitemap) {
-                (Some((field, value)), _) => outline.add(&mut groups, line, field, value),
+                (Some((field, value)), _) => {
+                    outline.check_value(host, line, field, value);
+                    outline.add(&mut groups, line, field, value);
+                }
                 (_, Some((_, url))) => outline.sitemaps.push(url.trim()),
                 _ if content.is_empty() => {}
                 _ => outline.not_understood.push(line),
@@ -54,6 +57,27 @@ impl<'a> Outline<'a> {
         }
         outline.find_agent(&groups, &agent.unwrap_or("*").to_ascii_lowercase());
         outline
+    }
+
+    fn check_value(&mut self, host: &Host, line: u32, field: Field, value: &str) {
+        let bytes = value.as_bytes();
+        let is_understood = match field {
+            Field::UserAgent => !name_of(bytes).is_empty(),
+            Field::Disallow if let Some((named, _)) = values::full_url(bytes) => {
+                if named != *host {
+                    self.warnings.push(format!(
+                        "line {line} disallows a URL on {named}, so it does not bind {host}"
+                    ));
+                }
+                true
+            }
+            Field::Allow | Field::Disallow => value.is_empty() || value.starts_with(['/', '*']),
+            Field::CrawlDelay => values::crawl_delay(bytes).is_some(),
+            Field::RequestRate => values::request_rate(bytes).is_some(),
+            Field::VisitTime => values::visit_time(bytes).is_some(),
+            Field::ContentSignal | Field::ContentUsage => !values::signal(bytes).has_more,
+        };
+        self.not_understood.extend((!is_understood).then_some(line));
     }
 
     fn add(&mut self, groups: &mut Vec<Group>, line: u32, field: Field, value: &str) {
@@ -67,16 +91,6 @@ impl<'a> Outline<'a> {
         let Some(group) = groups.last_mut() else {
             return;
         };
-        let bytes = value.as_bytes();
-        let is_understood = match field {
-            Field::UserAgent => !name_of(bytes).is_empty(),
-            Field::Allow | Field::Disallow => value.is_empty() || value.starts_with(['/', '*']),
-            Field::CrawlDelay => seconds_asked(value).is_some(),
-            Field::RequestRate => values::request_rate(bytes).is_some(),
-            Field::VisitTime => values::visit_time(bytes).is_some(),
-            Field::ContentSignal | Field::ContentUsage => !values::signal(bytes).has_more,
-        };
-        self.not_understood.extend((!is_understood).then_some(line));
         match field {
             Field::UserAgent => {
                 if std::mem::take(&mut group.has_settings) {
@@ -85,15 +99,20 @@ impl<'a> Outline<'a> {
                         .iter_mut()
                         .rev()
                         .take_while(|name| name.runs_into.is_none());
-                    open.for_each(|name| name.runs_into = Some(line));
+                    for name in open {
+                        name.runs_into = Some(line);
+                    }
                 }
-                let lower_case = String::from_utf8_lossy(name_of(bytes)).to_ascii_lowercase();
+                let lower_case = String::from_utf8_lossy(name_of(value.as_bytes())).to_ascii_lowercase();
                 group.names.push(Name {
                     line,
                     lower_case,
                     runs_into: None,
                 });
             }
+            Field::CrawlDelay if group.names.is_empty() => self.warnings.push(format!(
+                "line {line} stands above every User-agent line, so it binds each agent that has no other Crawl-delay"
+            )),
             _ if group.names.is_empty() => self.warnings.push(format!(
                 "line {line} stands above every User-agent line, so it binds nobody"
             )),
@@ -137,7 +156,8 @@ mod tests {
     #[test]
     fn it_finds_the_group_the_slips_and_the_sitemaps() {
         let text = "Disallow: /x\nUser-agent: *\nCrawl-delay: 5\n\nUser-agent: Bad\nDisallow: /\nDisallow: x\nRequest-rate: 10\nHost: a\nSITEMAP: http://a/s # map";
-        let outline = Outline::of(text, Some("Acme"));
+        let host = &Host::parse("a").unwrap();
+        let outline = Outline::of(text, host, Some("Acme"));
         assert_eq!(
             (outline.agent_lines, outline.sitemaps),
             (vec![2], vec!["http://a/s"])
@@ -147,6 +167,19 @@ mod tests {
             outline.warnings[0].contains("binds nobody")
                 && outline.warnings[1].contains("runs into that of line 5")
         );
-        assert!(Outline::of(text, Some("bad")).warnings[1].contains("nothing in its * group"));
+        assert!(
+            Outline::of(text, host, Some("bad")).warnings[1].contains("nothing in its * group")
+        );
+    }
+
+    #[test]
+    fn it_understands_what_is_read_leniently_and_says_whom_that_binds() {
+        let text = "Crawl-delay: [5]\nUser-agent:\u{200b}*\n\u{a0}\nDisallow: https://a:8/x\nDisallow: http://b/x\nAllow: http://a/y";
+        let outline = Outline::of(text, &Host::parse("a").unwrap(), None);
+        assert_eq!(outline.not_understood, [6]);
+        let [delay, url] = &outline.warnings[..] else {
+            panic!("{:?}", outline.warnings);
+        };
+        assert!(delay.contains("binds each agent") && url.contains("line 5 disallows a URL on b"));
     }
 }

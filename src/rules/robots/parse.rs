@@ -5,9 +5,8 @@ use std::time::Duration;
 use super::asks::Asks;
 use super::lines::{Field, fields};
 use super::rule::{Pattern, Rule, Rules};
-use super::{Member, Robots, Span, index};
+use super::{Member, Robots, Span, index, values};
 use crate::rules::identity::leading_name;
-use crate::rules::pace::seconds_asked;
 
 pub fn parse(text: &[u8]) -> Robots {
     let mut builder = Builder::default();
@@ -34,6 +33,7 @@ struct Builder {
     rules: Vec<Rule>,
     spellings: Vec<(u32, Span)>,
     asks: Asks,
+    has_seen_an_agent_line: bool,
     group_first_member: usize,
     group_first_rule: usize,
     group_has_rules: bool,
@@ -45,6 +45,7 @@ struct Builder {
 
 impl Builder {
     fn add_name(&mut self, value: &[u8]) {
+        self.has_seen_an_agent_line = true;
         if self.group_has_rules {
             self.end_group();
         } else if self.run_delay.is_some() {
@@ -65,9 +66,12 @@ impl Builder {
     }
 
     fn add_delay(&mut self, value: &[u8]) {
-        self.run_delay = self
-            .run_delay
-            .max(str::from_utf8(value).ok().and_then(seconds_asked));
+        let so_far = if self.has_seen_an_agent_line {
+            &mut self.run_delay
+        } else {
+            &mut self.asks.general_delay
+        };
+        *so_far = values::crawl_delay(value).max(*so_far);
     }
 
     fn add_ask(&mut self, line: u32, field: Field, value: &[u8]) {
@@ -94,7 +98,14 @@ impl Builder {
     fn add_rule(&mut self, line: u32, written: &[u8], allows: bool) {
         self.group_has_rules = true;
         let binds_somebody = self.members.len() > self.group_first_member;
-        if !binds_somebody || !matches!(written.first(), Some(b'/' | b'*')) {
+        if !binds_somebody {
+            return;
+        }
+        if !matches!(written.first(), Some(b'/' | b'*')) {
+            if !allows && let Some((host, path)) = values::full_url(written) {
+                self.asks.add_full_url(&mut self.text, line, &host, &path);
+                self.add_spelling(line, written);
+            }
             return;
         }
         let pattern = self.add_pattern(line, written, allows);
@@ -104,9 +115,13 @@ impl Builder {
             is_respelt = true;
         }
         if is_respelt {
-            let spelling = self.store(written);
-            self.spellings.push((line, spelling));
+            self.add_spelling(line, written);
         }
+    }
+
+    fn add_spelling(&mut self, line: u32, written: &[u8]) {
+        let spelling = self.store(written);
+        self.spellings.push((line, spelling));
     }
 
     fn add_pattern(&mut self, line: u32, written: &[u8], allows: bool) -> Span {

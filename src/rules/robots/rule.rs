@@ -25,6 +25,17 @@ impl Pattern {
         text.push(TERMINATOR);
         Self { span, length }
     }
+
+    /// A pattern that only `host` followed by a path can match. The host adds nothing to its length.
+    pub fn push_after_host(text: &mut Vec<u8>, host: &str, written: &[u8]) -> Self {
+        let start = text.len();
+        text.extend_from_slice(host.as_bytes());
+        let path = Self::push(text, written);
+        Self {
+            span: Span::new(start..path.span.range().end),
+            length: path.length,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

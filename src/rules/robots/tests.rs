@@ -214,9 +214,20 @@ fn crawl_delay_binds_to_the_run_of_names_above_it() {
             "not inherited",
         ),
         (
-            "Crawl-delay: 9\nUser-agent: *\nAllow: /",
+            "Crawl-delay: 9\nUser-agent: *\nCrawl-delay: 3\nUser-agent: bot\nAllow: /",
+            Some(9.0),
+            "one above every name binds those that have no other",
+        ),
+        (
+            "Crawl-delay: 9\nUser-agent: *\nCrawl-delay: 0",
+            Some(0.0),
+            "and only those",
+        ),
+        ("Crawl-delay: 9", Some(9.0), "even in a file with no group"),
+        (
+            "User-agent: /\nCrawl-delay: 9",
             None,
-            "no names above",
+            "a line that names nobody still stands above it",
         ),
         (
             "User-agent: *\nCrawl-delay: inf\nCrawl-delay: -1\nCrawl-delay: NaN",
@@ -237,6 +248,55 @@ fn crawl_delay_binds_to_the_run_of_names_above_it() {
         !shared.check(Some("bot"), "/").is_allowed(),
         "it does not end the group"
     );
+}
+
+#[test]
+fn a_disallow_that_is_a_full_url_binds_its_own_host_as_its_path_would() {
+    let robots = Robots::parse(
+        "User-agent: *\nDisallow: HTTPS://A.test.:8443/a/\nAllow: /a/b\nDisallow: http://a.test/a/b*.pdf$\n\
+         Disallow: http://b.test\nDisallow: http://bücher.test?q\nDisallow: http://[::1]/v6\n\
+         Allow: http://a.test/a/c\nDisallow: ftp://a.test/ftp\nDisallow: *.test\nUser-agent: free\nAllow: /x"
+            .as_bytes(),
+    );
+    for (url, allowed, line) in [
+        ("http://a.test/a/", false, Some(2)),
+        ("http://a.test//x/../%61/", false, Some(2)),
+        ("http://a.test/a/b", true, Some(3)),
+        ("http://a.test/a/b/x.pdf", false, Some(4)),
+        ("http://a.test/a/c", false, Some(2)),
+        ("http://a.test/ftp", true, None),
+        ("http://www.a.test/a/", true, None),
+        ("https://b.test/any", false, Some(5)),
+        ("https://b.test.c.test/any", true, None),
+        ("http://xn--bcher-kva.test/?q=1", false, Some(6)),
+        ("http://[::1]:8/v6", false, Some(7)),
+    ] {
+        let target = Target::parse(url).unwrap();
+        let verdict = robots.check_target(None, &target);
+        assert_eq!(
+            (verdict.is_allowed(), verdict.line()),
+            (allowed, line),
+            "{url}"
+        );
+        assert!(robots.check_target(Some("free"), &target).is_allowed());
+    }
+    let cited = robots.check_target(None, &Target::parse("http://b.test/").unwrap());
+    assert_eq!(cited.citation().unwrap().rule, "Disallow: http://b.test");
+}
+
+#[test]
+fn an_invisible_space_is_white_space_around_a_value_and_a_character_inside_it() {
+    assert_verdicts(&[
+        ("Disallow:\u{a0}/a", "/a", false),
+        ("Disallow: /a \u{200b}\u{feff} # why", "/a/x", false),
+        ("\u{a0}Disallow \u{202f}: \u{2060} /a", "/a", false),
+        ("Disallow:\u{a0}", "/", true),
+        ("\u{feff}Disallow: /a", "/a", true),
+        ("Disallow: /a\u{a0}b", "/ab", true),
+        ("Disallow: /à", "/%C3%A9", true),
+    ]);
+    let latin_1 = Robots::parse(b"User-agent:\xa0*\xa0\nDisallow:\xa0/a\xa0");
+    assert!(!latin_1.check(None, "/a").is_allowed());
 }
 
 #[test]
@@ -309,6 +369,14 @@ proptest! {
         let (file, expected) = naive::check(&groups, &agent, &path);
         let robots = Robots::parse(file.as_bytes());
         let verdict = robots.check(Some(&agent), &path);
+        prop_assert_eq!((verdict.is_allowed(), verdict.line()), expected);
+    }
+
+    #[test]
+    fn writing_each_disallow_as_a_full_url_changes_no_verdict(groups in groups(), path in "/[ab/.*]{0,9}") {
+        let (file, expected) = naive::check(&groups, "a", &path);
+        let robots = Robots::parse(file.replace("Disallow: /", "Disallow: https://h.test/").as_bytes());
+        let verdict = robots.check_target(Some("a"), &Target::parse(&format!("http://h.test{path}")).unwrap());
         prop_assert_eq!((verdict.is_allowed(), verdict.line()), expected);
     }
 

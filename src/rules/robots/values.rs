@@ -2,9 +2,68 @@
 
 use std::time::Duration;
 
+use crate::http::{Host, Origin};
 use crate::rules::hours::Window;
 use crate::rules::pace::LONGEST_ASKED;
 use crate::rules::purpose::{PURPOSES, Purpose};
+
+/// Longer than any host name with its port.
+const MAX_AUTHORITY: usize = 300;
+
+/// The gap of `10`, `10s`, `10 seconds`, `[10]` or `1,5`.
+pub fn crawl_delay(value: &[u8]) -> Option<Duration> {
+    let text = String::from_utf8_lossy(value).to_ascii_lowercase();
+    let text = text
+        .trim_start_matches(['[', '(', '<', '"', '\''])
+        .trim_end_matches([']', ')', '>', '"', '\'', ';'])
+        .trim();
+    let amount = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let seconds_each = match &text[amount.len()..] {
+        "" => 1.0,
+        unit => seconds_in(unit)?,
+    };
+    gap(number(amount.trim_end())? * seconds_each)
+}
+
+/// A finite number of 0 or more, with a decimal point or a decimal comma.
+fn number(text: &str) -> Option<f64> {
+    // `1,500` can be read in two ways, and the larger shortens nobody's gap.
+    let is_in_thousands = text
+        .split_once(',')
+        .is_some_and(|(whole, rest)| whole.starts_with(|c| c > '0') && rest.len() == 3);
+    let plain = text.replacen(',', if is_in_thousands { "" } else { "." }, 1);
+    let number = plain.parse::<f64>().ok()?;
+    (number.is_finite() && number >= 0.0).then_some(number.abs())
+}
+
+fn seconds_in(unit: &str) -> Option<f64> {
+    match unit {
+        "ms" | "msec" | "millisecond" | "milliseconds" => Some(0.001),
+        "s" | "sec" | "secs" | "second" | "seconds" => Some(1.0),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(60.0),
+        "h" | "hr" | "hrs" | "hour" | "hours" => Some(3600.0),
+        "d" | "day" | "days" => Some(86_400.0),
+        _ => None,
+    }
+}
+
+fn gap(seconds: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds.min(LONGEST_ASKED.as_secs_f64())).ok()
+}
+
+/// The host of a Disallow that is a full URL, and the pattern that follows it.
+pub fn full_url(value: &[u8]) -> Option<(Host, Vec<u8>)> {
+    let (scheme, rest) = value.split_at(memchr::memchr(b':', value)?);
+    let rest = rest.strip_prefix(b"://")?;
+    let (authority, path) = rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
+    if authority.len() > MAX_AUTHORITY {
+        return None;
+    }
+    let (scheme, authority) = (str::from_utf8(scheme), str::from_utf8(authority));
+    let origin = Origin::parse(scheme.ok()?, authority.ok()?).ok()?;
+    let path = path.strip_prefix(b"/").unwrap_or(path);
+    Some((origin.host, [b"/", path].concat()))
+}
 
 /// The gap of `1/10s`. Hours that follow it are ignored, so it holds all day.
 pub fn request_rate(value: &[u8]) -> Option<Duration> {
@@ -26,11 +85,7 @@ pub fn request_rate(value: &[u8]) -> Option<Duration> {
     }
     let seconds = match unit {
         "" if !amount.is_empty() && rest.chars().next().is_none_or(char::is_whitespace) => 1.0,
-        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
-        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
-        "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
-        "d" | "day" | "days" => 86_400.0,
-        _ => return None,
+        unit => seconds_in(unit)?,
     };
     let amount = if amount.is_empty() {
         1.0
@@ -42,7 +97,7 @@ pub fn request_rate(value: &[u8]) -> Option<Duration> {
         .parse::<f64>()
         .ok()
         .filter(|pages| pages.is_finite() && *pages > 0.0)?;
-    Duration::try_from_secs_f64((amount * seconds / pages).min(LONGEST_ASKED.as_secs_f64())).ok()
+    gap(amount * seconds / pages)
 }
 
 pub fn visit_time(value: &[u8]) -> Option<Vec<Window>> {
@@ -98,6 +153,8 @@ pub fn signal(value: &[u8]) -> Signal<'_> {
                 let so_far = &mut signal.declines[purpose as usize];
                 *so_far = (*so_far).max(Some(declines));
             }
+            // It says how much of a page may be kept or quoted, and not what for.
+            None if pair.starts_with("use=") => {}
             None => signal.has_more = true,
         }
     }
@@ -106,10 +163,10 @@ pub fn signal(value: &[u8]) -> Signal<'_> {
 
 fn preference(pair: &str) -> Option<(Purpose, bool)> {
     let (label, answer) = pair.split_once('=')?;
-    let label = if label == "train-ai" {
-        "ai-train"
-    } else {
-        label
+    let label = match label {
+        "train-ai" => "ai-train",
+        "ai-use" => "ai-input",
+        other => other,
     };
     let (_, purpose) = PURPOSES.iter().find(|(name, _)| *name == label)?;
     match answer {
@@ -122,6 +179,37 @@ fn preference(pair: &str) -> Option<(Purpose, bool)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_crawl_delay_is_read_as_its_owner_plainly_meant_it() {
+        let read = |text: &str| crawl_delay(text.as_bytes()).map(|gap| gap.as_secs_f64());
+        for (text, gap) in [
+            ("10s", 10.0),
+            ("10 Seconds", 10.0),
+            ("[10]", 10.0),
+            ("[ 2 min ]", 120.0),
+            ("\"3\";", 3.0),
+            ("500ms", 0.5),
+            ("1,5", 1.5),
+            ("0,250", 0.25),
+            ("1,500", 1500.0),
+            ("1e1", 10.0),
+            ("-0", 0.0),
+            ("1e308 days", 86_400.0),
+        ] {
+            assert_eq!(read(text), Some(gap), "{text}");
+        }
+        for text in ["", "s", "[]", "-1s", "inf", "1e999", "1,2,3", "3 weeks"] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn ai_use_is_ai_input_and_use_is_no_purpose() {
+        let read = signal(b"ai-use=n, use=reference");
+        assert_eq!(read.declines, [None, Some(true), None]);
+        assert!(!read.has_more);
+    }
 
     #[test]
     fn a_rate_is_read_in_its_usual_spellings_or_not_at_all() {

@@ -1,0 +1,316 @@
+//! One request of a fetch: its turn, its permit, and its response.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use tokio::time::timeout;
+
+use super::body::{self, Text};
+use super::fetch::{Fetcher, Job};
+use super::{Wanted, too_many_fetches, trail};
+use crate::config::Config;
+use crate::http::{Body, Origin, RequestHead, ResponseHead, Target};
+use crate::pacing::{Slot, Turn};
+use crate::progress::{Progress, now};
+use crate::rules::answer::SiteAnswer;
+use crate::rules::clients::Mode;
+use crate::rules::host_policy::Action;
+use crate::rules::identity::Agent;
+use crate::rules::pace::{LONGEST_ASKED, Terms};
+use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::robots::Robots;
+use crate::rules::robots_fetch::{self, Answer, Fault, Setback, asks_for_a_page};
+use crate::text::{duration, shorten};
+use crate::upstream::{Outgoing, Permit, Settings};
+
+/// The client in whose name a redirect to a page takes its turn.
+const CLIENT: &str = "robots.txt redirects";
+
+/// Judges a page by the rules that are held for its origin, and gives its pace. The gate provides it.
+pub type JudgePage =
+    fn(&Arc<Config>, &Target, &Agent, Option<Arc<Robots>>) -> Result<Terms, Refusal>;
+
+pub struct Hop<'a> {
+    pub fetcher: &'a Fetcher,
+    pub job: &'a Job<'a>,
+    pub target: &'a Target,
+}
+
+pub struct Reply {
+    pub head: ResponseHead,
+    /// The body, if the head says that it is the file.
+    pub file: Option<(Robots, Text)>,
+}
+
+/// One failed attempt.
+pub enum Miss {
+    Sites {
+        setback: Setback,
+        /// Whether trying again in a moment could help.
+        may_pass: bool,
+    },
+    /// crawlgate's own trouble, which is not remembered against the site.
+    Ours(Refusal),
+}
+
+/// The permit for robots.txt, which needs no rules and no turn unless it has led to a page.
+struct RobotsPermit<'a> {
+    hop: &'a Hop<'a>,
+    settings: Arc<Settings>,
+    page: Option<PageTurn>,
+}
+
+/// What a redirect to a page was judged by, and its turn if it is paced.
+struct PageTurn {
+    /// The rules in the store, for an origin of which this process holds none.
+    stored: Option<Arc<Robots>>,
+    slot: Option<Slot>,
+}
+
+impl Hop<'_> {
+    /// Sends the request when its turn has come, under the config that is in force by then.
+    pub async fn ask(&self, request: RequestHead, time_left: &mut Duration) -> Result<Reply, Miss> {
+        let Fetcher { pacer, lines, .. } = self.fetcher;
+        let progress = Progress::new(false);
+        loop {
+            // The turn comes first, since the pages that are ahead of it may need the line.
+            let permit = self.permit(&progress).await?;
+            let config = permit.settings.config.clone();
+            let host = &self.target.origin.host;
+            let mut _place = None;
+            if config.entry(host).is_paced() {
+                let place = lines.wait(
+                    config.queue_of(host),
+                    pacer.store.as_ref(),
+                    self.job.deadline,
+                );
+                _place = Some(place.await.map_err(Miss::Ours)?);
+            }
+
+            let began = now();
+            let was_held_up = AtomicBool::new(false);
+            let exchange = self.exchange(permit, request.clone(), &progress, &was_held_up);
+            let reply = timeout(*time_left, exchange).await;
+            *time_left = time_left.saturating_sub(now() - began);
+            match reply {
+                Ok(Ok(None)) => {}
+                Ok(Ok(Some(reply))) => return Ok(reply),
+                Ok(Err(miss)) => return Err(miss),
+                Err(_) if was_held_up.load(Ordering::Relaxed) => {
+                    return Err(Miss::Ours(too_many_fetches()));
+                }
+                Err(_) => {
+                    let limit = duration(self.job.wanted.config.robots.timeout);
+                    let cause = format!("it did not arrive within {limit}");
+                    return Err(Miss::lasting(Fault::Network, cause));
+                }
+            }
+        }
+    }
+
+    async fn permit(&self, progress: &Arc<Progress>) -> Result<RobotsPermit<'_>, Miss> {
+        let settings = self.fetcher.upstream.settings();
+        let host = &self.target.origin.host;
+        if settings.config.entry(host).action == Action::Block {
+            let cause = format!("it leads to {host}, which is blocked");
+            return Err(Miss::lasting(Fault::Config, cause));
+        }
+        let mut page = None;
+        if asks_for_a_page(self.job.wanted.origin, self.target) {
+            page = Some(self.take_turn(&settings.config, progress).await?);
+        }
+        Ok(RobotsPermit {
+            hop: self,
+            settings,
+            page,
+        })
+    }
+
+    async fn take_turn(
+        &self,
+        config: &Arc<Config>,
+        progress: &Arc<Progress>,
+    ) -> Result<PageTurn, Miss> {
+        let origin = &self.target.origin;
+        let mut page = PageTurn {
+            stored: self.stored_rules(config).await,
+            slot: None,
+        };
+        let mut terms = self.judge(config, &page)?;
+        if !config.entry(&origin.host).is_paced() || self.job.wanted.mode == Mode::Report {
+            return Ok(page);
+        }
+        trail::note(|| {
+            format!(
+                "the redirect asks for a page, so it takes a turn at {}",
+                origin.host
+            )
+        });
+        let pacer = &self.fetcher.pacer;
+        let mut entry = pacer.arrive(config, origin, &CLIENT.into(), self.job.deadline)?;
+        // The queue's first request may be waiting for this very fetch.
+        entry.go_first();
+        loop {
+            if let Turn::Now(slot) = entry.try_go(terms, progress).await? {
+                page.slot = Some(slot);
+                return Ok(page);
+            }
+            entry.wait(terms).await?;
+            terms = self.judge(config, &page)?;
+        }
+    }
+
+    async fn stored_rules(&self, config: &Arc<Config>) -> Option<Arc<Robots>> {
+        let wanted = Wanted {
+            config,
+            origin: &self.target.origin,
+            ..self.job.wanted
+        };
+        let copies = self.job.copies;
+        let stored = copies.sharing.as_ref()?.load(wanted, copies, now()).await?;
+        Some(stored.copy.file()?.robots.clone())
+    }
+
+    /// The pace of the page that this hop asks for, unless the rules that are held forbid it.
+    fn judge(&self, config: &Arc<Config>, page: &PageTurn) -> Result<Terms, Miss> {
+        let Job { copies, wanted, .. } = self.job;
+        let origin = &self.target.origin;
+        let terms = match copies.latest(config, origin, wanted.agent) {
+            Some(Err(refusal)) if refusal.reason == Reason::RobotsAuthError => Err(refusal),
+            own => {
+                let robots = own.and_then(Result::ok).or_else(|| page.stored.clone());
+                let robots = robots.or_else(|| copies.held(origin, wanted.agent));
+                (self.fetcher.judge_page)(config, self.target, wanted.agent, robots)
+            }
+        };
+        terms.map_err(|refusal| {
+            let path = self.target.path_and_query().split('?').next();
+            let path = shorten(path.unwrap_or_default(), 200);
+            let cause = format!(
+                "it redirects to the page {origin}{path}, which may not be fetched: {}",
+                refusal.cause
+            );
+            Miss::lasting(Fault::Config, cause)
+        })
+    }
+
+    /// `None` if the permit no longer held, and nothing was written.
+    async fn exchange(
+        &self,
+        permit: RobotsPermit<'_>,
+        request: RequestHead,
+        progress: &Arc<Progress>,
+        was_held_up: &AtomicBool,
+    ) -> Result<Option<Reply>, Miss> {
+        let settings = permit.settings.clone();
+        let origin = &self.target.origin;
+        let outgoing = Outgoing {
+            head: request,
+            body: &mut Body::default(),
+            progress,
+            wants_http2: true,
+            // A pooled connection that died would pass for a site that is down.
+            may_reuse: false,
+            // The fetch as a whole has a deadline.
+            response_timeout: LONGEST_ASKED,
+        };
+        let sent = self.fetcher.upstream.send(permit, outgoing).await;
+        let sent = sent.map_err(|refusal| match refusal.reason {
+            Reason::UpstreamDns => Miss::of(refusal, settings.forget_passing_dns_failure(origin)),
+            _ => refusal.into(),
+        });
+        let Some((exchange, mut slot)) = sent? else {
+            return Ok(None);
+        };
+        let response = exchange.response().await;
+        let response = response.map_err(|failed| Miss::of(failed.refusal, failed.has_died))?;
+
+        let head = response.head.clone();
+        let status = head.status.as_u16();
+        let time = SystemTime::now();
+        if let Some(slot) = &mut slot {
+            slot.answered(SiteAnswer::read(
+                self.target,
+                false,
+                status,
+                &head.fields,
+                time,
+            ));
+        } else if let Some(pause) = robots_fetch::pause(status, &head.fields, time) {
+            self.fetcher
+                .pacer
+                .pause(&settings.config, &origin.host, pause);
+        }
+        let mut file = None;
+        if Answer::of(status, &head.fields, time) == Answer::File {
+            let read = body::read(response, was_held_up).await;
+            file = Some(read.map_err(|cause| Miss::lasting(Fault::Network, cause))?);
+        }
+        Ok(Some(Reply { head, file }))
+    }
+}
+
+impl Permit for RobotsPermit<'_> {
+    type Receipt = Option<Slot>;
+
+    fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    fn origin(&self) -> &Origin {
+        &self.hop.target.origin
+    }
+
+    async fn confirm(&mut self, has_dialled: bool) -> bool {
+        let Some(page) = &mut self.page else {
+            return true;
+        };
+        if let Some(slot) = &mut page.slot
+            && !slot.confirm(has_dialled).await
+        {
+            return false;
+        }
+        self.hop.judge(&self.settings.config, page).is_ok()
+    }
+
+    fn spend(self) -> Option<Slot> {
+        let mut slot = self.page?.slot?;
+        slot.sent();
+        Some(slot)
+    }
+}
+
+impl Miss {
+    /// A failure that is not tried again at once.
+    pub fn lasting(fault: Fault, cause: impl Into<String>) -> Self {
+        Self::Sites {
+            setback: Setback::failed(fault, cause),
+            may_pass: false,
+        }
+    }
+
+    fn of(refusal: Refusal, may_pass: bool) -> Self {
+        let fault = match refusal.reason {
+            Reason::Overloaded | Reason::WaitTooLong | Reason::PaceStoreDown => {
+                return Self::Ours(refusal);
+            }
+            Reason::UpstreamDns
+            | Reason::UpstreamConnect
+            | Reason::UpstreamProtocol
+            | Reason::UpstreamTimeout => Fault::Network,
+            _ => Fault::Config,
+        };
+        Self::Sites {
+            setback: Setback::failed(fault, refusal.cause),
+            may_pass,
+        }
+    }
+}
+
+impl From<Refusal> for Miss {
+    fn from(refusal: Refusal) -> Self {
+        let may_pass = refusal.reason == Reason::UpstreamConnect;
+        Self::of(refusal, may_pass)
+    }
+}

@@ -1,0 +1,135 @@
+//! Brings one name's copy up to date: from another process if one has fetched it, or else from the site.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::body::Text;
+use super::copy::{AgentCopy, File, Standing};
+use super::fetch::{Fetch, Job, Outcome};
+use super::{RobotsCache, Wanted};
+use crate::progress::now;
+use crate::rules::decision::FetchResult;
+use crate::rules::robots::digest_of;
+use crate::rules::robots_fetch::{Fault, Setback};
+
+/// One refresh's own copy, since the cache may evict the one that has to stand in.
+struct Draft {
+    copy: AgentCopy,
+    is_nginx: bool,
+    began: Instant,
+}
+
+impl<F: Fetch> RobotsCache<F> {
+    /// The rules for this agent, from a fetch that runs in the caller's task.
+    pub async fn refresh(&self, wanted: Wanted<'_>) -> Standing {
+        let mut draft = Draft {
+            copy: self.copies.get(wanted),
+            is_nginx: false,
+            began: now(),
+        };
+        let deadline = draft.began + wanted.config.pace.max_wait;
+        let mut _sole_fetcher = None;
+        if let Some(sharing) = &self.copies.sharing {
+            if let Some(standing) = self.adopt(wanted, &mut draft).await {
+                return standing;
+            }
+            _sole_fetcher = sharing.wait_to_fetch(wanted, deadline).await;
+            if let Some(standing) = self.adopt(wanted, &mut draft).await {
+                return standing;
+            }
+        }
+
+        let validators = draft.copy.file().map(|file| file.validators.clone());
+        let job = Job {
+            wanted,
+            validators: validators.unwrap_or_default(),
+            deadline,
+            copies: &self.copies,
+        };
+        let fetched = self.fetcher.fetch(&job).await?;
+        let (standing, text) = self.take_in(wanted, &mut draft.copy, fetched.outcome).await;
+        self.copies.put(
+            wanted,
+            draft.copy.clone(),
+            draft.is_nginx || fetched.is_nginx,
+        );
+        if let Some(sharing) = &self.copies.sharing {
+            let is_nginx = self.copies.summary(wanted.origin).is_nginx;
+            sharing.publish(wanted, &draft.copy, text, is_nginx).await;
+        }
+        standing
+    }
+
+    /// Takes the store's copy if it is newer, and returns what it means if that spares a fetch.
+    async fn adopt(&self, wanted: Wanted<'_>, draft: &mut Draft) -> Option<Standing> {
+        let sharing = self.copies.sharing.as_ref()?;
+        let stored = sharing.load(wanted, &self.copies, draft.began).await?;
+        draft.is_nginx |= stored.is_nginx;
+        if stored.copy.updated() <= draft.copy.updated() {
+            return None;
+        }
+        draft.copy.adopt(stored.copy, wanted.config, wanted.origin);
+        let standing = draft.copy.standing(now(), wanted.config, wanted.origin);
+        let standing = standing.filter(|_| stored.spares_a_fetch)?;
+        self.copies.put(wanted, draft.copy.clone(), draft.is_nginx);
+        Some(standing)
+    }
+
+    /// Returns what a fetch means for its agent, and the text if it brought one.
+    async fn take_in(
+        &self,
+        wanted: Wanted<'_>,
+        copy: &mut AgentCopy,
+        outcome: Outcome,
+    ) -> (Standing, Option<Text>) {
+        let Wanted {
+            config,
+            origin,
+            agent,
+            ..
+        } = wanted;
+        let report = |result| self.observer.fetched(origin, agent, result);
+        let has_recent_rules = || {
+            let stand_in = copy.stand_in(now());
+            stand_in.is_some_and(|robots| robots.digest != digest_of(b""))
+        };
+        let outcome = match outcome {
+            Outcome::Setback(Setback::Unavailable { .. }) if !has_recent_rules() => {
+                Outcome::no_rules()
+            }
+            other => other,
+        };
+        let setback = match (outcome, copy.file().cloned()) {
+            (Outcome::File(robots, text, validators), _) => {
+                let digest = robots.digest;
+                let result = FetchResult::Rules {
+                    digest,
+                    text: &text.bytes,
+                };
+                self.observer.fetched(origin, agent, result);
+                let robots = self.copies.intern(origin, robots);
+                let file = Arc::new(File { robots, validators });
+                return (copy.succeed(now(), file), Some(text));
+            }
+            (Outcome::Unchanged, Some(file)) => {
+                let digest = file.robots.digest;
+                // The process that fetched the text may have kept no record.
+                let text = match &self.copies.sharing {
+                    Some(sharing) => sharing.text(digest).await,
+                    None => None,
+                };
+                let text = text.as_deref();
+                self.observer
+                    .fetched(origin, agent, FetchResult::Unchanged { digest, text });
+                return (copy.succeed(now(), file), None);
+            }
+            (Outcome::Unchanged, None) => Setback::failed(Fault::Site, "the site answered 304"),
+            (Outcome::Setback(setback), _) => setback,
+        };
+        report(match setback {
+            Setback::AuthError { .. } => FetchResult::AuthError,
+            _ => FetchResult::Failed,
+        });
+        (copy.suffer(now(), config, origin, setback), None)
+    }
+}
