@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 
 pub use self::client::{Client, Route};
-pub use self::site::{Page, start_site};
+pub use self::site::{Page, Reply, start_answering, start_site};
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -61,7 +61,7 @@ async fn read_head(link: &mut Link) -> io::Result<String> {
     Ok(head)
 }
 
-fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
+pub fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
     let mut fields = head.lines().filter_map(|line| line.split_once(':'));
     fields
         .find(|(found, _)| found.eq_ignore_ascii_case(name))

@@ -12,22 +12,12 @@ mod load;
 mod proxies;
 mod scenarios;
 
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
-
 use self::proxies::Kind;
 use self::scenarios::{Origin, SCENARIOS};
 
 fn main() {
     let rounds = harness::setting("ROUNDS", 5) as usize;
-    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
-    let cores: Vec<_> = (0..CpuSet::count())
-        .filter(|&core| allowed.is_set(core) == Ok(true))
-        .collect();
-    let [load_core, .., proxy_core] = cores[..] else {
-        panic!("it needs two cores")
-    };
-    pin(0, load_core);
+    proxies::pin_load();
     let kinds = Kind::installed();
     let chosen = load::chosen(&SCENARIOS.map(|scenario| scenario.name));
 
@@ -44,9 +34,7 @@ fn main() {
                 if kinds[index].intercepts() || !scenario.is_tls {
                     samples[index].push(load::block_on(async {
                         let origin = Origin::start();
-                        scenario
-                            .measure(&origin, &kinds[index].start(proxy_core))
-                            .await
+                        scenario.measure(&origin, &kinds[index].start()).await
                     }));
                 }
             }
@@ -62,12 +50,4 @@ fn main() {
             .collect();
         println!("| {} | {own:.1} | {} |", scenario.figure, cells.join(" | "));
     }
-}
-
-/// Thread 0 is the caller.
-fn pin(thread: i32, core: usize) {
-    let mut set = CpuSet::new();
-    set.set(core).unwrap();
-    // A thread may have ended since it was listed.
-    let _ = sched_setaffinity(Pid::from_raw(thread), &set);
 }

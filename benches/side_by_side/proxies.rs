@@ -1,16 +1,38 @@
-//! Starts each proxy on one core. crawlgate checks and records; the peers only forward.
+//! Starts each proxy on one core. crawlgate checks and records; the peers only forward, or cache.
 
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
-use nix::unistd::{Uid, User};
+use futures_util::future::join_all;
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::{Pid, Uid, User};
+use tokio::time::sleep;
 
 use crate::harness::{BINARY, Home, Root, Running, eventually, finish, ms};
+use crate::load::{Client, Route};
 
 pub const HOST: &str = "localhost";
+pub const WARM_UP: Duration = Duration::from_millis(400);
+pub const LENGTH: Duration = Duration::from_secs(2);
+/// A cache on disk and none in memory. `ufs` reads on the main thread, with no hand-over.
+const SQUID_CACHE: &str = "cache_dir ufs HOME/cache 1000 16 64";
+
+/// The core for the clients and the site, and the one for the proxy.
+static CORES: LazyLock<[usize; 2]> = LazyLock::new(|| {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    let cores: Vec<_> = (0..CpuSet::count())
+        .filter(|&core| allowed.is_set(core) == Ok(true))
+        .collect();
+    let [load_core, .., proxy_core] = cores[..] else {
+        panic!("it needs two cores")
+    };
+    [load_core, proxy_core]
+});
 
 #[derive(Clone, Copy, Eq, PartialEq)]
 pub enum Kind {
@@ -26,7 +48,8 @@ pub struct Started {
     pub port: u16,
     /// The CA that it intercepts with.
     pub root: String,
-    _home: Home,
+    #[allow(dead_code, reason = "for the cache's benchmark")]
+    pub home: Home,
 }
 
 impl Kind {
@@ -66,7 +89,18 @@ impl Kind {
         self != Self::TrafficServer
     }
 
-    pub fn start(self, core: usize) -> Started {
+    pub fn start(self) -> Started {
+        self.launch(false)
+    }
+
+    /// Starts crawlgate or Squid with a cache on disk.
+    #[allow(dead_code, reason = "for the cache's benchmark")]
+    pub fn start_caching(self) -> Started {
+        self.launch(true)
+    }
+
+    fn launch(self, caches: bool) -> Started {
+        let [_, core] = *CORES;
         let (home, ca) = (Home::new(""), Root::new("bench"));
         let port = TcpListener::bind("127.0.0.1:0")
             .unwrap()
@@ -81,15 +115,26 @@ impl Kind {
             .arg("-c")
             .arg(core.to_string())
             .arg(self.program().unwrap());
-        command.args(self.configure(&home, port));
+        command.args(self.configure(&home, port, caches));
         // No name is ever looked up beyond this machine.
         command.env("RES_OPTIONS", "attempts:0");
         let log = File::create(home.path("log")).unwrap();
         command.stdout(log.try_clone().unwrap()).stderr(log);
-        if matches!(self, Self::Squid | Self::TrafficServer) && Uid::effective().is_root() {
-            let nobody = User::from_name("nobody").unwrap().unwrap();
+        let refuses_root =
+            matches!(self, Self::Squid | Self::TrafficServer) && Uid::effective().is_root();
+        let nobody = refuses_root.then(|| User::from_name("nobody").unwrap().unwrap());
+        if let Some(nobody) = &nobody {
             finish(home.program("chown").args(["-R", "nobody", "."])).ok();
             command.uid(nobody.uid.into()).gid(nobody.gid.into());
+        }
+        if self == Self::Squid && caches {
+            // It makes its cache's folders in a run of its own.
+            let mut prepare = home.program("taskset");
+            prepare.args(command.get_args()).arg("-z");
+            if let Some(nobody) = &nobody {
+                prepare.uid(nobody.uid.into()).gid(nobody.gid.into());
+            }
+            finish(&mut prepare).ok();
         }
         let mut process = Running::start(&mut command);
         eventually("the proxy to listen", || {
@@ -107,7 +152,7 @@ impl Kind {
                 .unwrap()
                 .flatten()
             {
-                crate::pin(thread.file_name().to_string_lossy().parse().unwrap(), core);
+                pin(thread.file_name().to_string_lossy().parse().unwrap(), core);
             }
         }
         Started {
@@ -115,7 +160,7 @@ impl Kind {
             process,
             port,
             root: ca.pem(),
-            _home: home,
+            home,
         }
     }
 
@@ -129,7 +174,7 @@ impl Kind {
     }
 
     /// Writes its files, and returns its arguments.
-    fn configure(self, home: &Home, port: u16) -> Vec<String> {
+    fn configure(self, home: &Home, port: u16, caches: bool) -> Vec<String> {
         let folder = home.path("").display().to_string();
         let fill = |text: &str| {
             text.replace("PORT", &port.to_string())
@@ -137,11 +182,21 @@ impl Kind {
         };
         let arguments = match self {
             Self::Crawlgate => {
-                home.configure("pace.concurrency = 1000\nlog.level = 'warn'\ntls.ca_dir = '.'");
+                home.configure(&format!(
+                    "pace.concurrency = 1000\nlog.level = 'warn'\ntls.ca_dir = '.'\ncache = {{ enabled = {caches}, max_size = '50GB' }}"
+                ));
                 "serve --config crawlgate.toml --listen 127.0.0.1:PORT"
             }
             Self::Squid => {
-                home.write("squid.conf", fill(include_str!("squid.conf")));
+                let cache = if caches {
+                    SQUID_CACHE
+                } else {
+                    "cache deny all"
+                };
+                home.write(
+                    "squid.conf",
+                    fill(&[include_str!("squid.conf"), cache, "\n"].concat()),
+                );
                 "-N -d 1 -n benchPORT -f HOME/squid.conf"
             }
             Self::TrafficServer => {
@@ -178,4 +233,47 @@ impl Kind {
         };
         arguments.split_whitespace().map(fill).collect()
     }
+}
+
+impl Started {
+    /// In microseconds. `work` returns how many units it did.
+    pub async fn cpu_per_unit(
+        &self,
+        route: &Route,
+        clients: usize,
+        work: impl AsyncFn(&mut Client) -> f64,
+    ) -> f64 {
+        let mut clients = join_all((0..clients).map(|_| route.connect(HOST))).await;
+        let mut keep_busy = async |length: Duration| {
+            let end = Instant::now() + length;
+            let one = async |client: &mut Client| {
+                let mut units = 0.0;
+                while Instant::now() < end {
+                    units += work(client).await;
+                }
+                units
+            };
+            let units: f64 = join_all(clients.iter_mut().map(one)).await.iter().sum();
+            // Work that is put off, such as writing the record, counts too.
+            sleep(ms(300)).await;
+            units
+        };
+        keep_busy(WARM_UP).await;
+        let before = self.process.cpu();
+        let units = keep_busy(LENGTH).await;
+        (self.process.cpu() - before).as_secs_f64() * 1e6 / units
+    }
+}
+
+/// Keeps this thread off the proxy's core.
+pub fn pin_load() {
+    pin(0, CORES[0]);
+}
+
+/// Thread 0 is the caller.
+fn pin(thread: i32, core: usize) {
+    let mut set = CpuSet::new();
+    set.set(core).unwrap();
+    // A thread may have ended since it was listed.
+    let _ = sched_setaffinity(Pid::from_raw(thread), &set);
 }

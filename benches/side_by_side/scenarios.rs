@@ -2,18 +2,15 @@
 
 use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::harness::{SITE_ROOT, ms};
 use crate::load::{self, Client, Page, Route, quantile, timed};
-use crate::proxies::{HOST, Kind, Started};
+use crate::proxies::{HOST, Kind, LENGTH, Started, WARM_UP};
 
-const WARM_UP: Duration = Duration::from_millis(400);
-const LENGTH: Duration = Duration::from_secs(2);
 const IDLE_CONNECTIONS: usize = 2000;
 const PAGE: &str = "/section-7/2026/an-ordinary-page.html";
 const LARGE: &str = "/section-7/archive.bin";
@@ -121,52 +118,26 @@ impl Scenario {
         };
         match self.name {
             "handshake" => {
-                cpu_per_unit(proxy, route, 8, async |_| {
-                    page(&mut route.connect(HOST).await).await
-                })
-                .await
+                proxy
+                    .cpu_per_unit(route, 8, async |_| {
+                        page(&mut route.connect(HOST).await).await
+                    })
+                    .await
             }
             "download" => {
-                cpu_per_unit(proxy, route, 1, async |client| {
-                    client.get(LARGE).await as f64 / 1e6
-                })
-                .await
+                proxy
+                    .cpu_per_unit(route, 1, async |client| {
+                        client.get(LARGE).await as f64 / 1e6
+                    })
+                    .await
             }
             "latency" => {
                 added_latency(&Route::new(site, None, Some(&SITE_ROOT.pem())), route).await
             }
             "idle" => idle_memory(proxy, route).await,
-            _ => cpu_per_unit(proxy, route, 32, page).await,
+            _ => proxy.cpu_per_unit(route, 32, page).await,
         }
     }
-}
-
-/// In microseconds. `work` returns how many units it did.
-async fn cpu_per_unit(
-    proxy: &Started,
-    route: &Route,
-    clients: usize,
-    work: impl AsyncFn(&mut Client) -> f64,
-) -> f64 {
-    let mut clients = join_all((0..clients).map(|_| route.connect(HOST))).await;
-    let mut keep_busy = async |length: Duration| {
-        let end = Instant::now() + length;
-        let one = async |client: &mut Client| {
-            let mut units = 0.0;
-            while Instant::now() < end {
-                units += work(client).await;
-            }
-            units
-        };
-        let units: f64 = join_all(clients.iter_mut().map(one)).await.iter().sum();
-        // Work that is put off, such as writing the record, counts too.
-        sleep(ms(300)).await;
-        units
-    };
-    keep_busy(WARM_UP).await;
-    let before = proxy.process.cpu();
-    let units = keep_busy(LENGTH).await;
-    (proxy.process.cpu() - before).as_secs_f64() * 1e6 / units
 }
 
 /// The two routes take turns, so that noise falls on both.
