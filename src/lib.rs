@@ -20,6 +20,7 @@ mod gate;
 
 mod robots_cache;
 
+mod cache;
 mod pacing;
 
 mod store;

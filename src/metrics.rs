@@ -6,10 +6,12 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
-    Counter, Gauge, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, TextEncoder,
+    Counter, Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry,
+    TextEncoder,
 };
 
 use crate::http::Origin;
+use crate::rules::caching::Saving;
 use crate::rules::decision::{Decision, Ending, FetchResult, Observer};
 use crate::rules::identity::Agent;
 use crate::rules::refusal::Reason;
@@ -22,6 +24,9 @@ pub struct Metrics {
     requests: IntCounterVec,
     cuts: IntCounterVec,
     site_responses: IntCounterVec,
+    cache_hits: IntCounter,
+    cache_revalidations: IntCounter,
+    cache_spared_bytes: IntCounter,
     waits: Histogram,
     fetches: IntCounterVec,
     clients: Mutex<HashSet<Arc<str>>>,
@@ -54,6 +59,18 @@ impl Metrics {
                 "The sites' answers to requests, by their class.",
                 &["class"],
             )?,
+            cache_hits: IntCounter::new(
+                "crawlgate_cache_hits_total",
+                "Requests that the cache answered, and that no site got.",
+            )?,
+            cache_revalidations: IntCounter::new(
+                "crawlgate_cache_revalidations_total",
+                "Requests that were answered from a copy once its site had confirmed it.",
+            )?,
+            cache_spared_bytes: IntCounter::new(
+                "crawlgate_cache_spared_bytes_total",
+                "Bytes of bodies that came from the cache, and not from a site.",
+            )?,
             waits: Histogram::with_opts(waits.buckets(WAIT_BUCKETS.into()))?,
             fetches: counter(
                 "crawlgate_robots_fetches_total",
@@ -69,6 +86,9 @@ impl Metrics {
             Box::new(self.requests.clone()),
             Box::new(self.cuts.clone()),
             Box::new(self.site_responses.clone()),
+            Box::new(self.cache_hits.clone()),
+            Box::new(self.cache_revalidations.clone()),
+            Box::new(self.cache_spared_bytes.clone()),
             Box::new(self.waits.clone()),
             Box::new(self.fetches.clone()),
         ];
@@ -107,7 +127,15 @@ impl Observer for Metrics {
         if let Some(class) = class_of_answer(decision) {
             self.site_responses.with_label_values(&[class]).inc();
         }
-        if let Ending::Allowed(_) = decision.ending {
+        if let Some(saving) = decision.saving {
+            let (requests, bytes) = match saving {
+                Saving::Hit(bytes) => (&self.cache_hits, bytes),
+                Saving::Revalidated(bytes) => (&self.cache_revalidations, bytes),
+            };
+            requests.inc();
+            self.cache_spared_bytes.inc_by(bytes);
+        }
+        if matches!(decision.ending, Ending::Allowed(_)) && !decision.is_hit() {
             self.waits.observe(decision.wait.as_secs_f64());
         }
     }

@@ -96,6 +96,14 @@ pub fn count_of(count: i64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// A number of bytes, rounded for people.
+pub fn size(bytes: u64) -> String {
+    const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
+    let power = (bytes.max(1).ilog(1024) as usize).min(UNITS.len() - 1);
+    let amount = bytes as f64 / 1024_f64.powi(power as i32);
+    format!("{} {}", (amount * 10.0).round() / 10.0, UNITS[power])
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
@@ -141,6 +149,14 @@ mod tests {
     fn shortening_never_splits_a_character() {
         assert_eq!(shorten("aéb", 2), "a...");
         assert_eq!(shorten("aéb", 4), "aéb");
+    }
+
+    #[test]
+    fn sizes_take_a_fitting_unit() {
+        assert_eq!(
+            [0, 1023, 1536, 2 << 30].map(size),
+            ["0 B", "1023 B", "1.5 KiB", "2 GiB"]
+        );
     }
 
     #[test]

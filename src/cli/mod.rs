@@ -3,6 +3,7 @@
 mod adapters;
 mod arguments;
 mod ca;
+mod cache;
 mod check;
 mod completions;
 mod env;
@@ -49,6 +50,7 @@ enum Command {
     Explain(explain::Explain),
     Log(log::Log),
     Report(report::ReportCommand),
+    Cache(cache::CacheCommand),
     Token(token::Token),
     Ca(ca::Ca),
     Adapters(adapters::Adapters),
@@ -103,6 +105,7 @@ pub fn main() -> ExitCode {
         Command::Explain(command) => command.run(),
         Command::Log(command) => command.run(),
         Command::Report(command) => command.run(),
+        Command::Cache(command) => command.run(),
         Command::Token(command) => command.run(),
         Command::Presets(command) => command.run(),
         Command::Health(command) => command.run(),

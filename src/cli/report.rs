@@ -73,6 +73,7 @@ fn text(report: &Report, config: &Config) -> String {
         sum(|client| client.refused),
         sum(|client| client.lost),
     )];
+    lines.extend(report.cache.in_words());
     if report.dropped > 0 {
         lines.push(format!(
             "{} more could not be stored, and are missing here.",

@@ -13,6 +13,7 @@ const KEYS: &[&str] = &[
     "user_agent",
     "robots_name",
     "purposes",
+    "cache_fresh",
 ];
 
 pub fn entries(root: &Table) -> Result<Vec<Client>> {
@@ -60,6 +61,7 @@ fn entry(item: &Value) -> Result<Client> {
             .into(),
         secret: table.get("token_sha256", values::secret_hash)?,
         from: table.list("from", values::range)?,
+        cache_fresh: table.get("cache_fresh", values::duration)?,
         mode: table.get("mode", values::mode)?,
         agent: values::fixed_agent(&table)?,
         purposes: table.get("purposes", |_| {

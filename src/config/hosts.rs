@@ -24,6 +24,7 @@ const ENTRY_KEYS: &[&str] = &[
     "rest",
     "hours",
     "on_auth_error",
+    "cache_fresh",
     "verify",
 ];
 const ACTIONS: &[(&str, Action)] = &[
@@ -105,8 +106,10 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
                 "tunnelled and blocked hosts are not paced, so this entry's pace has no effect",
             ));
         }
-        let sets_anything =
-            sets_timing || entry.on_auth_error.is_some() || entry.skips_verification;
+        let sets_anything = sets_timing
+            || entry.on_auth_error.is_some()
+            || entry.cache_fresh.is_some()
+            || entry.skips_verification;
         if table.value("action").is_none() && !sets_anything {
             warnings.extend(table.remark(
                 "reason",
@@ -149,6 +152,7 @@ fn entry(table: &Table) -> Result<HostEntry> {
         stop_after: table.get("stop_after", count_from(0))?,
         rest: table.get("rest", duration)?,
         hours: table.get("hours", |value| value.parsed(Hours::parse))?,
+        cache_fresh: table.get("cache_fresh", duration)?,
         on_auth_error: table.get("on_auth_error", values::on_auth_error)?,
         skips_verification: table.get("verify", switch)? == Some(false),
     })

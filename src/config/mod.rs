@@ -1,5 +1,6 @@
 //! The config file, read into validated types.
 
+mod cache;
 mod clients;
 mod hosts;
 mod locate;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use tracing::level_filters::LevelFilter;
 
+pub use self::cache::CacheConfig;
 pub use self::clients::parse_client_name;
 pub use self::hosts::{ResolveTable, check_exemptible, parse_pattern};
 pub use self::overrides::Overrides;
@@ -67,6 +69,7 @@ pub struct Config {
     pub identity: Identity,
     pub robots: RobotsConfig,
     pub pace: PaceConfig,
+    pub cache: CacheConfig,
     pub tls: TlsConfig,
     pub network: NetworkConfig,
     pub log: LogConfig,
@@ -187,6 +190,7 @@ static NO_ENTRY: HostEntry = HostEntry {
     rest: None,
     hours: None,
     on_auth_error: None,
+    cache_fresh: None,
     skips_verification: false,
 };
 
@@ -239,6 +243,14 @@ impl Config {
         client
             .and_then(|client| client.purposes.as_ref())
             .unwrap_or(&self.identity.purposes)
+    }
+
+    /// The cache's `fresh` for the client of this name, unless the host's entry has its own.
+    pub fn cache_fresh_of(&self, client: &str) -> Duration {
+        let entry = self.clients.iter().find(|entry| *entry.name == *client);
+        entry
+            .and_then(|entry| entry.cache_fresh)
+            .unwrap_or(self.cache.fresh)
     }
 
     /// Returns false if the pattern had an entry of the user's already.

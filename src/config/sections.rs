@@ -10,8 +10,8 @@ use super::reader::{Result, Source, Table, Value};
 use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
     AdminConfig, Config, ConfigError, Http2, Kept, LogConfig, LogFormat, NetworkConfig,
-    OnStoreDown, PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, clients, hosts,
-    locate,
+    OnStoreDown, PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, cache, clients,
+    hosts, locate,
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::hours::Hours;
@@ -32,6 +32,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         "identity",
         "robots",
         "pace",
+        "cache",
         "tls",
         "network",
         "log",
@@ -59,6 +60,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         identity: identity(&root, overrides, &mut warnings)?,
         robots: robots(&root)?,
         pace,
+        cache: cache::read(&root)?,
         tls: tls(&root)?,
         network: network(&root, listen, overrides)?,
         log: log(&log_table)?,

@@ -162,7 +162,27 @@ pub fn secret_hash(value: &Value) -> Result<SecretHash> {
     hash.ok_or_else(|| value.error("write the 64 hex digits of the secret's SHA-256, not the secret; crawlgate token prints both"))
 }
 
+/// The size of a whole store.
 pub fn size(value: &Value) -> Result<u64> {
+    let bytes = bytes_in(value).filter(|&bytes| bytes >= MIN_SIZE);
+    bytes.ok_or_else(|| {
+        value.error(format!(
+            "{} is not a size of 100KB or more; write it like \"500MB\" or \"1GiB\"",
+            value.as_written()
+        ))
+    })
+}
+
+pub fn body_size(value: &Value) -> Result<u64> {
+    bytes_in(value).filter(|&bytes| bytes > 0).ok_or_else(|| {
+        value.error(format!(
+            "{} is not a size above 0; write it like \"500KB\" or \"64MiB\"",
+            value.as_written()
+        ))
+    })
+}
+
+fn bytes_in(value: &Value) -> Option<u64> {
     const UNITS: &[(&str, f64)] = &[
         ("", 1.0),
         ("b", 1.0),
@@ -181,14 +201,8 @@ pub fn size(value: &Value) -> Result<u64> {
     let unit = UNITS
         .iter()
         .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
-    let bytes = unit
-        .zip(number.trim().parse::<f64>().ok())
-        .map(|((_, unit), number)| (unit * number) as u64);
-    bytes.filter(|&bytes| bytes >= MIN_SIZE).ok_or_else(|| {
-        value.error(format!(
-            "{written} is not a size of 100KB or more; write it like \"500MB\" or \"1GiB\""
-        ))
-    })
+    unit.zip(number.trim().parse::<f64>().ok())
+        .map(|((_, unit), number)| (unit * number) as u64)
 }
 
 /// A relative path starts at the config file's folder.

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::lookup::CachedLookup;
 use super::{Question, Ruling};
+use crate::cache::Cache;
 use crate::http::Target;
 use crate::progress::now;
 use crate::robots_cache::{OriginSummary, RobotsCache};
@@ -25,6 +26,8 @@ use crate::upstream::Settings;
 /// The gate of a running proxy, and the only maker of an [`Allowed`].
 pub struct Gate {
     pub robots: Arc<RobotsCache>,
+    /// The page cache, which also keeps the rules for an offline run.
+    pub cache: Arc<Cache>,
     /// The time of day, which a test ties to its paused clock.
     pub wall_clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
 }
@@ -52,13 +55,14 @@ pub struct Allowed<'a> {
     /// The rules by which it was judged.
     robots: Option<Arc<Robots>>,
     visit_time: Option<Hours>,
-    closed_for: Duration,
+    /// An error if its hours open too late. That is for the queue to say, since a hit ignores hours.
+    closed_for: Result<Duration, Box<Refusal>>,
     goes_to_nginx: bool,
 }
 
 impl Gate {
     /// Applies the host's entry, its address, the identity, robots.txt and the hours, and notes the
-    /// ruling in the decision. Hours that open before `deadline` are no reason to refuse.
+    /// ruling in the decision. Hours that do not open by `deadline` bar a request only from the site.
     pub async fn judge<'a>(
         &'a self,
         case: Case<'a>,
@@ -72,11 +76,11 @@ impl Gate {
             mode: case.mode,
         };
         let mut ruling = question.judge(&lookup).await;
-        let mut closed_for = Duration::ZERO;
+        let mut closed_for = Ok(Duration::ZERO);
         if ruling.outcome.is_ok() {
             let visit_time = ruling.visit_time.as_ref();
             match question.wait_for_hours(visit_time, (self.wall_clock)(), deadline - now()) {
-                Ok(wait) if case.mode == Mode::Enforce => closed_for = wait,
+                wait if case.mode == Mode::Enforce => closed_for = wait.map_err(Box::new),
                 Ok(_) => {}
                 Err(refusal) => ruling.outcome = Err(refusal),
             }
@@ -137,8 +141,15 @@ impl<'a> Allowed<'a> {
     }
 
     /// How long the request must still wait for its hours to open.
-    pub fn closed_for(&self) -> Duration {
-        self.closed_for
+    pub fn closed_for(&self) -> Result<Duration, Refusal> {
+        self.closed_for.clone().map_err(|refusal| *refusal)
+    }
+
+    /// Whether the site's robots.txt wants no copies kept.
+    pub fn is_for_immediate_use(&self) -> bool {
+        self.robots
+            .as_ref()
+            .is_some_and(|robots| robots.is_for_immediate_use())
     }
 
     /// Whether its origin has named nginx as its server.

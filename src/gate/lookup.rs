@@ -15,7 +15,7 @@ use crate::rules::decision::Observer;
 use crate::rules::host_policy::Action;
 use crate::rules::identity::Agent;
 use crate::rules::pace::Terms;
-use crate::rules::refusal::Refusal;
+use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots::Robots;
 use crate::upstream::{Settings, Upstream, judge_without_dns};
 
@@ -40,12 +40,41 @@ pub struct CachedLookup<'a> {
     pub mode: Mode,
 }
 
+impl CachedLookup<'_> {
+    /// The rules for an offline run: the store's while it has them, and else those kept with the pages.
+    async fn last_held(&self, question: &Question<'_>) -> Standing {
+        let origin = &question.target.origin;
+        match self
+            .gate
+            .robots
+            .last_known(question.wanted(self.mode))
+            .await
+        {
+            Some(Err(refusal)) if refusal.reason == Reason::RobotsUnreachable => {}
+            Some(standing) => return standing,
+            None => {}
+        }
+        let kept = self
+            .gate
+            .cache
+            .kept_rules(question.config, origin, question.agent);
+        kept.await.ok_or_else(|| {
+            Reason::NotCached.because(format!(
+                "the cache has nothing from {origin} for this agent, not even its robots.txt"
+            ))
+        })
+    }
+}
+
 impl SiteLookup for CachedLookup<'_> {
     async fn judge_address(&self, _: &Config, origin: &Origin) -> Result<(), Refusal> {
         self.settings.judge_address(origin).await
     }
 
     async fn standing(&self, question: &Question<'_>) -> Standing {
+        if question.config.cache.is_offline {
+            return Box::pin(self.last_held(question)).await;
+        }
         self.gate.robots.standing(question.wanted(self.mode)).await
     }
 

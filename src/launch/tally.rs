@@ -31,6 +31,7 @@ pub struct Tally {
 struct Counts {
     requests: u64,
     allowed: u64,
+    hits: u64,
     refused: u64,
     pages: u64,
     groups: Vec<Group>,
@@ -91,7 +92,10 @@ impl Observer for Tally {
         }
         if matches!(decision.ending, Ending::Allowed(_)) || decision.reported().is_some() {
             counts.allowed += 1;
-            if let Some(target) = &decision.target {
+            if decision.is_hit() {
+                counts.hits += 1;
+                counts.pages += u64::from(matches!(decision.status(), Some(200..400)));
+            } else if let Some(target) = &decision.target {
                 counts.add_answer(&target.origin.host, decision.with_site.unwrap_or_default());
             }
         } else {
@@ -163,9 +167,13 @@ impl Tally {
             "; no requests came: the command may ignore the proxy variables (try --capture), distrust the CA, or use \
              only hosts in no_proxy"
         };
+        let ending = match counts.hits {
+            _ if requests == 0 => silence.into(),
+            0 => String::new(),
+            hits => format!(", {hits} from the cache"),
+        };
         lines.push(format!(
-            "{requests} requests, {allowed} allowed, {refused} refused, {lost} lost{}",
-            if requests == 0 { silence } else { "" }
+            "{requests} requests, {allowed} allowed, {refused} refused, {lost} lost{ending}"
         ));
         Summary {
             requests,

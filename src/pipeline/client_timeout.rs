@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::identify::SiteRequest;
 use crate::alarm::Alarm;
-use crate::http::{Body, BodyError, BodySource, Frame, Response};
+use crate::http::{Body, BodyError, BodySource, Frame};
 use crate::progress::{Progress, now};
 use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason};
 use crate::text::duration;
@@ -20,10 +20,10 @@ use crate::upstream::Unanswered;
 const BODY_GRACE: Duration = Duration::from_secs(1);
 
 /// The response, unless the site is silent for too long. Then the wait for it is dropped.
-pub async fn limit(
+pub async fn limit<T>(
     request: &SiteRequest<'_>,
-    mut response: impl Future<Output = Result<Response, Unanswered>> + Unpin,
-) -> Result<Response, Unanswered> {
+    mut response: impl Future<Output = Result<T, Unanswered>> + Unpin,
+) -> Result<T, Unanswered> {
     let Some(timeout) = request.timeout else {
         return response.await;
     };
@@ -32,7 +32,7 @@ pub async fn limit(
         Poll::Ready(answer) => Poll::Ready(Some(answer)),
         Poll::Pending => silence.poll_too_long(cx).map(|()| None),
     });
-    let mut response = answered.await.ok_or_else(|| Unanswered {
+    answered.await.ok_or_else(|| Unanswered {
         refusal: Reason::UpstreamTimeout
             .because(format!(
                 "{} did not answer within the client's own time-out of {}",
@@ -42,12 +42,18 @@ pub async fn limit(
             .cured_by(RAISE_OWN_TIMEOUT),
         has_died: false,
         may_repeat: false,
-    })??;
-    response.body = response.body.wrap(|body| LimitedBody {
+    })?
+}
+
+/// The response's body, which is cut if the site is silent for too long.
+pub fn limit_body(request: &SiteRequest<'_>, body: Body) -> Body {
+    let Some(timeout) = request.timeout else {
+        return body;
+    };
+    body.wrap(|body| LimitedBody {
         body,
         silence: Silence::new(&request.progress, timeout + BODY_GRACE),
-    });
-    Ok(response)
+    })
 }
 
 /// A timer for the site's silence.

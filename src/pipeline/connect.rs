@@ -54,6 +54,13 @@ pub async fn open(
     let entry = config.entry(&origin.host);
     if entry.action == Action::Tunnel {
         decision.set_sender(&Agent::default(), entry);
+        if config.cache.is_offline {
+            let cause = format!(
+                "{} is tunnelled unread, so nothing of it is kept",
+                origin.host
+            );
+            return Err(Reason::NotCached.because(cause));
+        }
     }
     let site = peer
         .unless_stopping(pin!(cx.upstream.tunnel(&settings, &origin)))

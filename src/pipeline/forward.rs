@@ -8,15 +8,18 @@ use futures_util::TryFutureExt;
 use http::StatusCode;
 
 use super::answer_reader::{AnswerReader, Heard};
+use super::cache_step::{self, CacheStep};
 use super::decision_guard::DecisionGuard;
 use super::identify::SiteRequest;
 use super::see_through::SeeThrough;
 use super::waiter::PagePermit;
 use super::{Answer, Context, Tunnel, TunnelKind, client_timeout, headers};
+use crate::cache::Fetch;
 use crate::config::Config;
 use crate::gate::Screen;
 use crate::http::{Body, BodyError, BodySource, Frame, Response};
 use crate::pacing::Slot;
+use crate::rules::caching::Saving;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::upstream::{Exchange, Outgoing, Unanswered};
 
@@ -38,11 +41,13 @@ impl<'a> Forwarder<'a> {
     }
 
     /// The site's answer. `None` means that the request needs a new verdict and a new turn: its
-    /// permit was voided, or a reused connection had died and the request is safe to repeat.
+    /// permit was voided, a reused connection had died and the request is safe to repeat, or the site
+    /// confirmed a copy that the cache cannot serve.
     pub async fn send(
         &mut self,
         cx: &Context,
         permit: PagePermit<'_>,
+        cache: &mut CacheStep,
         decision: &mut DecisionGuard<'_>,
     ) -> Result<Option<Answer>, Refusal> {
         let SiteRequest { peer, progress, .. } = self.request;
@@ -54,7 +59,7 @@ impl<'a> Forwarder<'a> {
         let mut reader = AnswerReader::new(self.request);
         reader.watch(&cx.pacer, permit.case(), decision).await;
         let screen = Screen::of(permit.case());
-        let outgoing = Outgoing {
+        let mut outgoing = Outgoing {
             head: headers::finish_request(&self.request.head, permit.allowed()),
             body: &mut self.body,
             progress,
@@ -65,6 +70,7 @@ impl<'a> Forwarder<'a> {
             may_reuse: self.may_reuse,
             response_timeout: config.network.response_timeout,
         };
+        let fetch = cache.start_fetch(&mut outgoing.head.fields);
         let sent = peer
             .unless_stopping(pin!(cx.upstream.send(permit, outgoing)))
             .await?;
@@ -73,17 +79,26 @@ impl<'a> Forwarder<'a> {
         };
         decision.sent();
         let is_paced = slot.is_some();
-        let response = SeeThrough::new(receive(exchange, slot, reader), progress, is_paced);
+        let response = SeeThrough::new(receive(exchange, slot, reader, fetch), progress, is_paced);
         let response = response.map_ok(|(response, heard)| {
             heard.enter_in(decision);
             response
         });
         match client_timeout::limit(self.request, response).await {
-            Ok(response) => {
+            Ok(None) => {
+                cache.stop_revalidating();
+                Ok(None)
+            }
+            Ok(Some((mut response, saving))) => {
                 let copies = &cx.gate.robots.copies;
                 copies.note_server(&config, &self.request.target.origin, &response.head.fields);
                 if let Some(screen) = screen {
                     screen.judge(&response.head, decision)?;
+                }
+                decision.saving = saving;
+                // A body from the cache is not the site's to be slow with.
+                if saving.is_none() {
+                    response.body = client_timeout::limit_body(self.request, response.body);
                 }
                 self.pass_back(response, &config).map(Some)
             }
@@ -128,12 +143,13 @@ impl<'a> Forwarder<'a> {
     }
 }
 
-/// Waits for the head and tells the pacer of it, whether or not the client is still there.
+/// Waits for the head and tells the pacer and the cache of it, whether or not the client is still there.
 async fn receive(
     exchange: Exchange,
     mut slot: Option<Slot>,
     reader: AnswerReader,
-) -> Result<(Response, Heard), Unanswered> {
+    fetch: Option<Box<Fetch>>,
+) -> Result<(Option<(Response, Option<Saving>)>, Heard), Unanswered> {
     let mut response = match exchange.response().await {
         Ok(response) => response,
         Err(unanswered) => {
@@ -146,7 +162,7 @@ async fn receive(
     if let Some(slot) = slot.filter(|_| !response.head.is_event_stream()) {
         response.body = response.body.wrap(|body| HoldSlot { body, _slot: slot });
     }
-    Ok((response, heard))
+    Ok((cache_step::receive(fetch, response).await, heard))
 }
 
 /// A response's body that holds its request's slot, so every way in which it can end frees that.

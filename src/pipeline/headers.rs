@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use crate::config::Config;
-use crate::gate::Allowed;
+use crate::gate::{Allowed, Case};
 use crate::http::{Fields, RequestHead, Target, is_any, starts_with};
 use crate::rules::decision::Decision;
 
@@ -30,14 +30,7 @@ pub fn prepare_request(head: &mut RequestHead, target: &Target) {
 pub fn finish_request(head: &RequestHead, allowed: &Allowed) -> RequestHead {
     let case = allowed.case();
     let mut head = head.clone();
-    if let Some(user_agent) = case
-        .agent
-        .user_agent
-        .as_ref()
-        .filter(|_| case.replaces_agent)
-    {
-        head.fields.set("User-Agent", user_agent);
-    }
+    set_user_agent(&mut head.fields, case);
     // nginx does not compress for a request that has a Via, which would cost the site its bandwidth.
     if case
         .settings
@@ -51,11 +44,28 @@ pub fn finish_request(head: &RequestHead, allowed: &Allowed) -> RequestHead {
     head
 }
 
-/// Makes a site's head fit for the client.
-pub fn prepare_response(fields: &mut Fields, config: &Config) {
+/// Puts the config's User-Agent, if it has one, in place of the request's.
+pub fn set_user_agent(fields: &mut Fields, case: &Case) {
+    if let Some(user_agent) = case
+        .agent
+        .user_agent
+        .as_ref()
+        .filter(|_| case.replaces_agent)
+    {
+        fields.set("User-Agent", user_agent);
+    }
+}
+
+/// Removes from a site's head what is only about its connection, or poses as crawlgate's.
+pub fn clean_response(fields: &mut Fields) {
     remove_hop_by_hop(fields, |name| {
         is_ours(name) || is_any(name, &["Proxy-Connection", "Proxy-Authenticate"])
     });
+}
+
+/// Makes a site's head fit for the client.
+pub fn prepare_response(fields: &mut Fields, config: &Config) {
+    clean_response(fields);
     if config.network.via != Some(false) {
         fields.append("Via", VIA);
     }

@@ -20,6 +20,7 @@ pub struct SiteRequest<'a> {
     pub target: Target,
     /// The head for the site, before the User-Agent and Via are set.
     pub head: RequestHead,
+    pub has_body: bool,
     pub is_websocket: bool,
     /// The `Crawlgate-Timeout` of a client that will wait for its turn.
     pub timeout: Option<Duration>,
@@ -63,6 +64,7 @@ pub fn read_request<'a>(
         credentials,
         target,
         head,
+        has_body,
         is_websocket,
         timeout: decision.timeout,
         progress: Progress::new(has_body),

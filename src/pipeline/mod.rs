@@ -3,6 +3,7 @@
 //! Start at [`handle`]. A client that leaves is a dropped future, at any point.
 
 mod answer_reader;
+mod cache_step;
 mod client_timeout;
 mod connect;
 mod decision_guard;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use http::Method;
 use jiff::Timestamp;
 
+use self::cache_step::CacheStep;
 pub use self::connect::{Tunnel, TunnelKind};
 use self::decision_guard::DecisionGuard;
 use self::forward::Forwarder;
@@ -31,11 +33,12 @@ use self::identify::{identify, read_request};
 pub use self::peer::{Inside, Peer};
 pub use self::respond::{PLAIN_TEXT, page};
 use self::waiter::Waiter;
+use crate::cache::Cache;
 use crate::gate::{Gate, fetcher};
 use crate::http::{Request, Response, ResponseHead};
 use crate::pacing::Pacer;
 use crate::robots_cache::RobotsCache;
-use crate::rules::decision::Observer;
+use crate::rules::decision::{Observer, Observers};
 use crate::rules::refusal::Refusal;
 use crate::store::Store;
 use crate::upstream::Upstream;
@@ -58,13 +61,17 @@ impl Context {
         run: Option<Arc<str>>,
     ) -> Self {
         let upstream = Arc::new(upstream);
+        let shared_robots = store.as_ref().and_then(|store| store.shared_robots.clone());
+        let cache = Cache::new(upstream.clone(), shared_robots);
+        let fetch_observers: Observers = vec![observer.clone(), cache.clone()];
         let pacer = Arc::new(Pacer::new(store));
         Self {
             gate: Gate {
                 robots: RobotsCache::new(
                     fetcher(upstream.clone(), pacer.clone()),
-                    observer.clone(),
+                    Arc::new(fetch_observers),
                 ),
+                cache,
                 wall_clock: Box::new(Timestamp::now),
             },
             pacer,
@@ -102,6 +109,7 @@ async fn handle(
 ) -> Result<Answer, Refusal> {
     // The client, and the request's form.
     let (request, body) = read_request(cx, peer, request, decision)?;
+    let mut cache = CacheStep::default();
     let mut waiter = Waiter::new(&request);
     let mut forwarder = Forwarder::new(&request, body);
     // Each wait ends in a new verdict, by the config and the rules of that moment.
@@ -112,12 +120,15 @@ async fn handle(
         let allowed = peer
             .unless_stopping(pin!(cx.gate.judge(case, deadline, decision)))
             .await?;
+        if let Some(hit) = cache.lookup(cx, &request, &allowed, decision).await? {
+            return Ok(hit);
+        }
         // The pace.
         let permit = peer
-            .unless_stopping(pin!(waiter.turn(allowed, decision)))
+            .unless_stopping(pin!(cache.turn(&mut waiter, allowed, decision)))
             .await?;
         if let Some(permit) = permit
-            && let Some(answer) = forwarder.send(cx, permit, decision).await?
+            && let Some(answer) = forwarder.send(cx, permit, &mut cache, decision).await?
         {
             return Ok(answer);
         }

@@ -141,6 +141,11 @@ fn presentation(reason: Reason) -> (StatusCode, &'static str, &'static str) {
             "Site did not answer in time",
             "http_response_timeout",
         ),
+        Reason::NotCached => (
+            Status::GATEWAY_TIMEOUT,
+            "Not in the cache",
+            "proxy_internal_response",
+        ),
         Reason::PaceStoreDown => (
             Status::SERVICE_UNAVAILABLE,
             "The pace store is down",

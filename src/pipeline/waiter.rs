@@ -70,6 +70,16 @@ impl<'a> Waiter<'a> {
         Ok(deadline.min(now() + limits.max_wait))
     }
 
+    /// Gives up the request's order, so that no later one waits behind it. It may join again.
+    pub fn leave(&mut self) {
+        self.entry = None;
+    }
+
+    /// The end of all its waiting.
+    pub fn deadline(&self) -> Instant {
+        self.deadline.unwrap_or_else(now)
+    }
+
     /// A permit, if the request may go now. Otherwise it waits and returns `None`, to be judged again.
     pub async fn turn<'b>(
         &mut self,
@@ -77,7 +87,7 @@ impl<'a> Waiter<'a> {
         decision: &mut DecisionGuard<'_>,
     ) -> Result<Option<PagePermit<'b>>, Refusal> {
         let settings = &allowed.case().settings;
-        if !allowed.closed_for().is_zero() {
+        if !allowed.closed_for()?.is_zero() {
             self.wait_for_hours(&allowed, decision).await?;
             return Ok(None);
         }
@@ -112,7 +122,7 @@ impl<'a> Waiter<'a> {
         allowed: &Allowed<'_>,
         decision: &mut DecisionGuard<'_>,
     ) -> Result<(), Refusal> {
-        let length = allowed.closed_for();
+        let length = allowed.closed_for()?;
         let _counted = match &mut self.entry {
             // Visit-time binds one agent, whose entry must not hold up the others.
             Some(entry) => entry.wait_for_hours(length, allowed.has_visit_time())?,

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use super::row::Row;
 use crate::http::Host;
+use crate::rules::caching::Saving;
 use crate::rules::decision::{Decision, Ending};
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::Reason;
@@ -25,6 +26,7 @@ pub struct Entry<T = String> {
     pub lacks_contact: bool,
     pub site_status: Option<u16>,
     pub is_challenge: bool,
+    pub saving: Option<Saving>,
     /// `None` if it says nothing about whether the client got the URL.
     pub is_loss: Option<bool>,
     /// Tells apart URLs that are recorded alike.
@@ -63,6 +65,7 @@ impl<'a> Entry<Cow<'a, str>> {
                 && !decision.has_contact,
             site_status: decision.site_status(),
             is_challenge: decision.challenge().is_some(),
+            saving: decision.saving,
             is_loss: (url.is_some() && !is_from_check).then(|| decision.is_loss()),
             mark,
             decision_id: decision.id,
@@ -155,6 +158,7 @@ impl<T> Entry<T> {
             lacks_contact,
             site_status,
             is_challenge,
+            saving,
             is_loss,
             mark,
             decision_id,
@@ -166,6 +170,7 @@ impl<T> Entry<T> {
             lacks_contact,
             site_status,
             is_challenge,
+            saving,
             is_loss,
             mark,
             decision_id,

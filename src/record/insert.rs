@@ -9,8 +9,9 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use super::entry::{Entries, Entry};
 use super::robots::{self, Sighting};
 use super::row::{COLUMNS, Row};
+use super::savings::Savings;
 use super::totals::Total;
-use super::{HOUR, Result, amend, answers};
+use super::{HOUR, Result, amend, answers, savings};
 
 /// Decisions come when their answers do, so a few may have overtaken a request that was sent first.
 const SENDS_REMEMBERED: usize = 8;
@@ -64,6 +65,7 @@ pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()>
     insert_decisions(&db, &entries)?;
     add_to_totals(&db, &entries)?;
     answers::add(&db, &entries)?;
+    savings::add(&db, &entries)?;
     count_rule_hits(&db, &entries)?;
     track_losses(&db, &entries)?;
     amend::apply(&db, &batch.cuts.unpack(), &entries)?;
@@ -142,21 +144,24 @@ fn measure_gaps(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
 
 fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut insert = db.prepare_cached(&format!(
-        "INSERT INTO decisions ({COLUMNS}, lacks_contact, site_status, is_challenge) VALUES ({}?)",
-        "?, ".repeat(21)
+        "INSERT INTO decisions ({COLUMNS}, lacks_contact, site_status, is_challenge, {}) VALUES ({}?)",
+        savings::COLUMNS,
+        "?, ".repeat(23)
     ))?;
     insert.clear_bindings();
-    let mut bound = [Null; 22];
+    let mut bound = [Null; 24];
     for Entry {
         row,
         lacks_contact,
         site_status,
         is_challenge,
+        saving,
         ..
     } in entries
     {
         let text = |text: Option<_>| text.map_or(Null, <ValueRef as From<&str>>::from);
         let number = |number: Option<i64>| number.map_or(Null, Integer);
+        let saved = saving.map(Savings::of);
         let values = [
             Integer(row.id),
             Integer(row.time),
@@ -180,6 +185,8 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
             Integer((*lacks_contact).into()),
             number(site_status.map(i64::from)),
             Integer((*is_challenge).into()),
+            number(saved.map(|saved| saved.hits)),
+            number(saved.map(|saved| saved.bytes_spared)),
         ];
         // A statement keeps its values, and most are the same as in the row before.
         for (index, value) in values

@@ -13,6 +13,7 @@ mod recorder;
 mod report;
 mod robots;
 mod row;
+mod savings;
 mod schema;
 #[cfg(test)]
 mod tests;

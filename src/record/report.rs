@@ -8,6 +8,7 @@ use super::answers::Answers;
 use super::reader::Conditions;
 use super::robots::{self, Version};
 use super::row::serialize_time;
+use super::savings::Savings;
 use super::totals::{Figures, Period, Sum, Total};
 use super::{DAY, Reader, Result};
 use crate::rules::decision::WORDS;
@@ -27,6 +28,7 @@ pub struct Report {
     pub robots_changes: Vec<Version>,
     /// Decisions that could not be stored.
     pub dropped: i64,
+    pub cache: Savings,
     /// By the start of each minute or hour.
     #[serde(skip)]
     pub timeline: BTreeMap<i64, Counts>,
@@ -44,6 +46,7 @@ pub struct HostReport {
     /// The site's own, each with its count.
     pub statuses: BTreeMap<u16, i64>,
     pub challenges: i64,
+    pub cache: Savings,
     pub days_refused: i64,
     pub robots_changes: i64,
     pub exemption: Option<String>,
@@ -154,6 +157,10 @@ impl Reader {
         self.each_total(period, |sum| {
             let total = match sum {
                 Sum::Decisions(total) => total,
+                Sum::Savings(host, savings) => {
+                    report.cache.add(savings);
+                    return update(&mut hosts, host, |host| host.cache.add(savings));
+                }
                 Sum::Answers(host, answers) => {
                     return update(&mut hosts, host, |host| host.add_answers(answers));
                 }

@@ -31,3 +31,18 @@ INSERT INTO answers
 
 -- The name in Crawlgate-Job.
 ALTER TABLE decisions ADD COLUMN job TEXT;
+
+-- Both are null unless the cache served the request: as a hit, or after a revalidation.
+ALTER TABLE decisions ADD COLUMN is_hit INTEGER;
+ALTER TABLE decisions ADD COLUMN bytes_spared INTEGER;
+
+-- What the cache spared the sites.
+CREATE TABLE savings (
+    hour INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    client TEXT NOT NULL,
+    hits INTEGER NOT NULL,
+    revalidations INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    PRIMARY KEY (hour, host, client)
+) WITHOUT ROWID;

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::answers::{self, Answers};
 use super::reader::{Filter, Reader};
 use super::row::{COLUMNS, Row};
+use super::savings::{self, Savings};
 use super::{HOUR, Result};
 
 /// Clocks are read a moment apart from the sending itself.
@@ -66,6 +67,8 @@ pub enum Sum<'a> {
     Decisions(&'a Total<'a>),
     /// With their host.
     Answers(&'a str, Answers),
+    /// With their host.
+    Savings(&'a str, Savings),
 }
 
 impl<'a> Total<'a> {
@@ -128,7 +131,7 @@ impl Period {
 }
 
 impl Reader {
-    /// Visits the totals hour by hour, oldest first, and each host's answers in any order.
+    /// Visits the totals hour by hour, oldest first, and each host's answers and savings in any order.
     pub(super) fn each_total(&self, period: &Period, mut visit: impl FnMut(Sum)) -> Result<()> {
         let first_whole_hour = (period.since + HOUR - 1)
             .div_euclid(HOUR)
@@ -141,8 +144,9 @@ impl Reader {
         for stretch in self.stretches(&partial)? {
             let conditions = stretch.within(partial.on_decisions());
             let mut query = self.db.prepare_cached(&format!(
-                "SELECT {COLUMNS}, lacks_contact, {} FROM decisions {conditions}",
-                answers::COLUMNS
+                "SELECT {COLUMNS}, lacks_contact, {}, {} FROM decisions {conditions}",
+                answers::COLUMNS,
+                savings::COLUMNS
             ))?;
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
@@ -151,6 +155,9 @@ impl Reader {
                 visit(Sum::Decisions(&total));
                 if let Some(answers) = Answers::of_row(row, 20)? {
                     visit(Sum::Answers(total.host, answers));
+                }
+                if let Some(savings) = Savings::of_row(row, 22)? {
+                    visit(Sum::Savings(total.host, savings));
                 }
             }
         }
@@ -168,6 +175,9 @@ impl Reader {
             }
             self.each_hours_answers(&conditions, |host, answers| {
                 visit(Sum::Answers(host, answers))
+            })?;
+            self.each_hours_savings(&conditions, |host, savings| {
+                visit(Sum::Savings(host, savings))
             })?;
         }
         Ok(())

@@ -60,6 +60,22 @@ impl<F: Fetch> RobotsCache<F> {
         standing
     }
 
+    /// What this agent's last fetch by any process means, however old it is. It never fetches.
+    pub async fn last_known(&self, wanted: Wanted<'_>) -> Option<Standing> {
+        let latest = || {
+            self.copies
+                .latest(wanted.config, wanted.origin, wanted.agent)
+        };
+        if latest().is_none() {
+            let sharing = self.copies.sharing.as_ref()?;
+            let stored = sharing.load(wanted, &self.copies, now()).await?;
+            let mut copy = AgentCopy::default();
+            copy.adopt(stored.copy, wanted.config, wanted.origin);
+            self.copies.put(wanted, copy, stored.is_nginx);
+        }
+        latest()
+    }
+
     /// Takes the store's copy if it is newer, and returns what it means if that spares a fetch.
     async fn adopt(&self, wanted: Wanted<'_>, draft: &mut Draft) -> Option<Standing> {
         let sharing = self.copies.sharing.as_ref()?;

@@ -11,7 +11,6 @@ const KEY_ENDINGS: &[&str] = &["-key", "apikey", "-token"];
 const NOT_KEYS: &[&str] = &["csrf", "xsrf", "sec-websocket-"];
 
 /// Whether a request writes, or carries Authorization or a key header, and is not a browser's.
-#[allow(dead_code)]
 pub fn is_api_call(method: &Method, fields: &Fields) -> bool {
     let names = || fields.iter().map(|(name, _)| name);
     let writes = matches!(

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
@@ -106,6 +107,7 @@ pub struct Client {
     pub agent: Option<Agent>,
     /// Replaces the general ones, even if empty.
     pub purposes: Option<Vec<Purpose>>,
+    pub cache_fresh: Option<Duration>,
 }
 
 impl Client {

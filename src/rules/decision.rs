@@ -9,6 +9,7 @@ use std::time::Duration;
 use http::Method;
 
 use super::answer::SiteAnswer;
+use super::caching::Saving;
 use super::host_policy::{Action, HostEntry};
 use super::identity::Agent;
 use super::loss::SiteLoss;
@@ -37,8 +38,9 @@ const SECRET_ENDINGS: &[&str] = &[
 const USUAL_ORIGIN: usize = 48;
 
 /// Every value of a decision's `decision` field.
-pub const WORDS: [&str; 7] = [
+pub const WORDS: [&str; 8] = [
     "allowed",
+    "cached",
     "refused",
     "would-refuse",
     "exempt",
@@ -158,6 +160,8 @@ pub struct Decision {
     pub answer: Option<SiteAnswer>,
     /// `None` unless that answer counts towards a stop.
     pub streak: Option<InStreak>,
+    /// Set if the response's body is a copy from the cache.
+    pub saving: Option<Saving>,
     pub ending: Ending,
     /// Why the body of an allowed request's response did not arrive whole.
     pub cut: Option<Refusal>,
@@ -203,6 +207,7 @@ impl Decision {
             with_site: None,
             answer: None,
             streak: None,
+            saving: None,
             ending: Ending::Abandoned,
             cut: None,
             recorded_at: OnceLock::new(),
@@ -226,6 +231,7 @@ impl Decision {
             (Ending::Abandoned, _) => "abandoned",
             (Ending::Refused(_, refusal), _) if refusal.reason.is_failure() => "failed",
             (Ending::Refused(..), _) => "refused",
+            (Ending::Allowed(_), _) if self.is_hit() => "cached",
             (Ending::Allowed(_), Action::Exempt) => "exempt",
             (Ending::Allowed(_), Action::Tunnel) => "tunnel",
             (Ending::Allowed(_), _) => "allowed",
@@ -242,6 +248,11 @@ impl Decision {
                 Ending::Refused(_, later) if !later.reason.is_failure() => false,
                 _ => reported.retry_after.is_none(),
             })
+    }
+
+    /// Whether the cache answered, and the site was not asked.
+    pub fn is_hit(&self) -> bool {
+        matches!(self.saving, Some(Saving::Hit(_)))
     }
 
     pub fn is_from_a_stranger(&self) -> bool {

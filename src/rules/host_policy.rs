@@ -42,6 +42,7 @@ pub struct HostEntry {
     pub rest: Option<Duration>,
     pub hours: Option<Hours>,
     pub on_auth_error: Option<OnAuthError>,
+    pub cache_fresh: Option<Duration>,
     /// Whether it says `verify = false`, so that the hosts' certificates are not checked.
     pub skips_verification: bool,
 }

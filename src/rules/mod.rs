@@ -3,6 +3,7 @@
 pub mod address;
 pub mod answer;
 pub mod api_call;
+pub mod caching;
 pub mod challenge;
 pub mod clients;
 pub mod decision;

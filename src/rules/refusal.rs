@@ -28,13 +28,14 @@ pub enum Reason {
     UpstreamTls,
     UpstreamProtocol,
     UpstreamTimeout,
+    NotCached,
     Overloaded,
     PaceStoreDown,
     ShuttingDown,
 }
 
 impl Reason {
-    pub const ALL: [Self; 22] = [
+    pub const ALL: [Self; 23] = [
         Self::RobotsDisallow,
         Self::RobotsAuthError,
         Self::RobotsUnreachable,
@@ -54,6 +55,7 @@ impl Reason {
         Self::UpstreamTls,
         Self::UpstreamProtocol,
         Self::UpstreamTimeout,
+        Self::NotCached,
         Self::Overloaded,
         Self::PaceStoreDown,
         Self::ShuttingDown,
@@ -80,6 +82,7 @@ impl Reason {
             Self::UpstreamTls => "upstream-tls",
             Self::UpstreamProtocol => "upstream-protocol",
             Self::UpstreamTimeout => "upstream-timeout",
+            Self::NotCached => "not-cached",
             Self::Overloaded => "overloaded",
             Self::PaceStoreDown => "pace-store-down",
             Self::ShuttingDown => "shutting-down",
@@ -116,6 +119,9 @@ impl Reason {
             Self::UpstreamTls => "Take the step that the cause names, or tell the site's operator",
             Self::UpstreamProtocol => "Check the URL's scheme and port, or try again later",
             Self::UpstreamTimeout => "Try again later, or raise the time-outs in [network]",
+            Self::NotCached => {
+                "Fetch it once with --cache=1h and without --offline, under the same name and headers"
+            }
             Self::Overloaded => "Try again shortly, with fewer requests at once",
             Self::PaceStoreDown => "Try again shortly, or check the store that [pace] store names",
             Self::ShuttingDown => "Try again when crawlgate is back",
@@ -131,12 +137,16 @@ impl Reason {
                 | Self::UpstreamTls
                 | Self::UpstreamProtocol
                 | Self::UpstreamTimeout
+                | Self::NotCached
         )
     }
 
     /// Of the gate's refusals, whether report mode forwards the request all the same. Blocks and addresses stay enforced.
     pub fn is_only_reported(self) -> bool {
-        !matches!(self, Self::HostBlocked | Self::AddressDenied)
+        !matches!(
+            self,
+            Self::HostBlocked | Self::AddressDenied | Self::NotCached
+        )
     }
 
     pub fn because(self, cause: impl Into<String>) -> Refusal {

@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use self::browsers::Browsers;
 pub use self::listener::accept;
+use crate::cache::Cache;
 use crate::config::Config;
 use crate::pacing::Pacer;
 use crate::pipeline::Context;
@@ -84,6 +85,10 @@ impl Proxy {
 
     pub fn config(&self) -> Arc<Config> {
         self.context.upstream.config()
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.context.gate.cache
     }
 
     pub fn pacer(&self) -> &Pacer {

@@ -40,7 +40,7 @@ impl Settings {
     /// and fails with that cause when it is dialled.
     pub async fn judge_address(&self, origin: &Origin) -> Result<(), Refusal> {
         let network = &self.config.network;
-        if network.upstream_proxy.is_some() {
+        if network.upstream_proxy.is_some() || self.config.cache.is_offline {
             return judge_without_dns(network, &origin.host, origin.port);
         }
         match self

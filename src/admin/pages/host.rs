@@ -67,6 +67,7 @@ pub fn page(
                 ("Smallest gap", show_gap(figures.min_gap_ms)),
             ]))
             (answers(&view.report))
+            @if let Some(spared) = view.report.cache.in_words() { p .dim { (spared) } }
             @if let Some(queue) = &queue { p .dim { "One pace holds for " (queue) "." } }
             section { h2 { "Requests over time" } (chart::chart(&report, range)) }
         }

@@ -44,6 +44,7 @@ pub fn page(
                 ("Lost", sum(|client| client.lost)),
                 ("Waiting now", number(admin.proxy.pacer().statuses().iter().map(|queue| queue.waiting as i64).sum())),
             ]))
+            @if let Some(spared) = report.cache.in_words() { p .dim { (spared) } }
             section { h2 { "Requests over time" } (chart::chart(&report, range)) }
             section {
                 h2 { "Hosts" a href=(format!("/hosts?range={}", range.name)) { "All " (number(hosts.len() as i64)) } }

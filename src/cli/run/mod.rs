@@ -1,5 +1,6 @@
 //! `crawlgate run`: one command behind a proxy.
 
+mod caching;
 mod command;
 mod commentary;
 mod counts;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use tracing::level_filters::LevelFilter;
 
+use self::caching::Caching;
 use self::command::{Exit, Launch, lost_track};
 use self::commentary::Commentary;
 use self::counts::Counts;
@@ -39,6 +41,7 @@ use crate::tls::Authority;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   crawlgate run -- python scrape.py
+  crawlgate run --cache=1h -- python scrape.py
   crawlgate run --capture --forward 5432 -- node scrape.js
   crawlgate run --quiet --fail-on lost,no-pages,no-requests -- ./nightly.sh
   crawlgate run --exempt 'api.acme.example=our own API' -- python scrape.py")]
@@ -46,6 +49,9 @@ pub struct Run {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    caching: Caching,
 
     /// Also catch programs that ignore the proxy variables (Linux)
     ///
@@ -143,6 +149,7 @@ impl Run {
             ..overrides
         })?;
         config.clients.clear();
+        self.caching.apply(&mut config);
         config
             .warnings
             .extend(launch::dropped_from_no_proxy(&self.bypass.no_proxy));
@@ -221,6 +228,7 @@ impl Run {
             name: name.into(),
             run: launch::new_run_id().into(),
         };
+        let run_id = job.run.clone();
         let recorder =
             app::start_recorder(&config, Some((job.run.to_string(), job.name.to_string())))?;
         let counts = Arc::<Counts>::default();
@@ -236,9 +244,11 @@ impl Run {
         let progress = shows_progress.then(|| show_progress(proxy.clone(), counts));
         let exit = launch.run(&workers, supervisor);
         drop(progress);
-        workers
-            .handle()
-            .block_on(async move { proxy.notice_hang_ups().await });
+        let config = proxy.config();
+        workers.handle().block_on(async move {
+            proxy.notice_hang_ups().await;
+            proxy.cache().flush().await;
+        });
 
         // Whatever is still waiting has lost its client, and is counted as it is dropped.
         drop(workers);
@@ -254,6 +264,12 @@ impl Run {
                 .copied()
                 .filter(|trouble| matches!(trouble, Trouble::Unfinished | Trouble::NoPages)),
         );
+        if !self.quiet
+            && summary.pages > 0
+            && let Some(hint) = caching::hint(&config, &run_id)
+        {
+            say(&hint);
+        }
         if !self.quiet || breaks_quiet.any(|trouble| trouble.is_in(&summary, &exit)) {
             summary.lines.iter().for_each(|line| say(line));
         }

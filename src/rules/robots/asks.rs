@@ -40,6 +40,8 @@ pub struct Asks {
     rules: [Vec<Rule>; TIMING],
     /// The Crawl-delay above every User-agent line.
     pub general_delay: Option<Duration>,
+    /// Whether any line says `use=immediate`.
+    is_immediate: bool,
     /// By line: the field's name and its value.
     spellings: Vec<(u32, &'static str, Span)>,
     /// Sorted by name.
@@ -64,7 +66,13 @@ impl Asks {
     }
 
     pub fn add_signal(&mut self, text: &mut Vec<u8>, line: u32, field: &'static str, value: &[u8]) {
-        let Signal { path, declines, .. } = values::signal(value);
+        let Signal {
+            path,
+            declines,
+            is_immediate,
+            ..
+        } = values::signal(value);
+        self.is_immediate |= is_immediate;
         let pattern = Pattern::push(text, path);
         for (rules, declines) in self.rules.iter_mut().zip(declines) {
             rules.extend(declines.map(|declines| Rule::new(text, pattern, declines, line)));
@@ -112,7 +120,7 @@ impl Asks {
     }
 
     pub fn binds_anybody(&self) -> bool {
-        !self.bindings.is_empty() || self.general_delay.is_some()
+        !self.bindings.is_empty() || self.general_delay.is_some() || self.is_immediate
     }
 
     pub fn bytes_held(&self) -> usize {
@@ -159,6 +167,11 @@ impl Robots {
     /// The gap that Request-rate asks of the agent of this name.
     pub(crate) fn request_rate(&self, agent: Option<&str>) -> Option<Duration> {
         self.timings(agent).filter_map(Timing::gap).max()
+    }
+
+    /// Whether the site wants no copies kept. That holds for all of it, whichever group says so.
+    pub(crate) fn is_for_immediate_use(&self) -> bool {
+        self.asks.as_ref().is_some_and(|asks| asks.is_immediate)
     }
 
     pub(crate) fn visit_time(&self, agent: Option<&str>) -> Option<Hours> {

@@ -22,7 +22,7 @@ use std::time::Duration;
 use self::asks::Asks;
 pub use self::lines::{Field, content_of, plain_text, read_line};
 pub use self::outline::Outline;
-pub use self::reservation::{Reservation, reservation};
+pub use self::reservation::{Reservation, is_for_immediate_use, reservation};
 use self::rule::{Rule, Rules};
 pub use self::unpack::{MAX_BODY, decode, may_exceed, unpack};
 use self::wildcard::{Budget, TooCostly};

@@ -42,6 +42,13 @@ pub fn reservation(
     })
 }
 
+/// Whether a response's own Content-Signal wants no copy of it kept.
+pub fn is_for_immediate_use(fields: &Fields) -> bool {
+    fields
+        .all("Content-Signal")
+        .any(|value| values::signal(value).is_immediate)
+}
+
 /// A name and a colon address the rules that follow, up to the next name or the line's end.
 fn tag_declines(value: &[u8], agent: Option<&str>, purpose: Purpose) -> bool {
     let declining: &[&str] = match purpose {

@@ -115,6 +115,8 @@ pub struct Signal<'a> {
     pub path: &'a [u8],
     /// By purpose.
     pub declines: [Option<bool>; PURPOSES.len()],
+    /// Whether it says `use=immediate`: that nothing may be kept.
+    pub is_immediate: bool,
     /// Whether it also says something that is not understood.
     pub has_more: bool,
 }
@@ -142,6 +144,7 @@ pub fn signal(value: &[u8]) -> Signal<'_> {
     let mut signal = Signal {
         path,
         declines: Default::default(),
+        is_immediate: false,
         has_more: text.is_empty(),
     };
     let members = text.split(|c: char| c == ',' || c.is_whitespace());
@@ -154,7 +157,7 @@ pub fn signal(value: &[u8]) -> Signal<'_> {
                 *so_far = (*so_far).max(Some(declines));
             }
             // It says how much of a page may be kept or quoted, and not what for.
-            None if pair.starts_with("use=") => {}
+            None if pair.starts_with("use=") => signal.is_immediate |= pair == "use=immediate",
             None => signal.has_more = true,
         }
     }

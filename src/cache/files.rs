@@ -1,0 +1,212 @@
+//! The files that hold bodies. Each is written whole under another name, and never changed.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use crc32fast::Hasher;
+use tempfile::{NamedTempFile, TempPath};
+
+use super::entry::{BodyFile, micros};
+
+pub const BODIES: &str = "bodies";
+pub const INCOMING: &str = "incoming";
+/// A body is read in pieces of this size, so most pages take one read.
+const PIECE: u64 = 256 * 1024;
+/// The free space that the cache leaves to others, or a tenth of a small disk.
+const RESERVE: u64 = 512 * 1024 * 1024;
+
+/// A body that is still being written. Dropping it removes its file.
+pub struct Draft {
+    file: NamedTempFile,
+    hasher: Hasher,
+    length: u64,
+}
+
+/// A body that was found whole, and the part of it that is still to be read.
+pub struct Reader {
+    file: File,
+    left: Range<u64>,
+}
+
+/// What a disk has free, and how much of that the cache must leave alone.
+pub struct Space {
+    pub free: u64,
+    pub reserve: u64,
+}
+
+impl Draft {
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        Ok(Self {
+            file: NamedTempFile::new_in(folder.join(INCOMING))?,
+            hasher: Hasher::new(),
+            length: 0,
+        })
+    }
+
+    /// It may use half of the reserve, which eviction wins back when the copy is entered.
+    pub fn append(&mut self, data: &[u8]) -> io::Result<()> {
+        let needed = data.len() as u64;
+        if space(self.file.path()).is_some_and(|space| space.free < space.reserve / 2 + needed) {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        self.hasher.update(data);
+        self.length += needed;
+        self.file.as_file_mut().write_all(data)
+    }
+
+    /// It is not synced, because the checksum shows what a power cut has done to it.
+    pub fn finish(self) -> io::Result<(BodyFile, TempPath)> {
+        let body = BodyFile {
+            id: (getrandom::u64().map_err(|error| io::Error::other(error.to_string()))? >> 1)
+                as i64,
+            length: self.length,
+            checksum: self.hasher.finalize(),
+        };
+        Ok((body, self.file.into_temp_path()))
+    }
+}
+
+impl Reader {
+    /// Checks all of a body before any of it is given out, and reads the first piece of `wanted`.
+    ///
+    /// It marks the body as used since `queued` by its file's time, which takes no lock.
+    pub fn open(
+        folder: &Path,
+        body: BodyFile,
+        wanted: Range<u64>,
+        queued: i64,
+    ) -> io::Result<(Bytes, Option<Self>)> {
+        // Windows sets a file's time only through a handle that may write.
+        let file = File::options()
+            .read(true)
+            .write(cfg!(windows))
+            .open(path_of(folder, body.id))?;
+        let metadata = file.metadata()?;
+        if metadata.len() != body.length {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        if micros(metadata.modified()?) <= queued {
+            let _ = file.set_modified(SystemTime::now());
+        }
+        if wanted.is_empty() {
+            return Ok((Bytes::new(), None));
+        }
+        let mut reader = Self {
+            file,
+            left: 0..body.length,
+        };
+        let mut hasher = Hasher::new();
+        let mut piece = Bytes::new();
+        while !reader.left.is_empty() {
+            piece = reader.read()?;
+            hasher.update(&piece);
+        }
+        if hasher.finalize() != body.checksum {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        if piece.len() as u64 == body.length {
+            return Ok((
+                piece.slice(wanted.start as usize..wanted.end as usize),
+                None,
+            ));
+        }
+        reader.file.seek(SeekFrom::Start(wanted.start))?;
+        reader.left = wanted;
+        reader.next()
+    }
+
+    /// The next piece, and the reader unless that was the last.
+    pub fn next(mut self) -> io::Result<(Bytes, Option<Self>)> {
+        let piece = self.read()?;
+        Ok((piece, (!self.left.is_empty()).then_some(self)))
+    }
+
+    fn read(&mut self) -> io::Result<Bytes> {
+        let size = PIECE.min(self.left.end - self.left.start);
+        let mut piece = vec![0; size as usize];
+        self.file.read_exact(&mut piece)?;
+        self.left.start += size;
+        Ok(piece.into())
+    }
+}
+
+/// The folder that holds a 256th of the bodies.
+pub fn shard_of(folder: &Path, id: i64) -> PathBuf {
+    folder.join(format!("{BODIES}/{:02x}", id as u8))
+}
+
+pub fn path_of(folder: &Path, id: i64) -> PathBuf {
+    shard_of(folder, id).join(format!("{id:016x}"))
+}
+
+/// Gives a finished draft its name.
+pub fn put_in_place(folder: &Path, id: i64, draft: TempPath) -> io::Result<()> {
+    let path = path_of(folder, id);
+    draft.persist(&path).or_else(|failed| {
+        // Not the folders above, which `cache clear` may just have taken away.
+        let _ = fs::create_dir(folder.join(BODIES));
+        let _ = fs::create_dir(shard_of(folder, id));
+        failed.path.persist(&path).map_err(|failed| failed.error)
+    })
+}
+
+pub fn remove(folder: &Path, id: i64) {
+    let _ = fs::remove_file(path_of(folder, id));
+}
+
+/// When the body was last marked as used. `None` if its file is gone.
+pub fn marked_at(folder: &Path, id: i64) -> Option<i64> {
+    let metadata = path_of(folder, id).metadata().ok()?;
+    metadata.modified().ok().map(micros)
+}
+
+/// Removes the files of a folder that have not changed for `age`, and that nothing refers to.
+pub fn remove_strays(folder: &Path, age: Duration, mut is_known: impl FnMut(&str) -> bool) {
+    let is_old = |file: &fs::DirEntry| {
+        let changed = file.metadata().and_then(|metadata| metadata.modified());
+        changed.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
+    };
+    for file in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if !is_known(&file.file_name().to_string_lossy()) && is_old(&file) {
+            let _ = fs::remove_file(file.path());
+        }
+    }
+}
+
+/// Creates a folder, and any above it, that only its owner can enter.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// `None` if the system does not say.
+#[cfg(unix)]
+#[allow(
+    clippy::useless_conversion,
+    reason = "the types differ between systems"
+)]
+pub fn space(path: &Path) -> Option<Space> {
+    let disk = nix::sys::statvfs::statvfs(path).ok()?;
+    let bytes = |blocks| u64::from(blocks).saturating_mul(u64::from(disk.fragment_size()));
+    // Each copy is a file, and a disk that has no inodes left is just as full.
+    let lacks_inodes = disk.files_available() < disk.files() / 50;
+    (disk.blocks() > 0).then(|| Space {
+        free: if lacks_inodes {
+            0
+        } else {
+            bytes(disk.blocks_available())
+        },
+        reserve: RESERVE.min(bytes(disk.blocks()) / 10),
+    })
+}
+
+#[cfg(not(unix))]
+pub fn space(_: &Path) -> Option<Space> {
+    None
+}

@@ -1,0 +1,201 @@
+//! The cache's folder: it opens the index, and starts afresh when that is damaged or gone.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use parking_lot::Mutex;
+use rusqlite::ErrorCode;
+
+use super::files::{BODIES, INCOMING, create_private_folder};
+use super::index::{self, FORMAT, Index, Totals};
+use crate::database::{self, Identity, OpenError};
+
+/// The index and its bodies share a folder, so that one rename drops them all for every process.
+const CURRENT: &str = "current";
+const DISCARDED: &str = "discarded-";
+/// After a failure that took time, requests go without the cache for this long.
+const REST: Duration = Duration::from_secs(2);
+const WARN_AT_MOST_EVERY: Duration = Duration::from_secs(60);
+
+pub type Result<T, E = OpenError> = std::result::Result<T, E>;
+
+/// One thread's hold on the cache of a `state_dir`.
+pub struct Store {
+    root: PathBuf,
+    index: Option<Index>,
+    /// The identity of the file that was last opened, or tried.
+    identity: Identity,
+    rests_until: Option<Instant>,
+}
+
+impl Store {
+    /// Nothing is opened or created until it is needed.
+    pub fn new(state_dir: &Path) -> Self {
+        Self {
+            root: state_dir.join("cache"),
+            index: None,
+            identity: None,
+            rests_until: None,
+        }
+    }
+
+    /// Does some work for a request. A failure is logged, and costs that request a fetch.
+    pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Index) -> Result<T>) -> Option<T> {
+        if self.rests_until.is_some_and(|end| Instant::now() < end) {
+            return None;
+        }
+        let error = match self.index().and_then(work) {
+            Ok(done) => return Some(done),
+            Err(error) => error,
+        };
+        self.warn(&error);
+        if is_damage(&error) {
+            // Another thread or process may have started afresh already.
+            if self.is_current() && self.discard().is_ok() {
+                // A lookup is followed by a fetch, which only an index that is older will keep.
+                let _ = self.index();
+            }
+        } else if self.index.is_none() || code_of(&error) == Some(ErrorCode::DatabaseBusy) {
+            self.rests_until = Some(Instant::now() + REST);
+        }
+        None
+    }
+
+    /// What the cache holds. It creates nothing.
+    pub fn totals(&mut self) -> Result<Totals> {
+        if !self.index_path().try_exists()? {
+            return Ok(Totals::default());
+        }
+        self.index()?.totals()
+    }
+
+    /// Drops one host's copies or all, and says what they were.
+    pub fn clear(&mut self, host: Option<&str>) -> Result<Totals> {
+        let held = match self.totals() {
+            Err(error) if is_damage(&error) => Totals::default(),
+            Ok(held)
+                if held.bytes > 0
+                    && let Some(host) = host =>
+            {
+                let index = self.index()?;
+                let held = index.totals_of(host)?;
+                return index.clear_host(host).map(|()| held);
+            }
+            held => held?,
+        };
+        self.discard()?;
+        self.remove_discarded();
+        Ok(held)
+    }
+
+    /// Deletes what was discarded, which may be a million files.
+    pub fn remove_discarded(&self) {
+        for found in fs::read_dir(&self.root).into_iter().flatten().flatten() {
+            if found.file_name().to_string_lossy().starts_with(DISCARDED) {
+                let _ = fs::remove_dir_all(found.path());
+            }
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The cause of a failure, and its cure.
+    pub fn describe(&self, error: &OpenError) -> String {
+        const FULL: &str = "the disk is nearly full; free some space";
+        let why = match error {
+            OpenError::Newer => "it was written by a newer crawlgate; upgrade this one".into(),
+            _ if is_damage(error) => {
+                "its index is damaged; a proxy empties it by itself, and so does crawlgate cache clear".into()
+            }
+            OpenError::Io(error) if error.kind() == io::ErrorKind::StorageFull => FULL.into(),
+            OpenError::Io(error) => format!("{error}; check the disk, and that this user owns the folder"),
+            OpenError::Sqlite(inner) => match code_of(error) {
+                Some(ErrorCode::DiskFull) => FULL.into(),
+                Some(ErrorCode::DatabaseBusy) => "another process keeps it locked; resume or end that one".into(),
+                _ => format!("{inner}; check the disk, or run crawlgate cache clear"),
+            },
+            OpenError::Foreign => unreachable!("that is damage"),
+        };
+        format!("cannot use the cache in {}: {why}", self.root.display())
+    }
+
+    fn index(&mut self) -> Result<&mut Index> {
+        let index = match self.index.take() {
+            Some(index) if self.is_current() => index,
+            _ => self.open()?,
+        };
+        Ok(self.index.insert(index))
+    }
+
+    fn open(&mut self) -> Result<Index> {
+        let folder = self.root.join(CURRENT);
+        let path = self.index_path();
+        // An index comes before its first body, so these bodies have lost theirs.
+        if folder.join(BODIES).exists() && !path.metadata().is_ok_and(|file| file.len() > 0) {
+            self.discard()?;
+        }
+        self.root.parent().map_or(Ok(()), fs::create_dir_all)?;
+        create_private_folder(&folder.join(INCOMING))?;
+        let before = database::identity(&path);
+        let opened = FORMAT.open_for_writing(&path);
+        self.identity = before.or_else(|| database::identity(&path));
+        let db = opened?;
+        db.execute_batch("PRAGMA cache_size = -1024")?;
+        Ok(Index { db, folder })
+    }
+
+    fn is_current(&self) -> bool {
+        database::identity(&self.index_path()) == self.identity
+    }
+
+    fn discard(&mut self) -> io::Result<()> {
+        self.index = None;
+        let name = format!("{DISCARDED}{:x}", getrandom::u64().unwrap_or(0));
+        match fs::rename(self.root.join(CURRENT), self.root.join(name)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn index_path(&self) -> PathBuf {
+        self.root.join(CURRENT).join(index::FILE)
+    }
+
+    fn warn(&self, error: &OpenError) {
+        static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+        // That is how `cache clear` looks from here.
+        if matches!(error, OpenError::Io(error) if error.kind() == io::ErrorKind::NotFound) {
+            return;
+        }
+        let mut last = LAST.lock();
+        if last.is_none_or(|last| last.elapsed() >= WARN_AT_MOST_EVERY) {
+            *last = Some(Instant::now());
+            tracing::warn!("{}", self.describe(error));
+        }
+    }
+}
+
+impl From<io::Error> for OpenError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+fn is_damage(error: &OpenError) -> bool {
+    use rusqlite::Error::{InvalidColumnType, QueryReturnedNoRows};
+    match error {
+        OpenError::Foreign | OpenError::Sqlite(InvalidColumnType(..) | QueryReturnedNoRows) => true,
+        OpenError::Sqlite(error) => database::is_damage(error),
+        OpenError::Newer | OpenError::Io(_) => false,
+    }
+}
+
+fn code_of(error: &OpenError) -> Option<ErrorCode> {
+    match error {
+        OpenError::Sqlite(error) => error.sqlite_error_code(),
+        _ => None,
+    }
+}
