@@ -314,6 +314,32 @@ fn python_gets_no_library_and_no_path_of_ours_and_keeps_its_own_sitecustomize() 
 }
 
 #[test]
+#[ignore = "needs Node 24 as node, and axios"]
+fn an_n8n_workflows_name_is_the_job_of_its_requests() {
+    let (home, site) = (Home::new(""), Site::http("a.test", ""));
+    let engine = "./node_modules/n8n-core/dist/execution-engine/workflow-execute.js";
+    home.write(
+        "node_modules/n8n-core/package.json",
+        r#"{"version": "2.0.0"}"#,
+    );
+    home.write(
+        engine,
+        "exports.WorkflowExecute = class { async runNode(workflow, get) { await null; await get(process.argv[1]) } }",
+    );
+    let script = format!(
+        "const engine = new (require('{engine}').WorkflowExecute)();
+         engine.runNode({{ name: 'Prix\\n€' }}, fetch);
+         engine.runNode({{ name: 'Stock' }}, require({:?}).get);",
+        source("node_modules/axios/dist/node/axios.cjs")
+    );
+    let command = ["node", "-e", &script, &site.url("/")].map(String::from);
+    run(&home, &[], &command).ok();
+    let mut jobs: Vec<_> = home.recorded(2, &[]);
+    jobs.sort_by_key(|decision| decision["job"].to_string());
+    assert_eq!([&jobs[0]["job"], &jobs[1]["job"]], ["Prix\n€", "Stock"]);
+}
+
+#[test]
 fn a_second_round_replaces_the_adapters_and_no_adapters_removes_them() {
     let home = Home::new("listen = '127.0.0.1:9309'");
     let again = |inherited: &BTreeMap<String, String>, flags: &[&str]| {
