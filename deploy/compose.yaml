@@ -29,12 +29,20 @@ services:
     volumes: ["./config:/etc/crawlgate:ro,z", "state:/var/lib/crawlgate", "trust:/trust"]
     network_mode: none
 
+  # Puts the adapter beside it, with which n8n's time-outs do not count the wait for a turn.
+  adapters:
+    <<: *crawlgate
+    command: [adapters, --out, /trust/adapters]
+    volumes: ["trust:/trust"]
+    network_mode: none
+
   n8n:
     image: n8nio/n8n:2.40.7
     restart: unless-stopped
     depends_on:
-      # Node reads NODE_EXTRA_CA_CERTS only when it starts.
+      # Node reads these files only when it starts.
       certificate: { condition: service_completed_successfully }
+      adapters: { condition: service_completed_successfully }
       crawlgate: { condition: service_healthy }
     environment:
       HTTP_PROXY: http://crawlgate:9309
@@ -42,6 +50,7 @@ services:
       NO_PROXY: localhost,127.0.0.1,::1
       NODE_USE_ENV_PROXY: "1"
       NODE_EXTRA_CA_CERTS: /trust/ca.pem
+      NODE_OPTIONS: --require /trust/adapters/node/crawlgate.cjs
     volumes: ["n8n:/home/node/.n8n", "trust:/trust:ro"]
     networks:
       closed: { ipv4_address: 172.30.93.10 }

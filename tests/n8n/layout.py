@@ -49,7 +49,7 @@ class Layout:
         body, kind = json.dumps({"urls": urls}).encode(), {"Content-Type": "application/json"}
         request = urllib.request.Request(f"http://127.0.0.1:5678/webhook/{workflow}", body, kind)
         try:
-            with OPENER.open(request, timeout=200) as response:
+            with OPENER.open(request, timeout=700) as response:
                 return response.status, json.load(response)
         except urllib.error.HTTPError as error:
             return error.code, json.load(error)
@@ -98,7 +98,8 @@ class Layout:
         env = {"CRAWLGATE_CONFIG": config, "CRAWLGATE_STATE_DIR": self.folder / "state"}
         self.crawlgate = lambda *args: run([crawlgate, *args], env=env)
         (self.folder / "trust").mkdir()
-        self.crawlgate(*map(self._on_volume, self.services["certificate"]["command"]))
+        for service in ("certificate", "adapters"):
+            self.crawlgate(*map(self._on_volume, self.services[service]["command"]))
         self._start([crawlgate, "serve"], "crawlgate", env=env)
 
     def _start_n8n(self, node_bin, n8n):
@@ -117,7 +118,7 @@ class Layout:
         self._start(self.in_closed([n8n, "start"]), "n8n", env=env)
 
     def _on_volume(self, word):
-        return f"{self.folder}{word}" if word.startswith("/trust/") else word
+        return word.replace("/trust/", f"{self.folder}/trust/")
 
     def _start(self, command, name, **options):
         with (self.folder / f"{name}.log").open("w") as log:

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from layout import GATE_ADDRESS, OPENER, SITES_ADDRESS, Layout, run
-from sites import CRAWL_DELAY
+from sites import CRAWL_DELAY, LONG_DELAY, SILENCE
 
 
 class Rehearsal(unittest.TestCase):
@@ -27,12 +27,12 @@ class Rehearsal(unittest.TestCase):
     def paths(self, host):
         return [visit.path for visit in self.pages(host)]
 
-    def assert_paced(self, host, count):
+    def assert_paced(self, host, count, gap=CRAWL_DELAY):
         times = [visit.at for visit in self.pages(host)]
         gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
         print(f"\n{len(times)} pages, {min(gaps):.3f} s to {max(gaps):.3f} s apart")
         self.assertEqual(len(times), count)
-        self.assertGreaterEqual(min(gaps), CRAWL_DELAY)
+        self.assertGreaterEqual(min(gaps), gap)
 
     def last_execution(self):
         """As the editor shows it. n8n stores each value once, and refers to it by its number."""
@@ -51,11 +51,12 @@ class Rehearsal(unittest.TestCase):
 
         return whole(values[0])["resultData"]
 
-    def test_the_editor_is_reachable_and_n8n_has_only_the_certificate(self):
+    def test_the_editor_is_reachable_and_n8n_has_no_key(self):
         with OPENER.open("http://127.0.0.1:5678/", timeout=20) as page:
             self.assertIn(b"n8n", page.read())
-        (shared,) = (self.layout.folder / "trust").iterdir()
-        self.assertNotIn("PRIVATE", shared.read_text())
+        shared = self.layout.folder / "trust"
+        self.assertEqual(sorted(path.name for path in shared.iterdir()), ["adapters", "ca.pem"])
+        self.assertNotIn("PRIVATE", (shared / "ca.pem").read_text())
         self.assertEqual(self.layout.crawlgate("health"), "ok\n")
 
     def test_http_request_fetches_an_allowed_https_page(self):
@@ -70,18 +71,42 @@ class Rehearsal(unittest.TestCase):
         self.assertIn('says "Disallow: /private/"', error["description"])
         self.assertEqual(self.paths("no.site.test"), [])
 
-    def test_50_items_at_once_arrive_one_by_one_and_all_succeed(self):
-        status, items = self.call("fetch", *(f"https://many.site.test/{n}" for n in range(50)))
-        self.assertEqual((status, items), (200, [{"data": f"page /{n}"} for n in range(50)]))
-        self.assert_paced("many.site.test", 50)
+    def assert_all_come_out(self, workflow, host, count):
+        status, items = self.call(workflow, *(f"https://{host}/{n}" for n in range(count)))
+        self.assertEqual((status, items), (200, [{"data": f"page /{n}"} for n in range(count)]))
 
-    def test_batching_spreads_the_items_so_that_none_waits_long(self):
-        urls = [f"https://batched.site.test/{n}" for n in range(6)]
-        self.assertEqual(self.call("batched", *urls)[0], 200)
-        self.assert_paced("batched.site.test", 6)
+    def test_long_lists_come_out_whole_and_let_another_workflow_in(self):
+        host = "slow.site.test"
+        with ThreadPoolExecutor() as pool:
+            long = pool.submit(self.assert_all_come_out, "fetch", host, 100)
+            timed = pool.submit(self.assert_all_come_out, "timed", "slow-too.site.test", 20)
+            while len(self.pages(host)) < 3 and not long.done():
+                time.sleep(0.1)
+            before = len(self.pages(host))
+            self.assertEqual(self.call("other", f"https://{host}/other")[0], 200)
+            turns = self.paths(host).index("/other") - before + 1
+            print(f"\nthe other workflow's item took turn {turns} after it came")
+            timed.result()
+            long.result()
+        self.assertLessEqual(turns, 3)
+        self.assert_paced(host, 101, LONG_DELAY)
+        self.assert_paced("slow-too.site.test", 20, LONG_DELAY)
         time.sleep(1)
-        lines = self.layout.crawlgate("log", "--host", "batched.site.test", "--format", "json")
-        self.assertLess(max(json.loads(line)["wait_ms"] for line in lines.splitlines()), 1500)
+        for job, count in [("fetch", 100), ("Prices in €", 1)]:
+            filters = ["--host", host, "--job", job]
+            lines = self.layout.crawlgate("log", *filters, "--format", "json").splitlines()
+            self.assertEqual([json.loads(line)["job"] for line in lines], [job] * count)
+
+    def test_a_silent_site_and_a_silent_tunnelled_api_both_meet_the_nodes_time_out(self):
+        for host in ("silent.site.test", "api.openai.com"):
+            self.assertEqual(self.call("timed", f"https://{host}/silent")[0], 500)
+            (visit,) = self.pages(host)
+            waited = time.monotonic() - visit.at
+            error = self.last_execution()["error"]
+            print(f"\n{host}, after {waited:.1f} s: {error['message']} | {error['httpCode']}")
+            self.assertEqual(error["httpCode"], "ECONNABORTED")
+            self.assertTrue(9 < waited < SILENCE)
+            self.assertEqual([name for name in visit.header_names if "crawlgate" in name], [])
 
     def test_two_workflows_share_one_pace(self):
         def call(name):

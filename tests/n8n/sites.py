@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 CRAWL_DELAY = 1.2
 RULES = f"User-agent: *\nCrawl-delay: {CRAWL_DELAY}\nDisallow: /private/\n"
+LONG_DELAY = 5
+SILENCE = 20
 FEED = (
     "<rss version='2.0'><channel><title>t</title><item><title>news</title></item></channel></rss>"
 )
-NAMES = ["*.site.test", "api.github.com", "bucket.s3.amazonaws.com"]
+NAMES = ["*.site.test", "api.github.com", "api.openai.com", "bucket.s3.amazonaws.com"]
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Visit:
     path: str
     via: str | None
     at: float
+    header_names: list[str]
 
 
 class Sites:
@@ -45,7 +48,10 @@ class Sites:
 
             def do_GET(self):
                 host = self.headers["Host"].removesuffix(":443")
-                visits.append(Visit(host, self.path, self.headers["Via"], time.monotonic()))
+                names = [name.lower() for name in self.headers]
+                visits.append(Visit(host, self.path, self.headers["Via"], time.monotonic(), names))
+                if self.path == "/silent":
+                    time.sleep(SILENCE)
                 status, text = answer(host, self.path)
                 self.send_response(status)
                 self.send_header("Content-Length", len(text))
@@ -77,6 +83,8 @@ def answer(host, path):
         return 200, FEED if path.endswith("feed") else f"page {path}"
     if host.endswith("amazonaws.com"):
         return 403, ""
+    if host.startswith("slow"):
+        return 200, f"User-agent: *\nCrawl-delay: {LONG_DELAY}\n"
     if host == "down.site.test":
         return 500, ""
     return 200, "User-agent: *\nDisallow: /\n" if host == "api.github.com" else RULES

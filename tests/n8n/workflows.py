@@ -60,11 +60,11 @@ def shipped():
 def all_workflows():
     text = {"response": {"response": {"responseFormat": "text"}}}
     fetch = node("Fetch", "httpRequest", 4.2, url="={{ $json.url }}", options=text)
-    batching = {"batching": {"batch": {"batchSize": 1, "batchInterval": 1500}}}
+    timeout = text | {"timeout": 10_000}
     flows = [
         workflow("fetch", fetch),
-        workflow("other", fetch),
-        workflow("batched", fetch | {"parameters": fetch["parameters"] | {"options": batching}}),
+        workflow("other", fetch) | {"name": "Prices in €"},
+        workflow("timed", fetch | {"parameters": fetch["parameters"] | {"options": timeout}}),
         workflow("rss", node("Read", "rssFeedRead", 1.1, url="={{ $json.url }}")),
         workflow("helper", code("Ask", HELPER)),
         workflow("direct", code("Ask", DIRECT)),
