@@ -114,6 +114,18 @@ async fn race(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 mod tests {
     use super::*;
 
+    #[test]
+    #[cfg(unix)]
+    fn a_lack_of_descriptors_is_our_overload_and_no_fault_of_the_site() {
+        for (code, reason) in [
+            (nix::libc::EMFILE, Reason::Overloaded),
+            (nix::libc::ECONNREFUSED, Reason::UpstreamConnect),
+        ] {
+            let error = io::Error::from_raw_os_error(code);
+            assert_eq!(not_connected("a.test:80", &error).reason, reason);
+        }
+    }
+
     #[tokio::test]
     async fn a_refused_address_gives_way_to_the_next() {
         let closed = tokio::net::TcpSocket::new_v4().unwrap();
