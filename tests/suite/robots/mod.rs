@@ -1,5 +1,7 @@
 //! A disallowed request never reaches the site, whatever its robots.txt does.
 
+mod real_web;
+
 use std::io::Write;
 
 use crate::harness::*;
