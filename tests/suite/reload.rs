@@ -22,10 +22,11 @@ fn the_new_config_governs_open_tunnels_and_waiting_requests_and_the_rest_is_kept
         (busy.response().outcome(), patient.response().outcome()),
         ("200", "200")
     );
-    assert_eq!(
-        (kept.fetches().len(), kept.pages()[1].header("user-agent")),
-        (1, Some("New/1"))
-    );
+    assert_eq!(kept.pages()[1].header("user-agent"), Some("New/1"));
+    // The new name has fetched its own copy, which a further reload keeps.
+    proxy.reload("identity.user_agent = 'New/2'");
+    assert_eq!(proxy.get(&kept, "/later").outcome(), "200");
+    assert_eq!(kept.fetches().len(), 2);
 }
 
 #[test]
