@@ -18,6 +18,7 @@ const ENTRY_KEYS: &[&str] = &[
     "reason",
     "delay",
     "asset_delay",
+    "assets",
     "concurrency",
     "shared_pace",
     "stop_after",
@@ -98,6 +99,7 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
             return Err(item.error("this entry switches the check of certificates off, so it needs a reason; add reason = \"their certificate has expired\""));
         }
         let sets_timing = entry.sets_a_pace()
+            || entry.assets.is_some()
             || entry.hours.is_some()
             || entry.stop_after.is_some()
             || entry.rest.is_some();
@@ -147,6 +149,7 @@ fn entry(table: &Table) -> Result<HostEntry> {
         is_preset: false,
         delay: table.get("delay", duration)?,
         asset_delay: table.get("asset_delay", duration)?,
+        assets: table.get("assets", values::assets)?,
         concurrency: table.get("concurrency", count_from(1))?,
         shared_pace: table.get("shared_pace", switch)?.unwrap_or(false),
         stop_after: table.get("stop_after", count_from(0))?,

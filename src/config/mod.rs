@@ -39,6 +39,7 @@ use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::Purpose;
 use crate::rules::queue::{Grouping, Per, QueueKey};
 use crate::rules::stop::StopRules;
+use crate::rules::visit::Assets;
 use crate::saved::read_text;
 
 pub fn load(flags: &Overrides) -> Result<Config, ConfigError> {
@@ -96,6 +97,7 @@ pub struct RobotsConfig {
 pub struct PaceConfig {
     pub delay: Duration,
     pub asset_delay: Duration,
+    pub assets: Assets,
     pub concurrency: usize,
     pub per: Per,
     pub stop_after: usize,
@@ -184,6 +186,7 @@ static NO_ENTRY: HostEntry = HostEntry {
     is_preset: false,
     delay: None,
     asset_delay: None,
+    assets: None,
     concurrency: None,
     shared_pace: false,
     stop_after: None,

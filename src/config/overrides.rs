@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::ConfigError;
 use crate::rules::identity::Agent;
+use crate::rules::visit::Assets;
 
 /// Flags, which beat their environment variables, which beat the file.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,7 @@ pub struct Overrides {
     pub upstream_proxy: Option<Override>,
     pub store: Option<Override>,
     pub delay: Option<Duration>,
+    pub assets: Option<Assets>,
     /// Replaces both `user_agent` and `robots_name`.
     pub agent: Option<Agent>,
 }

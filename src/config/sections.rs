@@ -158,6 +158,7 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
         &[
             "delay",
             "asset_delay",
+            "assets",
             "concurrency",
             "per",
             "max_wait",
@@ -185,6 +186,10 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
         asset_delay: table
             .get("asset_delay", duration)?
             .unwrap_or(Duration::from_millis(100)),
+        assets: overrides
+            .assets
+            .or(table.get("assets", values::assets)?)
+            .unwrap_or_default(),
         concurrency: table.get("concurrency", count_from(1))?.unwrap_or(1),
         per: table
             .get(

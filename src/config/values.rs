@@ -13,6 +13,7 @@ use crate::rules::address;
 use crate::rules::clients::{Mode, SecretHash};
 use crate::rules::host_policy::OnAuthError;
 use crate::rules::identity::{Agent, leading_name};
+use crate::rules::visit::Assets;
 use crate::saved::{certificates, read_text};
 
 /// Ten years. Adding more to a clock could overflow it.
@@ -150,6 +151,10 @@ pub fn parse_admin_listen(text: &str) -> std::result::Result<Option<SocketAddr>,
             "{text:?} is not an address with a port; write it like \"127.0.0.1:9310\", or \"off\""
         )
     })
+}
+
+pub fn assets(value: &Value) -> Result<Assets> {
+    choice(&[("paced", Assets::Paced), ("with-page", Assets::WithPage)])(value)
 }
 
 pub fn mode(value: &Value) -> Result<Mode> {

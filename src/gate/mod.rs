@@ -119,6 +119,7 @@ impl Question<'_> {
             gap: own.max(verdict.asked_gap.unwrap_or_default()),
             longest_gap: delay.max(longest_delay.unwrap_or_default()),
             concurrency: entry.concurrency.unwrap_or(self.config.pace.concurrency),
+            is_with_page: false,
         }
     }
 

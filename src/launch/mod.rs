@@ -21,6 +21,7 @@ mod remote;
 mod search_path;
 #[cfg(target_os = "linux")]
 mod site_errors;
+mod slowed_files;
 mod strays;
 mod tally;
 mod trust;
@@ -35,6 +36,7 @@ pub use self::format::Format;
 pub use self::forward::Forward;
 pub use self::job::{new_run_id, script_name};
 pub use self::remote::{check_team_proxy, fetch_ca, own_page, read_ca};
+pub use self::slowed_files::SlowedFiles;
 pub use self::tally::{Summary, Tally};
 pub use self::trust::Trust;
 use crate::failure::Failure;

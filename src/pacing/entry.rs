@@ -7,10 +7,12 @@ use tokio::time::timeout;
 
 use super::arrivals::Source;
 use super::handle::QueueHandle;
+use super::holds::Hold;
 use super::in_flight::Outlook;
-use super::lanes::WaiterId;
+use super::lanes::{Place, Rank, WaiterId};
 use super::{Progress, Queue, Slot, State, now};
 use crate::config::PaceConfig;
+use crate::http::Origin;
 use crate::rules::pace::{Forecast, Terms};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::store::Permission;
@@ -24,10 +26,13 @@ pub struct QueueEntry {
     handle: Arc<QueueHandle>,
     store_wait: Option<StoreWait>,
     source: Source,
+    place: Place,
     id: WaiterId,
     position: Position,
-    /// Whether its client keeps the head of the queue when it has been served.
-    goes_first: bool,
+    /// True from the start of a wait to its end. If it is dropped then, its client has given up.
+    is_asleep: bool,
+    /// For a request that may wait past `max_wait`.
+    hold: Option<Box<Hold>>,
     max_queue: usize,
     max_wait: Duration,
     deadline: Instant,
@@ -38,6 +43,8 @@ pub struct QueueEntry {
 struct StoreWait {
     earliest: Instant,
     ask_again: Instant,
+    /// Since when no gap has been in the way, but only other processes' requests.
+    busy_since: Option<Instant>,
 }
 
 impl StoreWait {
@@ -46,6 +53,7 @@ impl StoreWait {
         Self {
             earliest: now + earliest,
             ask_again: now + ask_again,
+            busy_since: None,
         }
     }
 }
@@ -60,7 +68,7 @@ enum Position {
 /// Counts a request as waiting for hours to open, until it is dropped.
 pub struct HoursWait {
     queue: Arc<Queue>,
-    client: Arc<str>,
+    place: Place,
     id: WaiterId,
 }
 
@@ -69,7 +77,7 @@ impl Drop for HoursWait {
         self.queue
             .lock()
             .awaiting_hours
-            .leave(&self.client, &self.id, false);
+            .leave(&self.place, &self.id, false);
     }
 }
 
@@ -81,11 +89,17 @@ pub enum Turn {
 impl QueueEntry {
     pub(super) fn new(
         handle: QueueHandle,
-        source: Source,
+        origin: &Origin,
+        place: Place,
+        hold: Option<Box<Hold>>,
         limits: &PaceConfig,
         deadline: Instant,
     ) -> Self {
         let id = WaiterId::default();
+        let source = Source {
+            client: place.client.clone(),
+            origin: origin.clone(),
+        };
         handle.queue.lock().arrivals.join(&source, &id);
         let PaceConfig {
             max_queue,
@@ -96,9 +110,11 @@ impl QueueEntry {
             handle: Arc::new(handle),
             store_wait: None,
             source,
+            place,
             id,
             position: Position::Arriving,
-            goes_first: false,
+            is_asleep: false,
+            hold,
             max_queue,
             max_wait,
             deadline,
@@ -130,15 +146,13 @@ impl QueueEntry {
             self.position = Position::Out;
         }
         if let Some(slot) = slot {
-            state
-                .lanes
-                .leave(&self.source.client, &self.id, !self.goes_first);
+            state.lanes.leave(&self.place, &self.id, true);
             self.position = Position::Out;
             return Ok(Turn::Now(slot));
         }
         let outlook = self.outlook(&mut state, now, terms)?;
         if self.position == Position::Out {
-            if !outlook.is_free && !state.lanes.has_room(&self.source.client, self.max_queue) {
+            if !outlook.is_free && !state.lanes.has_room(&self.place, self.max_queue) {
                 let cause = format!(
                     "{} requests are already waiting for {}",
                     state.lanes.waiting(),
@@ -148,7 +162,7 @@ impl QueueEntry {
                     .because(cause)
                     .retry_after(outlook.earliest - now));
             }
-            state.lanes.join(&self.source.client, &self.id, false);
+            state.lanes.join(&self.place, &self.id, false);
             self.position = Position::Waiting;
         }
         Ok(Turn::Later(Forecast {
@@ -161,7 +175,7 @@ impl QueueEntry {
 
     /// Waits until the host is free for this request, but takes nothing: the rules may have
     /// changed meanwhile, so the caller checks them again before [`Self::try_go`].
-    pub async fn wait(&self, terms: Terms) -> Result<(), Refusal> {
+    pub async fn wait(&mut self, terms: Terms) -> Result<(), Refusal> {
         if self.position == Position::Arriving {
             self.wait_for_arrivals().await;
             return Ok(());
@@ -171,11 +185,40 @@ impl QueueEntry {
             if outlook.is_free {
                 return Ok(());
             }
-            let until = outlook
-                .look_again
-                .map_or(self.deadline, |at| at.min(self.deadline));
+            let limit = self.next_limit(outlook.earliest)?;
+            let until = outlook.look_again.map_or(limit, |at| at.min(limit));
+            self.is_asleep = true;
             let _ = tokio::time::timeout_at(until.into(), self.id.notified()).await;
+            self.is_asleep = false;
         }
+    }
+
+    /// Notes that the client is still there, though a wait may have been dropped for another cause.
+    pub fn note_awake(&mut self) {
+        self.is_asleep = false;
+    }
+
+    /// When the request next meets a limit. Past `max_wait`, it needs a share of the connections.
+    fn next_limit(&mut self, next_turn: Instant) -> Result<Instant, Refusal> {
+        let Some(hold) = &mut self.hold else {
+            return Ok(self.deadline);
+        };
+        if now() < hold.begins {
+            return Ok(hold.begins.min(self.deadline));
+        }
+        if hold.keep(&self.id) {
+            return Ok(self.deadline);
+        }
+        let cause = format!(
+            "no turn at {} came within {}, and this client has its share of the {} requests that may be held for longer",
+            self.handle.site.host,
+            duration(self.max_wait),
+            hold.limit
+        );
+        Err(Reason::WaitTooLong
+            .because(cause)
+            .cured_by("Send fewer requests at once, or raise [network] max_connections")
+            .retry_after(next_turn - now()))
     }
 
     /// Holds a request that waits for hours to `max_queue`. With `steps_aside`, others may pass it.
@@ -184,14 +227,15 @@ impl QueueEntry {
         length: Duration,
         steps_aside: bool,
     ) -> Result<Option<HoursWait>, Refusal> {
-        let (mut state, client) = (self.handle.queue.lock(), &self.source.client);
+        let mut state = self.handle.queue.lock();
+        let place = &self.place;
         match self.position {
             Position::Waiting if !steps_aside => return Ok(None),
             Position::Waiting => {
-                state.lanes.leave(client, &self.id, false);
+                state.lanes.leave(place, &self.id, false);
                 self.position = Position::Out;
             }
-            _ if state.awaiting_hours.has_room(client, self.max_queue) => {}
+            _ if state.awaiting_hours.has_room(place, self.max_queue) => {}
             _ => {
                 let cause = format!(
                     "{} requests are already waiting for the hours of {}",
@@ -202,22 +246,21 @@ impl QueueEntry {
             }
         }
         let id = WaiterId::default();
-        state.awaiting_hours.join(client, &id, false);
+        state.awaiting_hours.join(place, &id, false);
         Ok(Some(HoursWait {
             queue: self.handle.queue.clone(),
-            client: client.clone(),
+            place: place.clone(),
             id,
         }))
     }
 
     /// Queues ahead of all other clients, for a request that theirs may be waiting for.
     pub fn go_first(&mut self) {
+        self.place.rank = Rank::Urgent;
         let mut state = self.handle.queue.lock();
         state.arrivals.leave(&self.source, &self.id);
-        state.lanes.join(&self.source.client, &self.id, false);
-        state.lanes.move_to_front(&self.source.client);
+        state.lanes.join(&self.place, &self.id, false);
         self.position = Position::Waiting;
-        self.goes_first = true;
     }
 
     /// Queues again, ahead of the client's later requests, to send a request a second time.
@@ -226,7 +269,7 @@ impl QueueEntry {
             .queue
             .lock()
             .lanes
-            .join(&self.source.client, &self.id, true);
+            .join(&self.place, &self.id, true);
         self.position = Position::Waiting;
     }
 
@@ -273,6 +316,7 @@ impl QueueEntry {
         if let Some(store) = handle.store.as_ref().filter(|_| has_gap()) {
             let (queue, progress) = (handle.queue.clone(), progress.clone());
             let has_stalled = move || queue.lock().in_flight.has_stalled(now(), &progress);
+            let busy_since = self.store_wait.and_then(|wait| wait.busy_since);
             // The question itself may earn a ticket, which must be withdrawn if the client leaves.
             self.store_wait = Some(StoreWait::after(Duration::ZERO, Duration::ZERO));
             let (permission, snapshot) = store
@@ -287,7 +331,10 @@ impl QueueEntry {
                     earliest,
                     ask_again,
                 } => {
-                    self.store_wait = Some(StoreWait::after(earliest, ask_again));
+                    self.store_wait = Some(StoreWait {
+                        busy_since: earliest.is_zero().then(|| busy_since.unwrap_or_else(now)),
+                        ..StoreWait::after(earliest, ask_again)
+                    });
                     return Ok(None);
                 }
             }
@@ -309,29 +356,53 @@ impl QueueEntry {
             outlook.earliest = outlook.earliest.max(store_wait.earliest);
             outlook.look_again = outlook.look_again.map(|at| at.max(store_wait.ask_again));
         }
-        if !state.lanes.is_first(&self.id) {
+        if !state.lanes.is_first(&self.place, &self.id) {
             (outlook.is_free, outlook.look_again) = (false, None);
         }
-        let (host, next_turn) = (&self.handle.site.host, outlook.earliest - now);
+        let next_turn = outlook.earliest - now;
         // Any other refusal waits for the deadline, or a client that retries would burn its list.
-        let cause = if next_turn > self.max_wait {
-            format!(
-                "the next turn at {host} is {} away, and max_wait is {}",
+        let refusal = if next_turn > self.max_wait {
+            Reason::WaitTooLong.because(format!(
+                "the next turn at {} is {} away, and max_wait is {}",
+                self.handle.site.host,
                 duration(next_turn),
                 duration(self.max_wait)
-            )
+            ))
         } else if now >= self.deadline && !outlook.is_free {
-            format!("no turn at {host} came within {}", duration(self.max_wait))
+            self.out_of_time(state, now, terms)
         } else {
             return Ok(outlook);
         };
-        Err(Reason::WaitTooLong.because(cause).retry_after(next_turn))
+        Err(refusal.retry_after(next_turn))
+    }
+
+    /// The refusal for a request that has waited as long as it may.
+    fn out_of_time(&self, state: &State, now: Instant, terms: Terms) -> Refusal {
+        let limit = self.deadline - self.place.arrived;
+        let host = &self.handle.site.host;
+        let cause = format!("no turn at {host} came within {}", duration(limit));
+        let elsewhere = self.store_wait.and_then(|wait| wait.busy_since);
+        let busy_since = state.in_flight.full_since(terms).or(elsewhere);
+        match busy_since.map(|since| now - since) {
+            Some(busy_for) if busy_for > limit / 2 => Reason::WaitTooLong
+                .because(format!(
+                    "{cause}, because one exchange with it has taken {} so far",
+                    duration(busy_for)
+                ))
+                .cured_by("Try again when that has ended, or raise concurrency for this host"),
+            _ if self.place.will_wait => Reason::WaitTooLong
+                .because(cause)
+                .cured_by("Try again later, send fewer requests at once, or raise [pace] max_hold"),
+            _ => Reason::WaitTooLong.because(cause),
+        }
     }
 }
 
 impl Drop for QueueEntry {
     fn drop(&mut self) {
-        if let (Some(store), Some(_)) = (&self.handle.store, self.store_wait) {
+        if let (Some(store), Some(_)) = (&self.handle.store, self.store_wait)
+            && self.place.rank != Rank::WithPage
+        {
             store.withdraw(&self.handle.site);
         }
         match self.position {
@@ -342,11 +413,11 @@ impl Drop for QueueEntry {
                 .arrivals
                 .leave(&self.source, &self.id),
             Position::Waiting => {
-                self.handle
-                    .queue
-                    .lock()
-                    .lanes
-                    .leave(&self.source.client, &self.id, false)
+                let lanes = &mut self.handle.queue.lock().lanes;
+                if self.is_asleep && !self.place.will_wait {
+                    lanes.note_give_up(&self.place);
+                }
+                lanes.leave(&self.place, &self.id, false);
             }
             Position::Out => {}
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::progress::Progress;
+use crate::progress::{Progress, now};
 use crate::rules::pace::{HostPace, NextTurn, Terms};
 
 /// An upload or a response that makes no progress for this long gives up its slot.
@@ -20,6 +20,7 @@ struct InFlightRequest {
     progress: Arc<Progress>,
     terms: Terms,
     stage: Stage,
+    started: Instant,
 }
 
 impl InFlightRequest {
@@ -69,7 +70,7 @@ impl InFlight {
             awaits_a_gap,
         } = self
             .pace
-            .next_turn(now, terms.gap, pending.map(|request| request.terms.gap));
+            .next_turn(now, terms, pending.map(|request| request.terms));
         if awaits_a_gap || self.requests.len() >= terms.concurrency {
             let next_stall = self
                 .requests
@@ -94,6 +95,7 @@ impl InFlight {
             progress: progress.clone(),
             terms,
             stage: Stage::Connecting,
+            started: now(),
         });
     }
 
@@ -128,6 +130,12 @@ impl InFlight {
             .iter()
             .find(|request| Arc::ptr_eq(&request.progress, progress));
         request.is_none_or(|request| request.stalls_at().is_some_and(|stalled| stalled <= now))
+    }
+
+    /// When the oldest request started, if there is no room for another on these terms.
+    pub fn full_since(&self, terms: Terms) -> Option<Instant> {
+        let oldest = self.requests.iter().map(|request| request.started).min();
+        oldest.filter(|_| self.requests.len() >= terms.concurrency)
     }
 
     pub fn count(&self) -> usize {

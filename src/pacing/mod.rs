@@ -6,8 +6,10 @@
 
 mod arrivals;
 mod entry;
+mod give_ups;
 mod handle;
 mod history;
+mod holds;
 mod in_flight;
 mod lanes;
 #[cfg(test)]
@@ -23,13 +25,15 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard};
 
-use self::arrivals::{Arrivals, Source};
+use self::arrivals::Arrivals;
 pub use self::entry::{QueueEntry, Turn};
 use self::handle::QueueHandle;
 pub use self::handle::Watch;
 use self::history::LocalHistory;
+use self::holds::{Hold, Holds};
 use self::in_flight::InFlight;
 use self::lanes::Lanes;
+pub use self::lanes::{Place, Rank};
 pub use self::slot::Slot;
 use crate::config::Config;
 use crate::http::{Host, Origin};
@@ -38,6 +42,7 @@ use crate::rules::pace::Feedback;
 use crate::rules::queue::QueueKey;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::stop::{Requester, Stopped};
+use crate::rules::visit::Visits;
 use crate::store::{Site, Store};
 
 const MAX_HOSTS: usize = 100_000;
@@ -49,7 +54,9 @@ const SWEEP_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 pub struct Pacer {
     /// `None` if the pace is this process's alone.
     pub store: Option<Arc<Store>>,
+    pub visits: Mutex<Visits>,
     queues: DashMap<QueueKey, Arc<Queue>, foldhash::fast::RandomState>,
+    holds: Arc<Holds>,
     max_hosts: usize,
     last_sweep: Mutex<Option<Instant>>,
     /// It starts at random, so that no two processes give a request the same id.
@@ -90,7 +97,9 @@ impl Default for Pacer {
     fn default() -> Self {
         Self {
             store: None,
+            visits: Mutex::default(),
             queues: DashMap::default(),
+            holds: Arc::default(),
             max_hosts: MAX_HOSTS,
             last_sweep: Mutex::default(),
             next_request: getrandom::u64().unwrap_or_default().into(),
@@ -107,20 +116,29 @@ impl Pacer {
     }
 
     /// Called before the request is judged, to fix its order among its client's.
-    /// `deadline` is the end of its `max_wait`.
+    /// `deadline` is the end of its `max_wait` or `max_hold`.
     pub fn arrive(
         &self,
         config: &Config,
         origin: &Origin,
-        client: &Arc<str>,
+        place: impl Into<Place>,
         deadline: Instant,
     ) -> Result<QueueEntry, Refusal> {
-        let handle = self.handle(config, &origin.host, client)?;
-        let source = Source {
-            client: client.clone(),
-            origin: origin.clone(),
-        };
-        Ok(QueueEntry::new(handle, source, &config.pace, deadline))
+        let place = place.into();
+        let handle = self.handle(config, &origin.host, &place.client)?;
+        let hold = place.will_wait.then(|| {
+            let begins = place.arrived + config.pace.max_wait;
+            let limit = config.network.max_connections / 2;
+            Hold::new(self.holds.clone(), place.client.clone(), begins, limit).into()
+        });
+        Ok(QueueEntry::new(
+            handle,
+            origin,
+            place,
+            hold,
+            &config.pace,
+            deadline,
+        ))
     }
 
     /// Follows a request that report mode lets pass, and returns the refusal that a stop would give it.

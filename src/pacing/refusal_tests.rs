@@ -36,6 +36,7 @@ impl Job {
             gap: pace.delay,
             longest_gap: pace.delay,
             concurrency: pace.concurrency,
+            is_with_page: false,
         };
         loop {
             match entry.try_go(terms, &Progress::new(false)).await? {

@@ -16,6 +16,7 @@ pub struct Slot {
     handle: Arc<QueueHandle>,
     progress: Arc<Progress>,
     terms: Terms,
+    taken: Instant,
     /// What it would come to if the slot were dropped now. `None` once the site has answered.
     outcome: Option<Outcome>,
     /// The store hears of each change before the next waiter wakes and asks it.
@@ -28,6 +29,7 @@ impl Slot {
             handle,
             progress,
             terms,
+            taken: now(),
             outcome: Some(Outcome::Unsent),
             lease: None,
         }
@@ -73,6 +75,7 @@ impl Slot {
             lease.start_gap();
         }
         state.in_flight.answered(now, &self.progress, self.terms);
+        state.lanes.note_answer(now - self.taken);
         state.lanes.wake_first();
         streak
     }

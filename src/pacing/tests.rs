@@ -110,6 +110,7 @@ impl Scenario {
             gap: ms(visit.gap),
             longest_gap: ms(visit.gap),
             concurrency: self.config.pace.concurrency,
+            is_with_page: false,
         };
         let progress = Progress::new(visit.upload_stalls);
         loop {
@@ -423,11 +424,12 @@ proptest! {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let found = runtime.block_on(ends(concurrency, max_wait, &visits));
         let mut served = Vec::new();
+        let mut left = Vec::new();
         for (visit, end) in visits.iter().zip(found) {
             match end {
                 End::Served { granted, sent, head, done } => served.push((visit, granted, sent, head, done)),
                 End::Refused(_, at) => prop_assert!(max_wait == 2500 && at <= visit.arrives + max_wait, "a lost wake-up"),
-                End::Left => prop_assert!(visit.patience.is_some()),
+                End::Left => left.push((visit, visit.arrives + visit.patience.expect("only the impatient leave"))),
             }
         }
         served.sort_by_key(|&(_, granted, sent, head, done)| (granted, sent, head, done));
@@ -442,7 +444,8 @@ proptest! {
             for &&(other, other_granted, _, head, _) in &earlier {
                 prop_assert!(granted <= head || granted >= head + other.retry_after.unwrap_or(0), "a pause was cut");
                 let overtook = other.client == visit.client && other.arrives > visit.arrives && other_granted < granted;
-                prop_assert!(!overtook, "out of order");
+                let gave_up = |(gone, at): &(&Visit, u64)| (gone.host, gone.client) == (visit.host, visit.client) && *at <= other_granted;
+                prop_assert!(!overtook || left.iter().any(gave_up), "out of order");
             }
         }
     }

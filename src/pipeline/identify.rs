@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Context, Peer, form, headers, instructions};
+use super::{Context, Peer, form, headers, instructions, visit};
 use crate::config::Config;
 use crate::gate::Case;
 use crate::http::{Body, Request, RequestHead, Target};
@@ -12,6 +12,7 @@ use crate::rules::clients::{Credentials, Mode};
 use crate::rules::decision::Decision;
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::visit::Part;
 
 /// A well-formed request for a site, in all that no config can change.
 pub struct SiteRequest<'a> {
@@ -24,6 +25,9 @@ pub struct SiteRequest<'a> {
     pub is_websocket: bool,
     /// The `Crawlgate-Timeout` of a client that will wait for its turn.
     pub timeout: Option<Duration>,
+    pub job: Option<Arc<str>>,
+    /// Whether it is one of the files of its client's visit.
+    pub is_in_visit: bool,
     pub progress: Arc<Progress>,
 }
 
@@ -52,6 +56,7 @@ pub fn read_request<'a>(
     let target = target?;
     form::check_host(&head, peer.tunnel_origin())?;
     decision.timeout = instructions::timeout(&head.fields)?;
+    decision.visit = visit::join(cx, &decision.client, &head.fields);
 
     let has_body = !body.size().is_empty();
     let is_websocket = form::is_websocket(&head) && !has_body;
@@ -67,6 +72,8 @@ pub fn read_request<'a>(
         has_body,
         is_websocket,
         timeout: decision.timeout,
+        job: decision.job.clone(),
+        is_in_visit: decision.visit == Some(Part::File),
         progress: Progress::new(has_body),
     };
     Ok((request, body.edit_trailers(headers::prepare_trailers)))

@@ -17,6 +17,7 @@ mod respond;
 mod see_through;
 #[cfg(test)]
 mod tests;
+mod visit;
 mod waiter;
 
 use std::pin::pin;
@@ -97,6 +98,9 @@ pub async fn answer(cx: &Context, peer: &Peer, request: Request) -> Answer {
     } else {
         handle(cx, peer, request, &mut decision).await
     };
+    if answer.is_ok() {
+        visit::begin(cx, &decision);
+    }
     decision.close(answer)
 }
 

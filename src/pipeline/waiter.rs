@@ -8,9 +8,10 @@ use tokio::time::sleep;
 
 use super::decision_guard::DecisionGuard;
 use super::identify::SiteRequest;
+use super::visit;
 use crate::gate::{Allowed, Case};
 use crate::http::Origin;
-use crate::pacing::{Pacer, QueueEntry, Slot, Turn};
+use crate::pacing::{Pacer, Place, QueueEntry, Rank, Slot, Turn};
 use crate::progress::now;
 use crate::rules::clients::Mode;
 use crate::rules::pace::Forecast;
@@ -22,6 +23,7 @@ pub struct Waiter<'a> {
     request: &'a SiteRequest<'a>,
     /// `None` for a request that is not paced.
     entry: Option<QueueEntry>,
+    arrived: Instant,
     /// The end of `max_wait` or `max_hold`, for hours and the queue together.
     deadline: Option<Instant>,
     had_a_turn: bool,
@@ -39,6 +41,7 @@ impl<'a> Waiter<'a> {
         Self {
             request,
             entry: None,
+            arrived: now(),
             deadline: None,
             had_a_turn: false,
         }
@@ -53,7 +56,7 @@ impl<'a> Waiter<'a> {
             Some(_) => limits.max_hold,
             None => limits.max_wait,
         };
-        let deadline = *self.deadline.get_or_insert_with(|| now() + longest);
+        let deadline = *self.deadline.get_or_insert(self.arrived + longest);
         let had_a_turn = std::mem::take(&mut self.had_a_turn);
         match &mut self.entry {
             _ if !case.entry().is_paced() => self.entry = None,
@@ -62,12 +65,28 @@ impl<'a> Waiter<'a> {
             None if case.mode == Mode::Enforce => {
                 let origin = &case.target.origin;
                 let config = &case.settings.config;
-                self.entry = Some(pacer.arrive(config, origin, &case.client, deadline)?);
+                self.entry = Some(pacer.arrive(config, origin, self.place(case), deadline)?);
             }
             // An entry stays, so a reload into report mode drains a queue at its pace.
-            _ => {}
+            Some(entry) => entry.note_awake(),
+            None => {}
         }
         Ok(deadline.min(now() + limits.max_wait))
+    }
+
+    fn place(&self, case: &Case) -> Place {
+        let is_with_page = self.request.is_in_visit && visit::is_with_page(case);
+        Place {
+            client: case.client.clone(),
+            job: self.request.job.clone(),
+            arrived: self.arrived,
+            will_wait: self.request.timeout.is_some(),
+            rank: if is_with_page {
+                Rank::WithPage
+            } else {
+                Rank::Page
+            },
+        }
     }
 
     /// Gives up the request's order, so that no later one waits behind it. It may join again.
@@ -96,13 +115,15 @@ impl<'a> Waiter<'a> {
         }
         let mut slot = None;
         if let Some(entry) = &mut self.entry {
-            match entry
-                .try_go(allowed.terms(), &self.request.progress)
-                .await?
-            {
+            let terms = if self.request.is_in_visit {
+                visit::terms_of_file(&allowed, decision)
+            } else {
+                allowed.terms()
+            };
+            match entry.try_go(terms, &self.request.progress).await? {
                 Turn::Now(taken) => slot = Some(taken),
                 Turn::Later(forecast) => {
-                    let wait = pin!(settings.until_replaced(entry.wait(allowed.terms())));
+                    let wait = pin!(settings.until_replaced(entry.wait(terms)));
                     decision.wait(forecast, wait).await.transpose()?;
                     return Ok(None);
                 }

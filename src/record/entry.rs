@@ -10,6 +10,7 @@ use crate::rules::caching::Saving;
 use crate::rules::decision::{Decision, Ending};
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::Reason;
+use crate::rules::visit::Part;
 use crate::text::shorten;
 
 /// Far longer than servers accept.
@@ -57,8 +58,10 @@ impl<'a> Entry<Cow<'a, str>> {
             Ending::Allowed(None) | Ending::Refused(None, _)
         );
         Self {
+            // Gaps are measured from page to page.
             sent_micros: decision
                 .with_site
+                .filter(|_| decision.visit != Some(Part::FileWithPage))
                 .map(|with_site| now_micros - with_site.as_micros() as i64),
             lacks_contact: decision.with_site.is_some()
                 && decision.action == Action::Enforce

@@ -190,11 +190,12 @@ mod tests {
 
             let gap = Duration::from_secs(5);
             let mut pace = HostPace::default();
-            pace.start_gap(Duration::ZERO, Terms { gap, longest_gap: gap, concurrency: 1 });
+            let terms = Terms { gap, longest_gap: gap, concurrency: 1, is_with_page: false };
+            pace.start_gap(Duration::ZERO, terms);
             for feedback in answer.feedback(false) {
                 pace.hear(Duration::ZERO, gap, feedback);
             }
-            let next = pace.next_turn(Duration::ZERO, gap, [].into_iter()).earliest;
+            let next = pace.next_turn(Duration::ZERO, terms, [].into_iter()).earliest;
             prop_assert!((gap..=LONGEST_ASKED).contains(&next), "{next:?}");
         }
     }

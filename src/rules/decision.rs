@@ -18,6 +18,7 @@ use super::refusal::{Reason, Refusal};
 use super::robots::Citation;
 use super::stop::Counted;
 use super::streaks::InStreak;
+use super::visit::Part;
 use crate::http::{Host, Origin, Target};
 
 /// A query value is a secret if its name ends in one of these.
@@ -130,6 +131,8 @@ pub struct Decision {
     pub job: Option<Arc<str>>,
     /// The request's `Crawlgate-Timeout`.
     pub timeout: Option<Duration>,
+    /// Its part in a browser's visit.
+    pub visit: Option<Part>,
     pub method: Method,
     /// `None` if the request named no valid target.
     pub target: Option<Target>,
@@ -188,6 +191,7 @@ impl Decision {
             client,
             run,
             job: None,
+            visit: None,
             timeout: None,
             method,
             target: None,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::hours::Hours;
+use super::visit::Assets;
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Action {
@@ -36,6 +37,7 @@ pub struct HostEntry {
     pub is_preset: bool,
     pub delay: Option<Duration>,
     pub asset_delay: Option<Duration>,
+    pub assets: Option<Assets>,
     pub concurrency: Option<usize>,
     pub shared_pace: bool,
     pub stop_after: Option<usize>,

@@ -25,3 +25,4 @@ pub mod robots;
 pub mod robots_fetch;
 pub mod stop;
 pub mod streaks;
+pub mod visit;

@@ -20,9 +20,30 @@ pub struct Terms {
     /// The longest gap that any agent could have at this host.
     pub longest_gap: Duration,
     pub concurrency: usize,
+    /// Whether it is a file that goes with its page. The gap between pages takes no notice of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_with_page: bool,
 }
 
 impl Terms {
+    /// The terms of a file that goes with its page, and keeps `asset_delay` at most.
+    pub fn with_page(self, asset_delay: Duration) -> Self {
+        Self {
+            gap: self.gap.min(asset_delay),
+            is_with_page: true,
+            ..self
+        }
+    }
+
+    /// The gap that holds between an earlier request and this one.
+    fn gap_after(self, earlier: Self) -> Duration {
+        match (earlier.is_with_page, self.is_with_page) {
+            (false, true) => self.gap,
+            (true, false) => earlier.gap,
+            _ => self.gap.max(earlier.gap),
+        }
+    }
+
     /// The same terms, with a gap that is not below `floor`.
     pub fn at_least(self, floor: Duration) -> Self {
         Self {
@@ -64,8 +85,11 @@ pub struct NextTurn<T> {
 /// `T` is a moment on this process's clock or on the store's. The fields are part of the stored format.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct HostPace<T = Instant> {
-    /// When the site last saw a request, as far as can be known.
+    /// When the site last saw a request, as far as can be known, apart from those in `last_with_page`.
     last: Option<T>,
+    /// The same for the files that went with their page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_with_page: Option<T>,
     /// When the gap of every earlier request, and every pause, has passed.
     not_before: Option<T>,
     /// When no request of any agent would have to wait.
@@ -79,6 +103,7 @@ impl<T> Default for HostPace<T> {
     fn default() -> Self {
         Self {
             last: None,
+            last_with_page: None,
             not_before: None,
             idle_at: None,
             backoff: Duration::ZERO,
@@ -89,20 +114,23 @@ impl<T> Default for HostPace<T> {
 }
 
 impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
-    /// `pending` are the gaps of requests in flight that have not begun to count.
+    /// `pending` are the terms of requests in flight whose gaps have not begun to count.
     pub fn next_turn(
         &self,
         now: T,
-        gap: Duration,
-        pending: impl Iterator<Item = Duration>,
+        terms: Terms,
+        pending: impl Iterator<Item = Terms>,
     ) -> NextTurn<T> {
-        let pending = pending.max().map(|pending| pending.max(gap));
+        let pending = pending.map(|earlier| terms.gap_after(earlier)).max();
+        let clear_at = if terms.is_with_page {
+            self.clear_for_a_file(terms.gap)
+        } else {
+            self.clear_at(terms.gap)
+        };
         // A back-off is left out of this bound, since the pending answer may shorten it.
         let after_pending = now + pending.unwrap_or_default();
         NextTurn {
-            earliest: self
-                .clear_at(gap)
-                .map_or(after_pending, |clear| clear.max(after_pending)),
+            earliest: clear_at.map_or(after_pending, |clear| clear.max(after_pending)),
             awaits_a_gap: pending.is_some_and(|gap| !self.gap_with_backoff(gap).is_zero()),
         }
     }
@@ -111,6 +139,14 @@ impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
     fn clear_at(&self, gap: Duration) -> Option<T> {
         self.not_before
             .max(self.last.map(|last| last + self.gap_with_backoff(gap)))
+            .max(self.last_with_page.map(|last| last + self.backoff))
+    }
+
+    /// The same for a file that goes with its page, which no page's gap binds.
+    fn clear_for_a_file(&self, gap: Duration) -> Option<T> {
+        let last = self.last.max(self.last_with_page);
+        self.paused_until
+            .max(last.map(|last| last + self.gap_with_backoff(gap)))
     }
 
     fn gap_with_backoff(&self, gap: Duration) -> Duration {
@@ -119,8 +155,12 @@ impl<T: Copy + Ord + Add<Duration, Output = T>> HostPace<T> {
 
     /// Starts a request's gap, or starts it again from a later moment.
     pub fn start_gap(&mut self, now: T, terms: Terms) {
-        self.last = self.last.max(Some(now));
-        self.last_gap = Some(terms.gap);
+        if terms.is_with_page {
+            self.last_with_page = self.last_with_page.max(Some(now));
+        } else {
+            self.last = self.last.max(Some(now));
+            self.last_gap = Some(terms.gap);
+        }
         self.not_before = self.not_before.max(Some(now + terms.gap));
         self.idle_at = self.idle_at.max(Some(now + terms.longest_gap));
     }
@@ -195,6 +235,7 @@ mod tests {
             gap: seconds(gap),
             longest_gap: seconds(100),
             concurrency: 1,
+            is_with_page: false,
         }
     }
 
@@ -226,8 +267,8 @@ mod tests {
         let turn = |pace: &HostPace, gap, pending: &[u64]| {
             let turn = pace.next_turn(
                 now + seconds(9),
-                seconds(gap),
-                pending.iter().copied().map(seconds),
+                terms(gap),
+                pending.iter().copied().map(terms),
             );
             ((turn.earliest - now).as_secs() - 9, turn.awaits_a_gap)
         };

@@ -103,6 +103,7 @@ mod tests {
             gap: FRESH_FOR,
             longest_gap: FRESH_FOR,
             concurrency: 1,
+            is_with_page: false,
         };
         let site = Site::of(&config, &Host::parse("a.test").unwrap());
         let requester = Requester {

@@ -145,6 +145,7 @@ impl Ledger {
             gap: Duration::ZERO,
             longest_gap: Duration::ZERO,
             concurrency: 1,
+            is_with_page: false,
         };
         ledger.pace.start_gap(now + FRESH_FOR, unknown);
         ledger
@@ -171,7 +172,7 @@ impl Ledger {
     pub fn next_turn(&self, now: Duration, terms: Terms) -> NextTurn<Duration> {
         let pending = self.leases.iter().filter(|held| held.gap_is_pending);
         self.pace
-            .next_turn(now, terms.gap, pending.map(|held| held.terms.gap))
+            .next_turn(now, terms, pending.map(|held| held.terms))
     }
 
     /// Undoes a turn that was just granted. The process heads the line until it asks again.
@@ -198,8 +199,11 @@ impl Ledger {
             .first()
             .is_none_or(|first| first.process == process);
         let has_room = self.leases.len() < terms.concurrency && !turn.awaits_a_gap;
-        if earliest.is_zero() && is_first && has_room {
-            self.tickets.retain(|ticket| ticket.process != process);
+        // A file passes waiting pages, so it neither needs a ticket nor uses up its process's.
+        if earliest.is_zero() && (is_first || terms.is_with_page) && has_room {
+            if !terms.is_with_page {
+                self.tickets.retain(|ticket| ticket.process != process);
+            }
             self.leases.push(Held {
                 id: lease,
                 terms,
@@ -223,6 +227,7 @@ impl Ledger {
             .iter_mut()
             .find(|ticket| ticket.process == process)
         {
+            _ if terms.is_with_page => {}
             Some(ticket) => ticket.expires = expires,
             None => self.tickets.push(Ticket { process, expires }),
         }
@@ -270,6 +275,7 @@ mod tests {
         gap: SECOND,
         longest_gap: SECOND,
         concurrency: 1,
+        is_with_page: false,
     };
 
     fn at(ledger: &mut Ledger, millis: u64, step: Step) -> Answer {
@@ -313,6 +319,26 @@ mod tests {
         assert!(!takes(ledger, 1499, 20) && !takes(ledger, 1500, 11) && takes(ledger, 1500, 20));
         finish(ledger, 1500, 20);
         assert!(!takes(ledger, 3001, 11) && takes(ledger, 3002, 11));
+    }
+
+    #[test]
+    fn a_file_passes_another_processs_page_and_does_not_put_it_off() {
+        let ledger = &mut Ledger::default();
+        assert!(takes(ledger, 0, 10));
+        finish(ledger, 0, 10);
+        assert!(!takes(ledger, 1, 20));
+        let terms = TERMS.with_page(SECOND / 10);
+        let file = Step::Take {
+            lease: 11,
+            process: 1,
+            terms,
+        };
+        assert_ne!(at(ledger, 99, file), Answer::Yes);
+        assert_eq!(at(ledger, 100, file), Answer::Yes);
+        at(ledger, 800, Step::StartGap { lease: 11, terms });
+        at(ledger, 800, Step::Release { lease: 11 });
+        let ledger = &mut serde_json::from_value(serde_json::to_value(ledger).unwrap()).unwrap();
+        assert!(!takes(ledger, 999, 20) && takes(ledger, 1000, 20));
     }
 
     #[test]
@@ -373,6 +399,7 @@ mod tests {
             gap: Duration::ZERO,
             longest_gap: SECOND,
             concurrency: 2,
+            is_with_page: false,
         };
         let (ledger, take) = (&mut Ledger::default(), |lease| Step::Take {
             lease,

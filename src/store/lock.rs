@@ -16,6 +16,7 @@ const ONE_AT_A_TIME: Terms = Terms {
     gap: Duration::ZERO,
     longest_gap: Duration::ZERO,
     concurrency: 1,
+    is_with_page: false,
 };
 const NO_STOPS: StopRules = StopRules {
     stop_after: 0,

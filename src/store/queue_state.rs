@@ -244,6 +244,7 @@ mod tests {
         gap: SECOND,
         longest_gap: SECOND,
         concurrency: 1,
+        is_with_page: false,
     };
 
     /// A store's text by its keys.

@@ -24,6 +24,10 @@ const MAX_BACKLOG: usize = 10_000;
 
 pub type StallTest = Box<dyn Fn() -> bool + Send>;
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "all but the last message are of the large kind"
+)]
 pub enum Message {
     Do(Operation),
     Close(Sender<()>),

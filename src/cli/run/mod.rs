@@ -25,11 +25,12 @@ use crate::app::{self, Workers};
 use crate::config::{self, Config, LogConfig, LogFormat, Overrides};
 use crate::failure::Failure;
 use crate::http::HostPattern;
-use crate::launch::{self, Forward, Summary, Supervisor, Tally};
+use crate::launch::{self, Forward, SlowedFiles, Summary, Supervisor, Tally};
 use crate::log;
 use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
 use crate::rules::proxy_url::ProxyUrl;
+use crate::rules::visit::Assets;
 use crate::server::{Job, Proxy};
 use crate::store::Store;
 use crate::tls::Authority;
@@ -67,6 +68,12 @@ pub struct Run {
     /// The gap between requests to a host, unless it asks for more [default: the config's]
     #[arg(long, value_name = "DURATION", value_parser = parse_delay, conflicts_with = "proxy")]
     delay: Option<Duration>,
+
+    /// Count a browser's page and its files as one visit
+    ///
+    /// The files then keep only [pace] asset_delay, and the site's Crawl-delay holds from page to page.
+    #[arg(long, conflicts_with = "proxy")]
+    assets_with_page: bool,
 
     /// Send this User-Agent with every request, and obey the rules for its name
     #[arg(long, value_name = "TEXT", value_parser = parse_agent, conflicts_with = "proxy")]
@@ -145,6 +152,7 @@ impl Run {
             .with_listen_flags(Some("127.0.0.1:0".into()), Some("off".into()));
         let mut config = config::load(&Overrides {
             delay: self.delay,
+            assets: self.assets_with_page.then_some(Assets::WithPage),
             agent: self.user_agent.clone(),
             ..overrides
         })?;
@@ -231,13 +239,20 @@ impl Run {
         let run_id = job.run.clone();
         let recorder =
             app::start_recorder(&config, Some((job.run.to_string(), job.name.to_string())))?;
+        let slowed_files = Arc::<SlowedFiles>::default();
         let counts = Arc::<Counts>::default();
         let shows_progress = !self.quiet && config.log.format != LogFormat::Json;
         let proxy = Proxy::new(
             config,
             authority,
             store.clone(),
-            vec![tally.clone(), counts.clone(), printer, recorder.clone()],
+            vec![
+                tally.clone(),
+                counts.clone(),
+                slowed_files.clone(),
+                printer,
+                recorder.clone(),
+            ],
             Some(job),
         );
         workers.handle().spawn(proxy.clone().serve(listener));
@@ -271,6 +286,7 @@ impl Run {
             say(&hint);
         }
         if !self.quiet || breaks_quiet.any(|trouble| trouble.is_in(&summary, &exit)) {
+            slowed_files.advice().iter().for_each(|line| say(line));
             summary.lines.iter().for_each(|line| say(line));
         }
         let has_failed = exit.code == 0

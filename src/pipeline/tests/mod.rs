@@ -1,6 +1,7 @@
 //! [`answer`] on a paused clock, against a site in memory.
 
 mod promises;
+mod waiting;
 mod world;
 
 use self::world::{Visit, World, ms};

@@ -31,6 +31,9 @@ pub fn ms(count: u64) -> Duration {
 #[derive(Clone, Debug, Default)]
 pub struct Visit {
     pub path: String,
+    /// Each number is another client.
+    pub client: u8,
+    pub headers: Vec<(&'static str, &'static str)>,
     pub arrives: u64,
     /// The time after which its client leaves.
     pub patience: Option<u64>,
@@ -75,6 +78,11 @@ impl Visit {
             path: path.into(),
             ..Self::default()
         }
+    }
+
+    pub fn with(mut self, header: (&'static str, &'static str)) -> Self {
+        self.headers.push(header);
+        self
     }
 
     pub fn at(self, arrives: u64) -> Self {
@@ -143,14 +151,22 @@ impl World {
     async fn ask(&self, visit: &Visit) -> String {
         let retry_after = visit.retry_after.map(|seconds| seconds.to_string());
         let query = format!("{}&{}", visit.thinking, retry_after.unwrap_or_default());
+        let mut fields = Fields::default();
+        for (name, value) in &visit.headers {
+            fields.append(name, value);
+        }
         let head = RequestHead {
             method: Method::GET,
             target: format!("http://a.test{}?{query}", visit.path),
             is_http_10: false,
-            fields: Fields::default(),
+            fields,
         };
         let body = Body::default();
-        let peer = Peer::new(Ipv4Addr::LOCALHOST.into(), None, self.stopping.clone());
+        let peer = Peer::new(
+            Ipv4Addr::new(127, 0, visit.client, 1).into(),
+            None,
+            self.stopping.clone(),
+        );
         let Answer::Response(mut response) =
             answer(&self.context, &peer, Request { head, body }).await
         else {
