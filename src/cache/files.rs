@@ -30,6 +30,8 @@ pub struct Draft {
 pub struct Reader {
     file: File,
     left: Range<u64>,
+    /// While all of the body is being read: the checksum so far, and the one that it must come to.
+    check: Option<(Hasher, u32)>,
 }
 
 /// What a disk has free, and how much of that the cache must leave alone.
@@ -95,18 +97,15 @@ impl Reader {
         if wanted.is_empty() {
             return Ok((Bytes::new(), None));
         }
+        let whole = || Some((Hasher::new(), body.checksum));
         let mut reader = Self {
             file,
             left: 0..body.length,
+            check: whole(),
         };
-        let mut hasher = Hasher::new();
         let mut piece = Bytes::new();
         while !reader.left.is_empty() {
             piece = reader.read()?;
-            hasher.update(&piece);
-        }
-        if hasher.finalize() != body.checksum {
-            return Err(ErrorKind::InvalidData.into());
         }
         if piece.len() as u64 == body.length {
             return Ok((
@@ -115,6 +114,8 @@ impl Reader {
             ));
         }
         reader.file.seek(SeekFrom::Start(wanted.start))?;
+        // A slow client may take hours, and a file that is damaged meanwhile must not end as a whole one.
+        reader.check = whole().filter(|_| wanted == (0..body.length));
         reader.left = wanted;
         reader.next()
     }
@@ -130,6 +131,12 @@ impl Reader {
         let mut piece = vec![0; size as usize];
         self.file.read_exact(&mut piece)?;
         self.left.start += size;
+        if let Some((hasher, checksum)) = &mut self.check {
+            hasher.update(&piece);
+            if self.left.is_empty() && hasher.clone().finalize() != *checksum {
+                return Err(ErrorKind::InvalidData.into());
+            }
+        }
         Ok(piece.into())
     }
 }

@@ -168,13 +168,15 @@ impl Writer {
         let (draft, data) = (self.draft.take(), std::mem::take(&mut self.buffer));
         let (cache, max_size) = (self.cache.clone(), self.subject.limits.max_size);
         let write = move |index: &mut Index| {
-            let mut draft = draft.map_or_else(|| Draft::new(&index.folder), Ok)?;
-            draft.append(&data).inspect_err(|error| {
-                if error.kind() == ErrorKind::StorageFull {
-                    cache.give_way(max_size);
-                }
-            })?;
-            Ok(draft)
+            let draft = draft.map_or_else(|| Draft::new(&index.folder), Ok);
+            let written = draft.and_then(|mut draft| draft.append(&data).map(|()| draft));
+            if written
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::StorageFull)
+            {
+                cache.give_way(max_size);
+            }
+            Ok(written?)
         };
         let worker = self.cache.worker_for(&self.subject.url);
         worker.ask(|store| store.attempt(write)).await

@@ -183,3 +183,21 @@ fn what_a_dead_process_left_goes_once_it_is_old() {
         );
     });
 }
+
+#[test]
+fn a_body_that_is_damaged_while_it_is_served_does_not_end_as_a_whole_one() {
+    with_index(|index| {
+        let length = 300_000;
+        index
+            .put(copy(index, 1, &"a".repeat(length)), u64::MAX)
+            .unwrap();
+        let Found { entry, queued } = find(index, 1).unwrap();
+        let (_, rest) = Reader::open(&index.folder, entry.body, 0..length as u64, queued).unwrap();
+        fs::write(
+            files::path_of(&index.folder, entry.body.id),
+            "b".repeat(length),
+        )
+        .unwrap();
+        assert!(rest.unwrap().next().is_err());
+    });
+}

@@ -3,6 +3,7 @@
 mod adapters;
 mod admin;
 mod ca;
+mod cache;
 mod capture;
 mod check;
 mod clients;
