@@ -35,7 +35,8 @@ impl Site {
     }
 
     fn answer(&self, request: &str) -> Reply {
-        let number = request.split(' ').nth(1).unwrap()[1..].parse::<u64>().ok();
+        let target = request.split(' ').nth(1).unwrap();
+        let number = target.rsplit('/').next().unwrap().parse::<u64>().ok();
         let changes = number.is_some_and(|number| number % 20 == 0);
         let edition = if changes {
             self.edition.load(Ordering::Relaxed)
