@@ -2,6 +2,8 @@
 
 use std::pin::pin;
 
+use futures_util::future::Either;
+
 use super::decision_guard::DecisionGuard;
 use super::identify::SiteRequest;
 use super::waiter::{PagePermit, Waiter};
@@ -72,15 +74,17 @@ impl CacheStep {
     }
 
     /// As [`Waiter::turn`], but it gives way to another request's fetch of the same page.
-    pub async fn turn<'a>(
+    ///
+    /// It is no `async fn`, which would hold the verdict twice for as long as the request waits.
+    pub fn turn<'a>(
         &mut self,
         waiter: &mut Waiter<'_>,
         allowed: Allowed<'a>,
         decision: &mut DecisionGuard<'_>,
-    ) -> Result<Option<PagePermit<'a>>, Refusal> {
+    ) -> impl Future<Output = Result<Option<PagePermit<'a>>, Refusal>> {
         match &mut self.0 {
-            Some(state) => Box::pin(state.turn(waiter, allowed, decision)).await,
-            None => waiter.turn(allowed, decision).await,
+            Some(state) => Either::Left(Box::pin(state.turn(waiter, allowed, decision))),
+            None => Either::Right(waiter.turn(allowed, decision)),
         }
     }
 

@@ -131,9 +131,9 @@ async fn handle(
         let permit = peer
             .unless_stopping(pin!(cache.turn(&mut waiter, allowed, decision)))
             .await?;
-        if let Some(permit) = permit
-            && let Some(answer) = forwarder.send(cx, permit, &mut cache, decision).await?
-        {
+        let Some(permit) = permit else { continue };
+        // Boxed, so that a request that is still waiting is spared its memory.
+        if let Some(answer) = Box::pin(forwarder.send(cx, permit, &mut cache, decision)).await? {
             return Ok(answer);
         }
     }
