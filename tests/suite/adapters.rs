@@ -437,6 +437,13 @@ fn assert_renders((interpreter, driver): Client, robots: &str, flags: &[&str]) -
     site
 }
 
+fn assert_renders_at_a_crawl_delay(client: Client) {
+    let robots = "User-agent: *\nCrawl-delay: 2";
+    let mut pages = assert_renders(client, robots, &["--assets-with-page"]).pages();
+    pages.retain(|page| !page.target().contains('.'));
+    assert_paced(pages, ms(2000), 3);
+}
+
 /// Declares one test per driver.
 macro_rules! browsers {
     ($($name:ident: $test:expr;)*) => {$(
@@ -454,11 +461,11 @@ mod browser {
     browsers! {
         playwright: assert_renders(("python3", "playwright"), "", &[]);
         playwright_old: assert_renders(("python3.9", "playwright"), "", &[]);
-        playwright_for_node: assert_renders(("node", "playwright"), "", &[]);
+        playwright_with_page: assert_renders_at_a_crawl_delay(("node", "playwright"));
         puppeteer_old: assert_renders(("node", "puppeteer-old"), "", &[]);
-        puppeteer_for_node: assert_renders(("node", "puppeteer"), "", &[]);
+        puppeteer_with_page: assert_renders_at_a_crawl_delay(("node", "puppeteer"));
         selenium: assert_renders(("python3", "selenium"), "", &[]);
         selenium_old: assert_renders(("python3.9", "selenium"), "", &[]);
-        selenium_for_node: assert_renders(("node", "selenium"), "", &[]);
+        selenium_with_page: assert_renders_at_a_crawl_delay(("node", "selenium"));
     }
 }

@@ -128,6 +128,17 @@ mod captured {
     }
 }
 
+/// Not in the matrix, because it drops a handshake on purpose, which the summary mentions.
+#[test]
+#[ignore = "needs Node 24 as node, and npm install in tests/clients"]
+fn crawlee_for_node() {
+    let sites = paced_sites("1");
+    let command = ["run", "--", "node", &source("with_crawlee.mjs")];
+    let ended = Home::new(&usual_ports(&sites)).call(&[command, URLS].concat());
+    assert_eq!(ended.ok(), STATUSES, "{ended:?}");
+    assert_only_open_pages_came(&sites, 1000, 2);
+}
+
 #[test]
 #[ignore = "needs curl, and python3 with requests"]
 fn three_processes_with_only_variables_set_keep_one_pace_at_serve() {
