@@ -35,3 +35,4 @@ mod stores;
 mod team;
 mod upgrade;
 mod valkey;
+mod waiting;
