@@ -1,7 +1,8 @@
 //! What the page cache spares a site, and what a hit costs beside Squid's.
 //!
 //! Name `reruns`, `recrawl` or `hits` to run only those. `hits` needs Linux, two cores and 5 GB of
-//! disk; set `COPIES` for another number than a million, and `ROUNDS` for another than 5.
+//! disk; set `COPIES` for another number than a million, and `ROUNDS` for another than 5. Where
+//! deleting a million files is slow, set `TMPDIR=/dev/shm`.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/suite/harness/mod.rs"]

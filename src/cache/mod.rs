@@ -29,8 +29,8 @@ use tokio::time::timeout;
 use self::digest::Digest;
 use self::flights::Flights;
 pub use self::hit::Served;
-use self::index::Found;
 pub use self::index::Totals;
+use self::index::{Found, Index};
 use self::kept_rules::ParsedRules;
 pub use self::miss::{Fetch, Miss};
 pub use self::store::Store;
@@ -41,7 +41,7 @@ use crate::http::Target;
 use crate::store::SharedRobots;
 use crate::upstream::Upstream;
 
-const FILE_THREADS: usize = 4;
+const MAX_FILE_THREADS: usize = 4;
 /// Each fill holds a buffer and a file, and may outlive its client.
 const MAX_FILLS: usize = 1000;
 /// The longest that an answer is held back for a change to the index.
@@ -53,7 +53,7 @@ pub struct Cache {
     upstream: Arc<Upstream>,
     shared_robots: Option<Arc<SharedRobots>>,
     /// They read the index, and read and write bodies.
-    file_workers: [Worker; FILE_THREADS],
+    file_workers: Vec<Worker>,
     /// It makes every change to the index, so no hit waits behind a lock.
     index_writer: Worker,
     janitor: Worker,
@@ -79,10 +79,12 @@ impl Cache {
     pub fn new(upstream: Arc<Upstream>, shared_robots: Option<Arc<SharedRobots>>) -> Arc<Self> {
         let config = upstream.config();
         let worker = || Worker::new(config.state_dir().ok());
+        // More threads than cores would only be woken more often.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {
             upstream,
             shared_robots,
-            file_workers: std::array::from_fn(|_| worker()),
+            file_workers: (0..cores.min(MAX_FILE_THREADS)).map(|_| worker()).collect(),
             index_writer: worker(),
             janitor: worker(),
             tidied_at: Mutex::default(),
@@ -102,17 +104,7 @@ impl Cache {
         let subject = Arc::new(Subject::new(query, leeway));
         let interest = self.flights.join(subject.flight_key());
         let sought = subject.clone();
-        let look = move |store: &mut Store| {
-            store.attempt(|index| {
-                let now = SystemTime::now();
-                Ok(match sought.choose(index, now)? {
-                    Some(found) if sought.asker.is_fresh(&found.entry.stored, now) => {
-                        hit::open(index, found, &sought).map(Look::Fresh)
-                    }
-                    stale => stale.map(Look::Stale),
-                })
-            })?
-        };
+        let look = move |store: &mut Store| Look::take(store, &sought);
         let stale = match self.worker_for(&subject.url).ask(look).await {
             Some(Look::Fresh(opened)) => return Lookup::Hit(opened.serve(self, "hit")),
             Some(Look::Stale(found)) => Some(found),
@@ -163,6 +155,30 @@ impl Cache {
     }
 
     fn worker_for(&self, url: &Digest) -> &Worker {
-        &self.file_workers[usize::from(url[0]) % FILE_THREADS]
+        &self.file_workers[usize::from(url[0]) % self.file_workers.len()]
+    }
+}
+
+impl Look {
+    /// `None` if there is no copy. It blocks.
+    fn take(store: &mut Store, subject: &Subject) -> Option<Self> {
+        match store
+            .open_index()
+            .map(|index| Self::in_index(index, subject))
+        {
+            Some(Ok(fresh @ Some(Self::Fresh(_)))) => fresh,
+            Some(Ok(other)) if store.is_current() => other,
+            _ => store.attempt(|index| Self::in_index(index, subject))?,
+        }
+    }
+
+    fn in_index(index: &Index, subject: &Subject) -> store::Result<Option<Self>> {
+        let now = SystemTime::now();
+        Ok(match subject.choose(index, now)? {
+            Some(found) if subject.asker.is_fresh(&found.entry.stored, now) => {
+                hit::open(index, found, subject).map(Self::Fresh)
+            }
+            stale => stale.map(Self::Stale),
+        })
     }
 }

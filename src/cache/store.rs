@@ -62,6 +62,13 @@ impl Store {
         None
     }
 
+    /// The index if it is open, without a check that it is still the current one.
+    ///
+    /// That will do for a hit, since an index that was replaced has lost its bodies.
+    pub fn open_index(&self) -> Option<&Index> {
+        self.index.as_ref()
+    }
+
     /// What the cache holds. It creates nothing.
     pub fn totals(&mut self) -> Result<Totals> {
         if !self.index_path().try_exists()? {
@@ -147,7 +154,8 @@ impl Store {
         Ok(Index { db, folder })
     }
 
-    fn is_current(&self) -> bool {
+    /// Whether the index that was last opened is still the one in the folder.
+    pub fn is_current(&self) -> bool {
         database::identity(&self.index_path()) == self.identity
     }
 
