@@ -3,24 +3,29 @@
 //! A connection carries one stream at a time. A second could be kept waiting for the site's limit
 //! on streams after its last check, and a slow reader would use up the window that both share.
 
+mod metered;
 mod tasks;
 mod translate;
 
 use std::error::Error;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::Method;
 use http_body::Body as _;
 use hyper::body::Incoming;
-use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper::client::conn::http2::{Builder, Connection, SendRequest};
 use hyper::rt::Executor;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::task::coop::{has_budget_remaining, poll_proceed};
 
-use self::tasks::Tasks;
+use self::metered::Metered;
+use self::tasks::{Spawner, Tasks};
 pub use self::translate::can_carry;
 use crate::http::{
     Body, BodyError, BodySource, Fields, Frame, NoAnswer, Request, ResponseHead, Size, Stream,
@@ -37,7 +42,11 @@ pub struct ClientConnection {
     /// `None` once the connection is to close after its current stream.
     sender: Option<SendRequest<Body>>,
     tasks: Tasks,
+    /// hyper's end of it, which one of the tasks owns.
+    connection: Weak<Mutex<Connection<TokioIo<Metered>, Body, Spawner>>>,
     method: Method,
+    /// Whether the current request has yet to be polled.
+    is_unwritten: bool,
     /// Alive for as long as hyper holds the request's body.
     upload: Weak<()>,
     response: Option<BoxFuture<'static, hyper::Result<http::Response<Incoming>>>>,
@@ -51,13 +60,18 @@ impl ClientConnection {
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(WINDOW)
             .max_header_list_size(MAX_RESPONSE_HEAD)
-            .handshake(TokioIo::new(stream))
+            .handshake(TokioIo::new(Metered::new(stream)))
             .await?;
-        tasks.spawner().execute(connection);
+        let owned = Arc::new(Mutex::new(connection));
+        let connection = Arc::downgrade(&owned);
+        let task = poll_fn(move |cx| owned.lock().poll_unpin(cx));
+        tasks.spawner().execute(task);
         Ok(Self {
             sender: Some(sender),
             tasks,
+            connection,
             method: Method::GET,
+            is_unwritten: false,
             upload: Weak::new(),
             response: None,
             download: None,
@@ -70,6 +84,7 @@ impl ClientConnection {
         let translated = translate::request(&head, body.size());
         let alive = Arc::new(());
         self.method = head.method;
+        self.is_unwritten = true;
         self.upload = Arc::downgrade(&alive);
         let body = body.wrap(|body| Upload {
             body,
@@ -92,7 +107,17 @@ impl ClientConnection {
             }));
         };
         let _ = self.tasks.poll(cx);
-        let response = ready!(response.as_mut().poll(cx));
+        let is_first_poll = std::mem::take(&mut self.is_unwritten);
+        let Poll::Ready(response) = response.as_mut().poll(cx) else {
+            // h2 would hold the request, and write it long after its last check.
+            if is_first_poll && self.allows_no_stream() {
+                return Poll::Ready(Err(NoAnswer {
+                    cause: "HTTP/2: it allows no stream".into(),
+                    has_died: true,
+                }));
+            }
+            return Poll::Pending;
+        };
         self.response = None;
         let (parts, body) = response.map_err(no_answer)?.into_parts();
         let head = translate::response(&parts);
@@ -134,6 +159,12 @@ impl ClientConnection {
         has_caught_up
             && has_budget_remaining()
             && self.sender.as_ref().is_some_and(SendRequest::is_ready)
+            && !self.allows_no_stream()
+    }
+
+    fn allows_no_stream(&self) -> bool {
+        let connection = self.connection.upgrade();
+        connection.is_some_and(|connection| connection.lock().current_max_send_streams() == 0)
     }
 
     fn poll_received(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, BodyError>> {

@@ -1,6 +1,5 @@
 //! Heads in the form that hyper's HTTP/2 client takes and gives.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{Uri, Version};
 
 use crate::http::{RequestHead, ResponseHead, Size, is_any};
@@ -25,19 +24,18 @@ pub fn request(head: &RequestHead, size: Size) -> Option<http::Request<()>> {
     if !head.target.starts_with('/') || uri.path_and_query()?.as_str() != head.target {
         return None;
     }
-    let mut headers = head.fields.to_map()?;
-    for name in [CONNECTION, HOST, TRANSFER_ENCODING] {
-        headers.remove(name);
-    }
+    // Removing from hyper's map would change the order of the rest.
+    let mut fields = head.fields.clone();
+    fields.remove_where(|name| is_any(name, &["Connection", "Host", "Transfer-Encoding"]));
     match size {
-        Size::Known(length) => headers.insert(CONTENT_LENGTH, length.into()),
-        Size::Absent | Size::Unknown => headers.remove(CONTENT_LENGTH),
-    };
+        Size::Known(length) => fields.set("Content-Length", length.to_string()),
+        Size::Absent | Size::Unknown => fields.remove("Content-Length"),
+    }
     let mut request = http::Request::new(());
     *request.method_mut() = head.method.clone();
     *request.uri_mut() = uri;
     *request.version_mut() = Version::HTTP_2;
-    *request.headers_mut() = headers;
+    *request.headers_mut() = fields.to_map()?;
     Some(request)
 }
 

@@ -115,7 +115,12 @@ fn requests_are_checked_and_pass_unchanged_on_one_connection() {
         "robots-disallow"
     );
     let body: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
-    let headers = ["X-Twice: a", "X-Twice: b", "Content-Length: 3000000"];
+    let headers = [
+        "X-Twice: a",
+        "X-Twice: b",
+        "Content-Length: 3000000",
+        "X-Last: z",
+    ];
     wire.send(&format!("PUT {url}/a/../b%2f//c?z=%41+b"), &headers);
     wire.write(&body).unwrap();
     let response = wire.response();
@@ -130,7 +135,7 @@ fn requests_are_checked_and_pass_unchanged_on_one_connection() {
     let seen = requests.lock().unwrap();
     let authority = url.strip_prefix("https://").unwrap();
     let start = format!(
-        "PUT /a/../b%2f//c?z=%41+b HTTP/2\r\nhost: {authority}\r\nx-twice: a\r\nx-twice: b\r\n"
+        "PUT /a/../b%2f//c?z=%41+b HTTP/2\r\nhost: {authority}\r\nx-twice: a\r\nx-twice: b\r\ncontent-length: 3000000\r\nx-last: z\r\n"
     );
     assert!(seen[1].head.starts_with(&start), "{}", seen[1].head);
     assert_eq!((seen.len(), connections.load(SeqCst)), (3, 2));
@@ -168,6 +173,19 @@ fn a_get_that_meets_goaway_on_a_reused_connection_is_sent_again_and_a_post_is_no
     // On a slow machine the connection has been idle too long for a POST, which then gets a new one.
     let post = wire.send(&format!("POST {url}"), &[]).response();
     assert!(["upstream-protocol", "200"].contains(&post.outcome()));
+}
+
+#[test]
+fn a_request_never_waits_in_a_connection_that_allows_no_stream() {
+    let proxy = Proxy::start(EXEMPT);
+    // SETTINGS_MAX_CONCURRENT_STREAMS falls to 0 just before the first answer.
+    let no_streams = frame(SETTINGS, 0, 0, &[0, 3, 0, 0, 0, 0]);
+    let page = frame(HEADERS, END_HEADERS | END_STREAM, 1, STATUS_200);
+    let url = raw_site(&[], [no_streams, page].concat(), Vec::new());
+    let mut wire = proxy.connect();
+    for _ in 0..2 {
+        assert_eq!(wire.get(&url).outcome(), "200");
+    }
 }
 
 #[test]
