@@ -2,12 +2,13 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
 
 use http::{Method, StatusCode};
 use tokio::io::AsyncWriteExt;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout};
 
 use super::codec::{Decoder, Framing, HeadReader, write_response_head};
@@ -112,13 +113,13 @@ impl ServerConnection {
         let mut has_waited = false;
         let output = poll_fn(|cx| {
             // After a wait, leaving beats a turn that came at the same moment.
-            if has_waited && self.poll_client_gone(cx).is_ready() {
+            if has_waited && self.poll_left(cx, work.as_mut()).is_ready() {
                 return Poll::Ready(None);
             }
             match work.as_mut().poll(cx) {
                 Poll::Ready(output) => Poll::Ready(Some(output)),
                 Poll::Pending if std::mem::replace(&mut has_waited, true) => Poll::Pending,
-                Poll::Pending => self.poll_client_gone(cx).map(|()| None),
+                Poll::Pending => self.poll_left(cx, work.as_mut()).map(|()| None),
             }
         })
         .await;
@@ -237,6 +238,16 @@ impl ServerConnection {
             expects_continue: !head.is_http_10 && head.fields.lists("Expect", "100-continue"),
         }));
         body
+    }
+
+    /// Ready once the client has left. If its upload ended just before, the work still gets that end.
+    fn poll_left(&mut self, cx: &mut Context<'_>, work: Pin<&mut impl Future>) -> Poll<()> {
+        let was_uploading = self.is_uploading();
+        ready!(self.poll_client_gone(cx));
+        if was_uploading && !self.current.may_be_sending {
+            let _ = pin!(unconstrained(work)).poll(cx);
+        }
+        Poll::Ready(())
     }
 
     /// Ready once the client has closed, or half-closed, the stream. It also feeds the upload.

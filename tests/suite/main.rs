@@ -29,6 +29,7 @@ mod refusing;
 mod reload;
 mod robots;
 mod run;
+mod see_through;
 mod signals;
 mod soak;
 mod stores;
