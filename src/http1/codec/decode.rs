@@ -33,6 +33,8 @@ pub struct Decoder {
     /// Whether sloppy chunks are read, as they are from sites and never from clients.
     is_lenient: bool,
     was_sloppy: bool,
+    /// Whether words followed the latest chunk's size, as they would in a line of the page itself.
+    had_remark: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +60,7 @@ impl Decoder {
             next,
             is_lenient: false,
             was_sloppy: false,
+            had_remark: false,
         }
     }
 
@@ -114,7 +117,7 @@ impl Decoder {
         match self.next {
             Next::AllThatComes => true,
             // The last chunk has come, and only the blank line is missing.
-            Next::Trailers => self.is_lenient,
+            Next::Trailers => self.is_lenient && !self.had_remark,
             _ => false,
         }
     }
@@ -136,6 +139,7 @@ impl Decoder {
         };
         let line = &input[..end];
         let digits = line.split(|&byte| byte == b';').next().unwrap_or_default();
+        self.had_remark = digits.trim_ascii().iter().any(u8::is_ascii_whitespace);
         let size = match number(digits.trim_ascii_end(), 16) {
             Some(size) if line.ends_with(b"\r") => size,
             _ => {

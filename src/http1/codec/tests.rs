@@ -237,6 +237,16 @@ fn sloppy_chunks_are_read_from_a_site_and_never_from_a_client() {
 }
 
 #[test]
+fn a_line_of_the_page_that_starts_with_a_zero_does_not_pass_for_its_end() {
+    for (last_chunk, is_whole) in [("0\r\n", true), ("0\n", true), ("0 results\n", false)] {
+        let mut decoder = Decoder::lenient(Framing::Chunked);
+        let input = &mut BytesMut::from(&*format!("2\r\nhi\r\n{last_chunk}"));
+        while decoder.next(input).unwrap().is_some() {}
+        assert_eq!(decoder.ends_at_close(), is_whole, "{last_chunk:?}");
+    }
+}
+
+#[test]
 fn a_head_without_its_blank_line_counts_only_if_no_page_can_have_been_cut_off() {
     for (sent, is_read) in [
         ("200 OK\r\nContent-Length: 0\r\n", true),
