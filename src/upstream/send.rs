@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
 use super::{Exchange, Settings, Upstream};
@@ -56,7 +56,7 @@ pub struct Outgoing<'a> {
 impl Upstream {
     /// Finds a connection, checks the permit, and starts to write the request.
     ///
-    /// `None` means that the permit no longer held, and nothing was written. Otherwise the caller
+    /// `None` means that the permit or the connection no longer held, and nothing was written. Otherwise the caller
     /// awaits the exchange at once, and nothing else before it.
     pub async fn send<P: Permit>(
         &self,
@@ -91,7 +91,12 @@ impl Upstream {
                 }
             },
         };
-        if !permit.confirm(!is_reused).await || settings.is_replaced() {
+        let is_confirmed = permit.confirm(!is_reused).await && !settings.is_replaced();
+        // The store may have taken long enough for the site to start closing the connection.
+        if is_reused && !connection.idle_limits.allow(Instant::now(), is_repeatable) {
+            return Ok(None);
+        }
+        if !is_confirmed {
             settings.keep(connection);
             return Ok(None);
         }
