@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
-use super::sites::{Host, MOODS, PAUSE, ZONES};
+use super::conduct::{AGENTS, ZONES};
+use super::sites::{Host, MOODS};
 use crate::harness::*;
 
 pub struct Client<'a> {
@@ -66,8 +67,9 @@ impl<'a> Client<'a> {
         } else {
             "fine"
         };
-        // A pause binds only if the proxy got to read it.
-        let leaves = mood != PAUSE && self.random.u8(..8) == 0;
+        // Those who leave a slow answer are likely to do so after the write.
+        let one_in = if mood.starts_with("slow") { 2 } else { 8 };
+        let leaves = self.random.u8(..one_in) == 0;
         let upload = if !leaves && self.random.u8(..8) == 0 {
             self.random.usize(1..200_000)
         } else {
@@ -75,7 +77,8 @@ impl<'a> Client<'a> {
         };
         let method = if upload > 0 { "POST" } else { "GET" };
         let headers = [
-            &format!("User-Agent: {id}/1.0"),
+            &format!("User-Agent: {}/1.0", AGENTS[self.number % AGENTS.len()]),
+            &format!("Crawlgate-Job: {id}"),
             &format!("Content-Length: {upload}"),
         ];
         wire.send(

@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 
 mod clients;
+mod conduct;
 mod sites;
 
 use std::collections::BTreeMap;
@@ -29,11 +30,14 @@ const FILES_IN_PASSING: usize = 3;
 const SETTINGS: &str = "
     robots = {ttl = '1s', error_ttl = '200ms', timeout = '2s'}
     network.response_timeout = '1s'
+    network.http2 = 'always'
+    pace.stop_after = 3
+    pace.rest = '1s'
     log.level = 'warn'";
 /// The last is an error, after which the one before stays.
 const VARIANTS: [&str; 4] = [
     "pace.max_wait = '5s'",
-    "pace = {delay = '80ms', max_queue = 2}\nnetwork.via = false",
+    "pace.delay = '80ms'\npace.max_queue = 2\nnetwork.via = false",
     "pace.max_wait = '500ms'\nhosts = [{match = 'h0.test', action = 'block'}]",
     "pace.delay = 'soon'",
 ];
@@ -110,17 +114,15 @@ fn check_the_record(proxy: &Proxy, clients: &[Client]) {
     let mut kinds = BTreeMap::<String, usize>::new();
     for decision in proxy.home.recorded(unrecorded.len(), &["--since", "30d"]) {
         let text = |field: &str| decision[field].as_str();
-        // A POST is recorded without its path.
-        let id = text("url")
-            .and_then(|url| url.split_once("?id="))
-            .map(|(_, id)| id)
-            .or(text("agent"));
-        let heard = id.and_then(|id| unrecorded.remove(id));
+        let heard = text("job").and_then(|id| unrecorded.remove(id));
         let heard =
             heard.unwrap_or_else(|| panic!("a second decision, or one for no request: {decision}"));
         let outcome = text("reason").map_or(decision["status"].to_string(), str::to_owned);
+        // A body that is cut gets its reason after the client has seen the status.
+        let was_cut = decision["decision"] == "allowed" && text("reason").is_some();
+        let told = if was_cut { "200" } else { &outcome };
         assert!(
-            heard.as_ref().is_none_or(|heard| *heard == outcome),
+            heard.as_ref().is_none_or(|heard| heard == told),
             "{heard:?}: {decision}"
         );
         fine_but_failed += usize::from(
@@ -137,6 +139,8 @@ fn check_the_record(proxy: &Proxy, clients: &[Client]) {
     assert!(fine_but_failed * 100 <= kinds["allowed 200"]);
     for kind in [
         "allowed 429",
+        "allowed upstream-protocol",
+        "refused site-refusing",
         "abandoned null",
         "failed upstream-timeout",
         "refused robots-disallow",
