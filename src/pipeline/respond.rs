@@ -110,6 +110,11 @@ fn presentation(reason: Reason) -> (StatusCode, &'static str, &'static str) {
             "Queue for this host is full",
             DENIED,
         ),
+        Reason::BudgetSpent => (
+            Status::TOO_MANY_REQUESTS,
+            "Budget of requests is spent",
+            DENIED,
+        ),
         Reason::BadRequest => (
             Status::BAD_REQUEST,
             "Not a valid proxy request",

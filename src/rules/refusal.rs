@@ -21,6 +21,7 @@ pub enum Reason {
     IdentityRequired,
     WaitTooLong,
     QueueFull,
+    BudgetSpent,
     BadRequest,
     HostMismatch,
     UpstreamDns,
@@ -35,7 +36,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 23] = [
+    pub const ALL: [Self; 24] = [
         Self::RobotsDisallow,
         Self::RobotsAuthError,
         Self::RobotsUnreachable,
@@ -47,6 +48,7 @@ impl Reason {
         Self::IdentityRequired,
         Self::WaitTooLong,
         Self::QueueFull,
+        Self::BudgetSpent,
         Self::AuthRequired,
         Self::BadRequest,
         Self::HostMismatch,
@@ -75,6 +77,7 @@ impl Reason {
             Self::IdentityRequired => "identity-required",
             Self::WaitTooLong => "wait-too-long",
             Self::QueueFull => "queue-full",
+            Self::BudgetSpent => "budget-spent",
             Self::BadRequest => "bad-request",
             Self::HostMismatch => "host-mismatch",
             Self::UpstreamDns => "upstream-dns",
@@ -112,6 +115,7 @@ impl Reason {
                 "Try again later, send fewer requests at once, or raise [pace] max_wait"
             }
             Self::QueueFull => "Send fewer requests at once, or raise [pace] max_queue",
+            Self::BudgetSpent => "Try again after midnight UTC, or raise max_per_day",
             Self::BadRequest => "Correct the request",
             Self::HostMismatch => "Open a tunnel for each host",
             Self::UpstreamDns => "Check the host's spelling and this machine's DNS",
