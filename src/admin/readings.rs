@@ -59,6 +59,11 @@ impl Admin {
                 cached_bytes as f64,
             ),
             (
+                "crawlgate_config_ok",
+                "1 unless the last reload failed.",
+                f64::from(self.proxy.failed_reload().is_none()),
+            ),
+            (
                 "crawlgate_pace_store_up",
                 "1 unless the pace store is down.",
                 f64::from(

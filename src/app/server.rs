@@ -94,6 +94,7 @@ impl Server {
         let obey = async {
             while let Order::Reload = signals.next().await {
                 if let Err(error) = reloader.reload() {
+                    reloader.proxy.note_failed_reload(error.to_string());
                     tracing::error!("the config was not reloaded, and the old one stays: {error}");
                 }
             }

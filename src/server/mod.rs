@@ -8,8 +8,11 @@ mod listener;
 mod own_pages;
 mod relay;
 
+use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -34,6 +37,14 @@ pub struct Proxy {
     client_name: Option<Arc<str>>,
     connections: TaskTracker,
     stopping: CancellationToken,
+    failed_reload: Mutex<Option<FailedReload>>,
+}
+
+/// The last reload, if it failed and so left an older config in force.
+#[derive(Clone)]
+pub struct FailedReload {
+    pub time: Timestamp,
+    pub error: String,
 }
 
 /// The one command that a `run` serves.
@@ -64,6 +75,7 @@ impl Proxy {
             client_name,
             connections: TaskTracker::new(),
             stopping: CancellationToken::new(),
+            failed_reload: Mutex::default(),
         })
     }
 
@@ -106,6 +118,17 @@ impl Proxy {
             store.configure(&config);
         }
         self.context.upstream.reload(config.into());
+        *self.failed_reload.lock() = None;
+    }
+
+    /// Notes that a reload has failed, until one succeeds.
+    pub fn note_failed_reload(&self, error: String) {
+        let time = Timestamp::now();
+        *self.failed_reload.lock() = Some(FailedReload { time, error });
+    }
+
+    pub fn failed_reload(&self) -> Option<FailedReload> {
+        self.failed_reload.lock().clone()
     }
 
     pub fn open_connections(&self) -> usize {
@@ -115,5 +138,15 @@ impl Proxy {
     /// Turns away waiting requests and makes [`Self::serve`] wind down.
     pub fn stop(&self) {
         self.stopping.cancel();
+    }
+}
+
+impl fmt::Display for FailedReload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { time, error } = self;
+        write!(
+            f,
+            "The config was not reloaded at {time:.0}, and the old one stays: {error}"
+        )
     }
 }

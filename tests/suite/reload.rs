@@ -131,3 +131,17 @@ fn a_reload_into_report_mode_lets_the_queue_drain_at_its_pace() {
     );
     assert_paced(site.pages(), ms(200), 4);
 }
+
+#[test]
+fn a_failed_reload_shows_in_the_metrics_until_one_succeeds() {
+    let proxy = Proxy::start("");
+    let shows = |value| {
+        let metrics = proxy.admin("/metrics", &[]).text();
+        metrics.contains(&format!("\ncrawlgate_config_ok {value}\n"))
+    };
+    assert!(shows(1));
+    proxy.reload("mistyped_key = 1");
+    assert!(shows(0));
+    proxy.reload("");
+    assert!(shows(1));
+}
