@@ -24,9 +24,9 @@ pub async fn guard(
 }
 
 fn check(config: &AdminConfig, headers: &HeaderMap) -> Result<(), Problem> {
-    if let Some(secret) = &config.secret {
+    if !config.secrets.is_empty() {
         let is_right = headers.get(AUTHORIZATION).is_some_and(|offered| {
-            Credentials::read(offered.as_bytes()).secret.as_ref() == Some(secret)
+            Credentials::read(offered.as_bytes()).has_one_of(&config.secrets)
         });
         let cure = "give the admin secret as a Bearer token, or as the password with any name";
         return if is_right {

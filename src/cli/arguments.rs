@@ -10,6 +10,7 @@ use crate::config::Config;
 pub use crate::config::parse_agent;
 use crate::failure::Failure;
 use crate::launch::{Adapters, DEFAULT_NO_PROXY, Environment, Trust};
+use crate::rules::clients::Client;
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::robots::{MAX_BODY, unpack};
 use crate::saved::read_at_most;
@@ -56,6 +57,23 @@ pub fn parse_proxy(text: &str) -> Result<ProxyUrl, Failure> {
             "--proxy is not a crawlgate's URL; write it like http://name:secret@gate.example:9309",
         )
     })
+}
+
+/// The entry for `--client`. `None` for the name of a `run` that only a permit knows.
+pub fn find_client<'a>(config: &'a Config, name: &str) -> Result<Option<&'a Client>, Failure> {
+    let found = config.clients.iter().find(|client| *client.name == *name);
+    if found.is_some() || config.permits.names(name) {
+        return Ok(found);
+    }
+    let names: Vec<&str> = config.clients.iter().map(|client| &*client.name).collect();
+    let cure = if names.is_empty() {
+        "leave --client out".into()
+    } else {
+        format!("use one of {}", names.join(", "))
+    };
+    Err(Failure::usage(format!(
+        "the config has no client {name:?}; {cure}"
+    )))
 }
 
 pub fn read_robots_file(path: &Path) -> Result<Vec<u8>, Failure> {

@@ -1,10 +1,13 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
+use jiff::Timestamp;
+
 use super::{Common, open_record, print};
 use crate::config::{self, Config};
 use crate::failure::Failure;
 use crate::record::{self, HostReport, Period, Report, findings, show_gap, show_time};
+use crate::rules::permits::PermitEntry;
 use crate::text::{count_of, printable, printable_json};
 
 const MAX_ITEMS: usize = 20;
@@ -81,8 +84,8 @@ fn text(report: &Report, config: &Config) -> String {
         ));
     }
     let findings = findings(report);
-    let unverified = unverified_hosts(config);
-    if findings.is_empty() && unverified.is_empty() && !report.hosts.is_empty() {
+    let of_config = [unverified_hosts(config), ended_permits(config)].concat();
+    if findings.is_empty() && of_config.is_empty() && !report.hosts.is_empty() {
         lines.extend([String::new(), "Nothing needs a look.".into()]);
     }
     for finding in findings {
@@ -98,7 +101,7 @@ fn text(report: &Report, config: &Config) -> String {
         lines.extend(columns(&rows.collect::<Vec<_>>(), false));
         lines.extend(rest(finding.items.len(), MAX_ITEMS));
     }
-    lines.extend(unverified);
+    lines.extend(of_config);
     if !report.hosts.is_empty() {
         let header = [
             "host",
@@ -138,6 +141,21 @@ fn unverified_hosts(config: &Config) -> Vec<String> {
     }
     rows.sort();
     let heading = "Hosts with verify = false. Anyone on the way can pose as them, so remove the key once the certificate is mended.";
+    [vec![String::new(), heading.into()], columns(&rows, false)].concat()
+}
+
+/// A section on the permits that do nothing any more.
+fn ended_permits(config: &Config) -> Vec<String> {
+    let row = |permit: &PermitEntry| {
+        let end = &permit.until.as_ref()?.as_written;
+        Some(vec![permit.hosts(), format!("{end}: {}", permit.reason)])
+    };
+    let ended = config.permits.ended(Timestamp::now());
+    let rows: Vec<_> = ended.filter_map(row).collect();
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    let heading = "Permits that have ended. robots.txt binds again there, so ask each owner to renew, or remove the entry.";
     [vec![String::new(), heading.into()], columns(&rows, false)].concat()
 }
 

@@ -10,6 +10,7 @@ const KEYS: &[&str] = &[
     "token_sha256",
     "from",
     "mode",
+    "api_calls",
     "user_agent",
     "robots_name",
     "purposes",
@@ -25,7 +26,7 @@ pub fn entries(root: &Table) -> Result<Vec<Client>> {
             );
         }
         let client = entry(&item)?;
-        if client.secret.is_none() && client.from.is_empty() {
+        if client.secrets.is_empty() && client.from.is_empty() {
             return Err(item.error("nothing identifies this client; add token_sha256 (from crawlgate token NAME), from, or both"));
         }
         for earlier in &clients {
@@ -35,7 +36,7 @@ pub fn entries(root: &Table) -> Result<Vec<Client>> {
                     client.name
                 )));
             }
-            let are_by_address = earlier.secret.is_none() && client.secret.is_none();
+            let are_by_address = earlier.secrets.is_empty() && client.secrets.is_empty();
             if are_by_address
                 && client.from.iter().any(|range| {
                     earlier
@@ -59,10 +60,11 @@ fn entry(item: &Value) -> Result<Client> {
         name: name
             .ok_or_else(|| item.error("this entry has no name; add name = \"nightly\""))?
             .into(),
-        secret: table.get("token_sha256", values::secret_hash)?,
+        secrets: values::secret_hashes(&table)?,
         from: table.list("from", values::range)?,
         cache_fresh: table.get("cache_fresh", values::duration)?,
         mode: table.get("mode", values::mode)?,
+        api_calls: table.get("api_calls", values::api_calls)?,
         agent: values::fixed_agent(&table)?,
         purposes: table.get("purposes", |_| {
             table.list("purposes", values::choice(PURPOSES))

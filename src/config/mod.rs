@@ -5,6 +5,7 @@ mod clients;
 mod hosts;
 mod locate;
 mod overrides;
+mod permits;
 mod reader;
 mod route;
 mod sections;
@@ -31,10 +32,12 @@ pub use self::store::{OnStoreDown, StoreChoice, StoreUrl};
 pub use self::values::{parse_agent, parse_duration};
 use crate::http::{Host, HostPattern};
 use crate::rules::address::AddressPolicy;
+use crate::rules::api_call::ApiCalls;
 use crate::rules::clients::{Client, Mode, SecretHash};
 use crate::rules::host_policy::{Action, HostEntry, OnAuthError};
 use crate::rules::hours::Hours;
 use crate::rules::identity::{Agent, Identity};
+use crate::rules::permits::Permits;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::Purpose;
 use crate::rules::queue::{Grouping, Per, QueueKey};
@@ -65,6 +68,7 @@ pub struct Config {
     pub file: Option<PathBuf>,
     pub listen: SocketAddr,
     pub mode: Mode,
+    pub api_calls: ApiCalls,
     /// `None` if it is unset and the user has no home folder.
     state_dir: Option<PathBuf>,
     pub identity: Identity,
@@ -77,6 +81,7 @@ pub struct Config {
     pub record: RecordConfig,
     pub admin: AdminConfig,
     pub clients: Vec<Client>,
+    pub permits: Permits,
     hosts: hosts::Entries,
     grouping: Grouping,
     /// Settings that are valid but probably not meant.
@@ -115,6 +120,8 @@ pub struct PaceConfig {
 pub struct TlsConfig {
     ca_dir: Option<PathBuf>,
     pub extra_roots: Vec<CertificateDer<'static>>,
+    /// The names under which crawlgate's own ports also speak TLS.
+    pub proxy_names: Vec<Host>,
 }
 
 #[derive(Clone, Debug)]
@@ -169,7 +176,7 @@ pub enum Kept {
 pub struct AdminConfig {
     /// `None` if it is off.
     pub listen: Option<SocketAddr>,
-    pub secret: Option<SecretHash>,
+    pub secrets: Vec<SecretHash>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -233,6 +240,12 @@ impl Config {
 
     pub fn mode_of(&self, client: Option<&Client>) -> Mode {
         client.and_then(|client| client.mode).unwrap_or(self.mode)
+    }
+
+    pub fn api_calls_of(&self, client: Option<&Client>) -> ApiCalls {
+        client
+            .and_then(|client| client.api_calls)
+            .unwrap_or(self.api_calls)
     }
 
     /// What replaces a request's own User-Agent.
@@ -356,7 +369,7 @@ impl Config {
             ));
         }
         match self.admin.listen {
-            Some(admin) if !admin.ip().is_loopback() && self.admin.secret.is_none() => Err((
+            Some(admin) if !admin.ip().is_loopback() && self.admin.secrets.is_empty() => Err((
                 "admin",
                 format!(
                     "{admin} is beyond loopback, where anyone could read the record; set [admin] token_sha256 (crawlgate token --admin prints one)"

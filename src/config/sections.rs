@@ -11,7 +11,7 @@ use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
     AdminConfig, Config, ConfigError, Http2, Kept, LogConfig, LogFormat, NetworkConfig,
     OnStoreDown, PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, cache, clients,
-    hosts, locate,
+    hosts, locate, permits,
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::hours::Hours;
@@ -27,6 +27,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let keys = &[
         "listen",
         "mode",
+        "api_calls",
         "presets",
         "state_dir",
         "identity",
@@ -39,6 +40,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         "admin",
         "hosts",
         "clients",
+        "permits",
     ];
     let root = Value::root(source, &document).table(keys)?;
     let listen = overridable(&overrides.listen, &root, "listen", values::parse_listen)?;
@@ -52,7 +54,12 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let log_table = root.section("log", &["level", "format", "record", "keep", "max_size"])?;
     let pace = pace(&root, overrides, &mut warnings)?;
     let (hosts, grouping) = hosts::entries(&root, pace.per, &mut warnings)?;
+    let clients = clients::entries(&root)?;
     let mut config = Config {
+        api_calls: root
+            .get("api_calls", values::api_calls)?
+            .unwrap_or_default(),
+        permits: permits::entries(&root, &clients, &hosts, &mut warnings)?,
         mode: root.get("mode", values::mode)?.unwrap_or_default(),
         file: source.file.clone(),
         listen,
@@ -66,7 +73,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         log: log(&log_table)?,
         record: record(&log_table)?,
         admin: admin(&root, overrides)?,
-        clients: clients::entries(&root)?,
+        clients,
         hosts,
         grouping,
         warnings,
@@ -228,9 +235,10 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
 }
 
 fn tls(root: &Table) -> Result<TlsConfig> {
-    let table = root.section("tls", &["ca_dir", "extra_roots"])?;
+    let table = root.section("tls", &["ca_dir", "extra_roots", "proxy_names"])?;
     Ok(TlsConfig {
         ca_dir: table.get("ca_dir", values::path)?,
+        proxy_names: table.list("proxy_names", values::proxy_name)?,
         extra_roots: table
             .list("extra_roots", values::root_certificates)?
             .concat(),
@@ -336,6 +344,6 @@ fn admin(root: &Table, overrides: &Overrides) -> Result<AdminConfig> {
     )?;
     Ok(AdminConfig {
         listen: listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, 9310).into())),
-        secret: table.get("token_sha256", values::secret_hash)?,
+        secrets: values::secret_hashes(&table)?,
     })
 }

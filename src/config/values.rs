@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use rustls::pki_types::CertificateDer;
+use rustls::pki_types::{CertificateDer, ServerName};
 use toml::de::DeValue;
 
 use super::reader::{Result, Table, Value};
+use crate::http::Host;
 use crate::rules::address;
+use crate::rules::api_call::ApiCalls;
 use crate::rules::clients::{Mode, SecretHash};
 use crate::rules::host_policy::OnAuthError;
 use crate::rules::identity::{Agent, leading_name};
@@ -161,8 +163,45 @@ pub fn mode(value: &Value) -> Result<Mode> {
     choice(&[("enforce", Mode::Enforce), ("report", Mode::Report)])(value)
 }
 
+/// A name or an address that a certificate can be made for.
+pub fn proxy_name(value: &Value) -> Result<Host> {
+    let host = Host::parse(value.text()?).filter(|host| ServerName::try_from(host.bare()).is_ok());
+    host.ok_or_else(|| {
+        value.error(format!(
+            "{} is not a host's name or address; write it like \"gate.example\", with no scheme, port or *",
+            value.as_written()
+        ))
+    })
+}
+
+pub fn api_calls(value: &Value) -> Result<ApiCalls> {
+    choice(&[("check", ApiCalls::Check), ("pass", ApiCalls::Pass)])(value)
+}
+
+/// A list that may be absent but not empty, since that could be taken for "all" or for "none".
+pub fn filled_list<'a, T>(
+    table: &Table<'a>,
+    key: &str,
+    cure: &str,
+    read: impl Fn(&Value<'a>) -> Result<T>,
+) -> Result<Option<Vec<T>>> {
+    table.get(key, |value| {
+        let items = table.list(key, &read)?;
+        if items.is_empty() {
+            return Err(value.error(format!("this list is empty; {cure}")));
+        }
+        Ok(items)
+    })
+}
+
+/// A table's `token_sha256`, which is one hash or a list.
+pub fn secret_hashes(table: &Table) -> Result<Vec<SecretHash>> {
+    let cure = "put a hash from crawlgate token in it, or remove the key";
+    Ok(filled_list(table, "token_sha256", cure, secret_hash)?.unwrap_or_default())
+}
+
 /// The error does not repeat the value, which may be the secret itself.
-pub fn secret_hash(value: &Value) -> Result<SecretHash> {
+fn secret_hash(value: &Value) -> Result<SecretHash> {
     let hash = SecretHash::from_hex(value.text()?).filter(|hash| *hash != SecretHash::of(b""));
     hash.ok_or_else(|| value.error("write the 64 hex digits of the secret's SHA-256, not the secret; crawlgate token prints both"))
 }

@@ -7,13 +7,14 @@ use http::Method;
 use jiff::Timestamp;
 
 use super::lookup::CachedLookup;
-use super::{Question, Ruling};
+use super::{Question, Restraints, Ruling};
 use crate::cache::Cache;
 use crate::http::Target;
 use crate::progress::now;
 use crate::robots_cache::{OriginSummary, RobotsCache};
 use crate::rules::clients::Mode;
 use crate::rules::decision::Decision;
+use crate::rules::grant::Grant;
 use crate::rules::host_policy::{Action, HostEntry};
 use crate::rules::hours::Hours;
 use crate::rules::identity::Agent;
@@ -28,6 +29,7 @@ pub struct Gate {
     pub robots: Arc<RobotsCache>,
     /// The page cache, which also keeps the rules for an offline run.
     pub cache: Arc<Cache>,
+    pub restraints: Restraints,
     /// The time of day, which a test ties to its paused clock.
     pub wall_clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
 }
@@ -45,6 +47,7 @@ pub struct Case<'a> {
     pub replaces_agent: bool,
     pub purposes: Vec<Purpose>,
     pub is_asset: bool,
+    pub grant: Option<Grant>,
 }
 
 /// Proof that no rule forbade a request when it was judged.
@@ -119,13 +122,29 @@ impl Case<'_> {
         self.settings.config.entry(&self.target.origin.host)
     }
 
-    pub(super) fn question(&self) -> Question<'_> {
+    /// The entry's action, or `Exempt` for an API call that passes.
+    pub fn action(&self) -> Action {
+        self.question().action()
+    }
+
+    /// Whether it is an API call that passes.
+    pub fn is_api_call(&self) -> bool {
+        matches!(self.grant, Some(Grant::ApiCall(_)))
+    }
+
+    /// Whether the request waits in its host's queue.
+    pub fn is_paced(&self) -> bool {
+        self.question().is_paced()
+    }
+
+    pub fn question(&self) -> Question<'_> {
         Question {
             config: &self.settings.config,
             method: self.method,
             target: self.target,
             agent: &self.agent,
             purposes: &self.purposes,
+            grant: self.grant.as_ref(),
         }
     }
 }
@@ -167,6 +186,9 @@ impl<'a> Allowed<'a> {
         if self.case.mode == Mode::Report {
             return true;
         }
+        if !self.grant_still_stands() {
+            return false;
+        }
         let question = self.case.question();
         let is_open = |visit_time: &Option<Hours>| {
             let now = (self.gate.wall_clock)();
@@ -182,9 +204,17 @@ impl<'a> Allowed<'a> {
             && is_open(&newer.visit_time)
     }
 
+    fn grant_still_stands(&self) -> bool {
+        match &self.case.grant {
+            None => true,
+            Some(Grant::Permit(permit)) => !permit.has_ended((self.gate.wall_clock)()),
+            Some(Grant::ApiCall(kept)) => self.gate.restraints.known_on(&self.case) <= *kept,
+        }
+    }
+
     /// The ruling by a fetch of robots.txt that has ended since the verdict.
     fn newer_ruling(&self, question: &Question) -> Option<Ruling> {
-        if self.case.entry().action != Action::Enforce {
+        if question.action() != Action::Enforce {
             return None;
         }
         let Question {
@@ -205,7 +235,7 @@ impl<'a> Allowed<'a> {
             .latest(config, &target.origin, agent)?
         {
             Ok(robots) if is_known(&robots) => None,
-            Err(_) if question.is_for_robots_txt() => None,
+            Err(refusal) if question.is_for_robots_txt() || question.is_spared(&refusal) => None,
             standing => Some(question.rule_by(standing.map(Some))),
         }
     }

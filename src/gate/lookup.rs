@@ -144,7 +144,7 @@ impl SiteLookup for FreshLookup<'_> {
 }
 
 impl Question<'_> {
-    fn wanted(&self, mode: Mode) -> Wanted<'_> {
+    pub(super) fn wanted(&self, mode: Mode) -> Wanted<'_> {
         Wanted {
             config: self.config,
             origin: &self.target.origin,
@@ -171,6 +171,7 @@ fn judge_page(
         target,
         agent,
         purposes: &[],
+        grant: None,
     };
     let is_checked = config.entry(&target.origin.host).action == Action::Enforce;
     let ruling = question.rule_by(Ok(held.filter(|_| is_checked)));

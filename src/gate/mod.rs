@@ -1,7 +1,9 @@
 //! From a request to a verdict: the one path that the proxy, `check` and `explain` share.
 
 mod allowed;
+mod grant;
 mod lookup;
+mod restraints;
 mod screen;
 
 use std::sync::Arc;
@@ -11,11 +13,15 @@ use http::Method;
 use jiff::Timestamp;
 
 pub use self::allowed::{Allowed, Case, Gate};
+pub use self::grant::grant_for;
 pub use self::lookup::{FreshLookup, OneOff, SiteLookup, fetcher};
+pub use self::restraints::Restraints;
 pub use self::screen::Screen;
 use crate::config::Config;
 use crate::http::Target;
+use crate::rules::api_call::Restraint;
 use crate::rules::decision::Decision;
+use crate::rules::grant::Grant;
 use crate::rules::host_policy::Action;
 use crate::rules::hours::{Hours, until_open};
 use crate::rules::identity::Agent;
@@ -31,6 +37,8 @@ pub struct Question<'a> {
     pub target: &'a Target,
     pub agent: &'a Agent,
     pub purposes: &'a [Purpose],
+    /// From [`grant_for`].
+    pub grant: Option<&'a Grant>,
 }
 
 /// The gate's answer, with what the site asks of the pace.
@@ -39,7 +47,7 @@ pub struct Ruling {
     pub outcome: Result<Option<Citation>, Refusal>,
     /// The site's own Crawl-delay for this agent.
     pub crawl_delay: Option<Duration>,
-    /// The larger of that and its Request-rate's gap.
+    /// The larger of that and its Request-rate's gap, unless a permit has its own.
     asked_gap: Option<Duration>,
     /// `None` also if it is not to be obeyed.
     pub visit_time: Option<Hours>,
@@ -64,13 +72,19 @@ impl Question<'_> {
 
     /// The ruling by these rules, by none, or by a refusal that came before any rules.
     fn rule_by(&self, rules: Result<Option<Arc<Robots>>, Refusal>) -> Ruling {
+        let granted_gap = match self.grant {
+            Some(Grant::Permit(permit)) => permit.delay,
+            Some(Grant::ApiCall(Restraint::Gap(gap))) => Some(*gap),
+            _ => None,
+        };
+        let is_permitted = self.permit().is_some();
         let robots = match rules {
             Ok(Some(robots)) => robots,
             without_rules => {
                 return Ruling {
                     outcome: without_rules.map(|_| None),
                     crawl_delay: None,
-                    asked_gap: None,
+                    asked_gap: granted_gap,
                     visit_time: None,
                     robots: None,
                 };
@@ -79,27 +93,24 @@ impl Question<'_> {
         let name = self.agent.name.as_deref();
         let crawl_delay = robots.crawl_delay(name);
         Ruling {
-            outcome: if self.is_for_robots_txt() {
+            outcome: if is_permitted || self.is_for_robots_txt() {
                 Ok(None)
             } else {
                 self.apply(&robots)
             },
             crawl_delay,
-            asked_gap: crawl_delay.max(robots.request_rate(name)),
-            visit_time: self
-                .config
-                .robots
-                .visit_time
+            asked_gap: granted_gap.or(crawl_delay.max(robots.request_rate(name))),
+            visit_time: (self.config.robots.visit_time && !is_permitted)
                 .then(|| robots.visit_time(name))
                 .flatten(),
             robots: Some(robots),
         }
     }
 
-    /// The pace that an allowed request is held to. The site's own delay is never shortened.
+    /// The pace that an allowed request is held to. Only a permit shortens the site's own delay.
     pub fn terms(&self, verdict: &Ruling, is_asset: bool) -> Terms {
         let entry = self.config.entry(&self.target.origin.host);
-        let general = if entry.action == Action::Enforce {
+        let general = if self.action() == Action::Enforce {
             self.config.pace.delay
         } else {
             Duration::ZERO
@@ -115,17 +126,17 @@ impl Question<'_> {
             .robots
             .as_ref()
             .and_then(|robots| robots.longest_delay());
-        Terms {
+        self.granted(Terms {
             gap: own.max(verdict.asked_gap.unwrap_or_default()),
             longest_gap: delay.max(longest_delay.unwrap_or_default()),
             concurrency: entry.concurrency.unwrap_or(self.config.pace.concurrency),
             is_with_page: false,
-        }
+        })
     }
 
     pub fn own_hours(&self) -> Option<&Hours> {
         let entry = self.config.entry(&self.target.origin.host);
-        match entry.action {
+        match self.action() {
             Action::Enforce => entry.hours.as_ref().or(self.config.pace.hours.as_ref()),
             Action::Exempt => entry.hours.as_ref(),
             Action::Tunnel | Action::Block => None,
@@ -185,7 +196,7 @@ impl Question<'_> {
             return Err(Reason::HostBlocked.because(format!("{} is blocked{reason}", origin.host)));
         }
         lookup.judge_address(self.config, origin).await?;
-        if entry.action != Action::Enforce {
+        if self.action() != Action::Enforce {
             return Ok(None);
         }
         if self.config.identity.require_contact && !self.agent.has_contact {
@@ -195,7 +206,20 @@ impl Question<'_> {
         if self.is_for_robots_txt() {
             return Ok(lookup.held(self));
         }
-        lookup.standing(self).await.map(Some)
+        match lookup.standing(self).await {
+            // The last rules that were held still say how fast the site wants to be asked.
+            Err(refusal) if self.is_spared(&refusal) => Ok(lookup.held(self)),
+            standing => standing.map(Some),
+        }
+    }
+
+    /// Whether a permit overrides this refusal, which came in place of the site's rules.
+    fn is_spared(&self, refusal: &Refusal) -> bool {
+        self.permit().is_some()
+            && matches!(
+                refusal.reason,
+                Reason::RobotsAuthError | Reason::RobotsUnreachable | Reason::NotCached
+            )
     }
 
     /// robots.txt itself is always allowed (RFC 9309 §2.2.2).

@@ -24,7 +24,7 @@ impl Screen {
     pub fn of(case: &Case) -> Option<Self> {
         // Many sites mark robots.txt `noindex`, and a client must still be able to read it.
         let applies = !case.purposes.is_empty()
-            && case.entry().action == Action::Enforce
+            && case.action() == Action::Enforce
             && !case.question().is_for_robots_txt();
         applies.then(|| Self {
             agent: case.agent.clone(),

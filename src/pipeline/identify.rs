@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::{Context, Peer, form, headers, instructions, visit};
 use crate::config::Config;
-use crate::gate::Case;
+use crate::gate::{Case, grant_for};
 use crate::http::{Body, Request, RequestHead, Target};
 use crate::progress::Progress;
+use crate::rules::api_call::{ApiCalls, is_api_call};
 use crate::rules::clients::{Credentials, Mode};
 use crate::rules::decision::Decision;
 use crate::rules::host_policy::Action;
@@ -102,7 +103,17 @@ pub fn identify<'a>(
     };
     decision.client = client.map_or(&peer.name, |client| &client.name).clone();
     decision.set_sender(&agent, entry);
-    if fixed.is_none() && mode == Mode::Enforce && entry.action == Action::Enforce {
+    let passes =
+        config.api_calls_of(client) == ApiCalls::Pass && is_api_call(&head.method, &head.fields);
+    let grant = grant_for(
+        config,
+        target,
+        &decision.client,
+        passes,
+        &cx.gate.wall_clock,
+    );
+    decision.set_grant(grant.as_ref());
+    if fixed.is_none() && mode == Mode::Enforce && decision.action == Action::Enforce {
         form::check_user_agent(head)?;
     }
     Ok(Case {
@@ -114,6 +125,7 @@ pub fn identify<'a>(
         replaces_agent: fixed.is_some(),
         purposes: config.purposes_of(client).to_vec(),
         is_asset: decision.is_asset,
+        grant,
         settings,
     })
 }

@@ -3,6 +3,7 @@
 //! Start at [`handle`]. A client that leaves is a dropped future, at any point.
 
 mod answer_reader;
+mod api_step;
 mod cache_step;
 mod client_timeout;
 mod connect;
@@ -35,7 +36,7 @@ pub use self::peer::{Inside, Peer};
 pub use self::respond::{PLAIN_TEXT, page};
 use self::waiter::Waiter;
 use crate::cache::Cache;
-use crate::gate::{Gate, fetcher};
+use crate::gate::{Gate, Restraints, fetcher};
 use crate::http::{Request, Response, ResponseHead};
 use crate::pacing::Pacer;
 use crate::robots_cache::RobotsCache;
@@ -66,12 +67,14 @@ impl Context {
         let cache = Cache::new(upstream.clone(), shared_robots);
         let fetch_observers: Observers = vec![observer.clone(), cache.clone()];
         let pacer = Arc::new(Pacer::new(store));
+        let robots = RobotsCache::new(
+            fetcher(upstream.clone(), pacer.clone()),
+            Arc::new(fetch_observers),
+        );
         Self {
             gate: Gate {
-                robots: RobotsCache::new(
-                    fetcher(upstream.clone(), pacer.clone()),
-                    Arc::new(fetch_observers),
-                ),
+                restraints: Restraints::new(pacer.clone(), robots.clone()),
+                robots,
                 cache,
                 wall_clock: Box::new(Timestamp::now),
             },
@@ -118,19 +121,25 @@ async fn handle(
     let mut forwarder = Forwarder::new(&request, body);
     // Each wait ends in a new verdict, by the config and the rules of that moment.
     loop {
-        let case = identify(cx, &request, decision)?;
+        let mut case = identify(cx, &request, decision)?;
+        if case.is_api_call() {
+            Box::pin(api_step::restrain(cx, &mut case, decision)).await;
+        }
+        let name_cure = api_step::cure_namer(&request, decision);
         let deadline = waiter.join(&cx.pacer, &case)?;
         // The host's entry and address, the identity, robots.txt and the hours.
         let allowed = peer
             .unless_stopping(pin!(cx.gate.judge(case, deadline, decision)))
-            .await?;
+            .await
+            .map_err(name_cure)?;
         if let Some(hit) = cache.lookup(cx, &request, &allowed, decision).await? {
             return Ok(hit);
         }
         // The pace.
         let permit = peer
             .unless_stopping(pin!(cache.turn(&mut waiter, allowed, decision)))
-            .await?;
+            .await
+            .map_err(name_cure)?;
         let Some(permit) = permit else { continue };
         // Boxed, so that a request that is still waiting is spared its memory.
         if let Some(answer) = Box::pin(forwarder.send(cx, permit, &mut cache, decision)).await? {

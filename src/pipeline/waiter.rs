@@ -59,7 +59,7 @@ impl<'a> Waiter<'a> {
         let deadline = *self.deadline.get_or_insert(self.arrived + longest);
         let had_a_turn = std::mem::take(&mut self.had_a_turn);
         match &mut self.entry {
-            _ if !case.entry().is_paced() => self.entry = None,
+            _ if !case.is_paced() => self.entry = None,
             // Its turn was voided or its connection died, which must not cost it its order.
             Some(entry) if had_a_turn => entry.rejoin(),
             None if case.mode == Mode::Enforce => {
@@ -81,7 +81,7 @@ impl<'a> Waiter<'a> {
             job: self.request.job.clone(),
             arrived: self.arrived,
             will_wait: self.request.timeout.is_some(),
-            rank: if is_with_page {
+            rank: if is_with_page || case.question().is_only_halted() {
                 Rank::WithPage
             } else {
                 Rank::Page

@@ -91,7 +91,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
         ),
         finding(
             "Refused hosts that look like APIs",
-            "robots.txt is meant for crawlers. If you use the service's official API under its terms, add this to the config.",
+            "robots.txt is meant for crawlers. If you use the service's official API under its terms, set api_calls = \"pass\", or for calls with no key add this to the config.",
             suggested_entries(report),
         ),
         finding(
@@ -147,7 +147,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
         ),
         finding(
             "Report mode would have refused",
-            "Before you enforce, drop these URLs, or exempt the hosts that are your own or official APIs.",
+            "Before you enforce, drop these URLs, exempt your own hosts, record what owners have permitted, and pass API calls.",
             hosts(
                 |host| host.would_refuse,
                 |host| {
@@ -174,6 +174,28 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             clients(
                 |client| client.unauthenticated,
                 |client| format!("{} got 407", count_of(client.unauthenticated, "request")),
+            ),
+        ),
+        finding(
+            "API calls that passed",
+            "robots.txt is not checked for these. Is each host an API that you may call?",
+            hosts(
+                |host| host.api_calls,
+                |host| count_of(host.api_calls, "call"),
+            ),
+        ),
+        finding(
+            "Permits in use",
+            "robots.txt refuses nothing that these cover. Does each owner still agree?",
+            hosts(
+                |host| host.permitted,
+                |host| {
+                    format!(
+                        "{}: {}",
+                        count_of(host.permitted, "request"),
+                        host.permit.as_deref().unwrap_or_default()
+                    )
+                },
             ),
         ),
         finding(

@@ -50,6 +50,12 @@ pub struct HostReport {
     pub days_refused: i64,
     pub robots_changes: i64,
     pub exemption: Option<String>,
+    /// How many requests passed as API calls.
+    pub api_calls: i64,
+    /// How many requests went under a permit.
+    pub permitted: i64,
+    /// The reason of the permit that was used last.
+    pub permit: Option<String>,
     #[serde(skip)]
     pub exempted: i64,
     #[serde(skip)]
@@ -102,11 +108,16 @@ impl HostReport {
                 self.days_refused += i64::from(self.last_day_refused.replace(day) != Some(day));
             }
             "would-refuse" => self.would_refuse += count,
+            "api" => self.api_calls += count,
             _ => {}
         }
-        if let Some(exemption) = total.exemption {
-            self.exempted += count;
-            exemption.clone_into(self.exemption.get_or_insert_default());
+        if let Some(reason) = total.exemption {
+            let (sum, last) = match total.decision {
+                "permitted" => (&mut self.permitted, &mut self.permit),
+                _ => (&mut self.exempted, &mut self.exemption),
+            };
+            *sum += count;
+            reason.clone_into(last.get_or_insert_default());
         }
         if !total.reason.is_empty() {
             match self.reasons.get_mut(total.reason) {

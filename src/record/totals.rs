@@ -58,6 +58,7 @@ pub struct Total<'a> {
     pub decision: &'a str,
     /// Empty for none.
     pub reason: &'a str,
+    /// The reason of an exemption or a permit.
     pub exemption: Option<&'a str>,
     pub figures: Figures,
 }
@@ -86,7 +87,7 @@ impl<'a> Total<'a> {
             reason: row.reason.unwrap_or(""),
             exemption: row
                 .cause
-                .filter(|_| matches!(row.decision, "exempt" | "tunnel")),
+                .filter(|_| matches!(row.decision, "exempt" | "tunnel" | "permitted")),
             figures: Figures {
                 requests: 1,
                 answered_429: is_sites_429.into(),

@@ -13,7 +13,7 @@ use super::entry::{Entry, NameId};
 use super::sharing::Sharing;
 use super::{MAX_BYTES, Wanted};
 use crate::config::Config;
-use crate::http::{Fields, Origin};
+use crate::http::{Fields, Host, Origin, Scheme};
 use crate::progress::now;
 use crate::rules::identity::Agent;
 use crate::rules::robots::Robots;
@@ -24,6 +24,8 @@ const MAX_ORIGINS: u64 = 320_000;
 /// A floor on each entry's weight turns the one capacity into a bound on their count too.
 pub const LEAST_WEIGHT: u64 = MAX_BYTES / MAX_ORIGINS;
 const MAX_COMMON_TEXTS: usize = 4096;
+const MAX_HOSTS_WITH_ODD_PORTS: usize = 4096;
+const MAX_ODD_PORTS: usize = 8;
 
 pub struct Copies {
     /// `None` unless the store is the local one.
@@ -33,6 +35,8 @@ pub struct Copies {
     changing: Mutex<()>,
     /// By digest. Thousands of sites on one platform serve the same text.
     common_texts: Cache<i64, Weak<Robots>>,
+    /// A host's origins that have asked for a gap on another port than their scheme's own.
+    odd_ports: Cache<Host, Vec<Origin>>,
 }
 
 /// What is known of an origin, whichever name asks.
@@ -63,6 +67,7 @@ impl Copies {
             entries,
             changing: Mutex::new(()),
             common_texts: Cache::new(MAX_COMMON_TEXTS),
+            odd_ports: Cache::new(MAX_HOSTS_WITH_ODD_PORTS),
         }
     }
 
@@ -84,6 +89,27 @@ impl Copies {
             is_nginx: entry.is_nginx,
         };
         self.entries.get(origin).map(summarise).unwrap_or_default()
+    }
+
+    /// The longest gap that a fresh copy from any of this host's origins asks of this agent.
+    pub fn gap_in_force(&self, wanted: Wanted) -> Option<Duration> {
+        let host = &wanted.origin.host;
+        let odd = self.odd_ports.get(host).unwrap_or_default();
+        let name = wanted.agent.name.as_deref();
+        let gap_at = |origin: Origin| {
+            let entry = self.entries.peek(&origin)?;
+            let fresh = |copy: &AgentCopy| copy.standing(now(), wanted.config, &origin)?.ok();
+            let gap = |robots: Arc<Robots>| robots.crawl_delay(name).max(robots.request_rate(name));
+            match entry.copy(NameId::of(wanted.agent)).and_then(fresh) {
+                Some(own) => gap(own),
+                None => entry.copies().filter_map(fresh).filter_map(gap).max(),
+            }
+        };
+        let origins = usual_origins(host).into_iter().chain(odd);
+        origins
+            .filter_map(gap_at)
+            .max()
+            .filter(|gap| !gap.is_zero())
     }
 
     /// Learns from a page's response whether its origin runs nginx.
@@ -118,7 +144,21 @@ impl Copies {
         self.change(wanted.origin, |entry| {
             entry.put(NameId::of(wanted.agent), copy);
             entry.is_nginx |= is_nginx;
+            if entry.longest_delay().is_some() {
+                self.note_port(wanted.origin);
+            }
         });
+    }
+
+    fn note_port(&self, origin: &Origin) {
+        if usual_origins(&origin.host).contains(origin) {
+            return;
+        }
+        let mut origins = self.odd_ports.get(&origin.host).unwrap_or_default();
+        origins.retain(|other| other != origin);
+        origins.insert(0, origin.clone());
+        origins.truncate(MAX_ODD_PORTS);
+        self.odd_ports.insert(origin.host.clone(), origins);
     }
 
     /// The rules of a text, if they are held already.
@@ -145,6 +185,14 @@ impl Copies {
         change(&mut entry);
         self.entries.insert(origin.clone(), Arc::new(entry));
     }
+}
+
+fn usual_origins(host: &Host) -> [Origin; 2] {
+    [(Scheme::Http, 80), (Scheme::Https, 443)].map(|(scheme, port)| Origin {
+        scheme,
+        host: host.clone(),
+        port,
+    })
 }
 
 #[derive(Clone)]

@@ -61,6 +61,10 @@ impl Entry {
         Some(own.or(self.files().next_back())?.robots.clone())
     }
 
+    pub fn copies(&self) -> impl Iterator<Item = &AgentCopy> {
+        self.copies.iter().map(|(_, copy)| copy)
+    }
+
     pub fn rules_with(&self, digest: i64) -> Option<Arc<Robots>> {
         let file = self.files().find(|file| file.robots.digest == digest)?;
         Some(file.robots.clone())

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::body::Text;
 use super::copy::{AgentCopy, File, Standing};
 use super::fetch::{Fetch, Job, Outcome};
-use super::{RobotsCache, Wanted};
+use super::{Copies, RobotsCache, Wanted};
 use crate::progress::now;
 use crate::rules::decision::FetchResult;
 use crate::rules::robots::digest_of;
@@ -19,14 +19,20 @@ struct Draft {
     began: Instant,
 }
 
+impl Draft {
+    fn of(copies: &Copies, wanted: Wanted) -> Self {
+        Self {
+            copy: copies.get(wanted),
+            is_nginx: false,
+            began: now(),
+        }
+    }
+}
+
 impl<F: Fetch> RobotsCache<F> {
     /// The rules for this agent, from a fetch that runs in the caller's task.
     pub async fn refresh(&self, wanted: Wanted<'_>) -> Standing {
-        let mut draft = Draft {
-            copy: self.copies.get(wanted),
-            is_nginx: false,
-            began: now(),
-        };
+        let mut draft = Draft::of(&self.copies, wanted);
         let deadline = draft.began + wanted.config.pace.max_wait;
         let mut _sole_fetcher = None;
         if let Some(sharing) = &self.copies.sharing {
@@ -74,6 +80,14 @@ impl<F: Fetch> RobotsCache<F> {
             self.copies.put(wanted, copy, stored.is_nginx);
         }
         latest()
+    }
+
+    /// Takes over a fresh copy that another process has fetched. It never fetches.
+    pub async fn adopt_shared(&self, wanted: Wanted<'_>) {
+        if self.copies.fresh(wanted).is_none() {
+            self.adopt(wanted, &mut Draft::of(&self.copies, wanted))
+                .await;
+        }
     }
 
     /// Takes the store's copy if it is newer, and returns what it means if that spares a fetch.

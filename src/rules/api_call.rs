@@ -1,7 +1,10 @@
 //! Tells a call to an API, which is made with a key or changes something, from crawling.
 
+use std::time::Duration;
+
 use http::Method;
 
+use super::refusal::{Reason, Refusal};
 use crate::http::{Fields, is_any};
 
 /// Only browsers send these, and what a browser fetches is part of a page.
@@ -9,6 +12,52 @@ const BROWSER_HEADERS: &[&str] = &["Sec-Fetch-Site", "Origin", "Upgrade-Insecure
 const KEY_ENDINGS: &[&str] = &["-key", "apikey", "-token"];
 /// A name that holds one of these is not a credential, though it ends like one.
 const NOT_KEYS: &[&str] = &["csrf", "xsrf", "sec-websocket-"];
+
+/// What is done with API calls.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub enum ApiCalls {
+    /// They are checked and paced as crawling is.
+    #[default]
+    Check,
+    /// They go as to an exempt host.
+    Pass,
+}
+
+/// What crawling has left in force at a host, which an API call keeps. A later one includes the earlier.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Restraint {
+    None,
+    /// A pause, or a stop for this client.
+    Halt,
+    /// The Crawl-delay or Request-rate of a robots.txt that is still fresh.
+    Gap(Duration),
+}
+
+impl Restraint {
+    pub fn halt_if(is_halted: bool) -> Self {
+        if is_halted { Self::Halt } else { Self::None }
+    }
+}
+
+/// Names `api_calls = "pass"` in the refusal of an API call that it could have spared.
+///
+/// It goes into the cause, which the log and `run` show too, and the usual cure stays.
+pub fn with_cure(mut refusal: Refusal) -> Refusal {
+    if matches!(
+        refusal.reason,
+        Reason::RobotsDisallow
+            | Reason::RobotsAuthError
+            | Reason::RobotsUnreachable
+            | Reason::UsageReserved
+            | Reason::IdentityRequired
+            | Reason::OutsideHours
+            | Reason::WaitTooLong
+            | Reason::QueueFull
+    ) {
+        refusal.cause += "; if this is an API that you may call, set api_calls = \"pass\", or use run --api-calls pass";
+    }
+    refusal
+}
 
 /// Whether a request writes, or carries Authorization or a key header, and is not a browser's.
 pub fn is_api_call(method: &Method, fields: &Fields) -> bool {

@@ -12,6 +12,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use ipnet::IpNet;
 
+use super::api_call::ApiCalls;
 use super::identity::Agent;
 use super::purpose::Purpose;
 use super::refusal::{Reason, Refusal};
@@ -70,10 +71,16 @@ impl fmt::Display for SecretHash {
 pub struct Credentials {
     /// Empty for a Bearer token.
     name: String,
-    pub secret: Option<SecretHash>,
+    secret: Option<SecretHash>,
 }
 
 impl Credentials {
+    /// Whether the secret is one of these, whatever the name.
+    pub fn has_one_of(&self, secrets: &[SecretHash]) -> bool {
+        let offered = self.secret.as_ref();
+        offered.is_some_and(|offered| secrets.contains(offered))
+    }
+
     pub fn read(header: &[u8]) -> Self {
         let read = || {
             let (scheme, value) = str::from_utf8(header).ok()?.trim().split_once(' ')?;
@@ -101,9 +108,11 @@ impl Credentials {
 #[derive(Clone, Debug, Default)]
 pub struct Client {
     pub name: Arc<str>,
-    pub secret: Option<SecretHash>,
+    /// Any of them admits the client, so that one can be replaced with no gap.
+    pub secrets: Vec<SecretHash>,
     pub from: Vec<IpNet>,
     pub mode: Option<Mode>,
+    pub api_calls: Option<ApiCalls>,
     pub agent: Option<Agent>,
     /// Replaces the general ones, even if empty.
     pub purposes: Option<Vec<Purpose>>,
@@ -132,15 +141,13 @@ pub fn identify<'a>(
     }
     let found = match credentials {
         Some(offered) => clients.iter().find(|client| {
-            let is_theirs = client.secret.is_some()
-                && client.secret == offered.secret
-                && *client.name == offered.name;
+            let is_theirs = offered.has_one_of(&client.secrets) && *client.name == offered.name;
             is_theirs && (client.from.is_empty() || client.closeness(address).is_some())
         }),
         None => {
             let by_address = clients
                 .iter()
-                .filter(|client| client.secret.is_none() && client.closeness(address).is_some());
+                .filter(|client| client.secrets.is_empty() && client.closeness(address).is_some());
             by_address.max_by_key(|client| client.closeness(address))
         }
     };
@@ -164,7 +171,7 @@ mod tests {
     fn a_request_belongs_to_a_client_by_its_secret_its_address_or_both() {
         let client = |name: &str, secret: Option<&str>, from: Option<&str>| Client {
             name: name.into(),
-            secret: secret.map(|secret| SecretHash::of(secret.as_bytes())),
+            secrets: Vec::from_iter(secret.map(|secret| SecretHash::of(secret.as_bytes()))),
             from: from.iter().map(|range| range.parse().unwrap()).collect(),
             ..Client::default()
         };

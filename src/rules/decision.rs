@@ -10,6 +10,7 @@ use http::Method;
 
 use super::answer::SiteAnswer;
 use super::caching::Saving;
+use super::grant::Grant;
 use super::host_policy::{Action, HostEntry};
 use super::identity::Agent;
 use super::loss::SiteLoss;
@@ -39,9 +40,11 @@ const SECRET_ENDINGS: &[&str] = &[
 const USUAL_ORIGIN: usize = 48;
 
 /// Every value of a decision's `decision` field.
-pub const WORDS: [&str; 8] = [
+pub const WORDS: [&str; 10] = [
     "allowed",
     "cached",
+    "permitted",
+    "api",
     "refused",
     "would-refuse",
     "exempt",
@@ -139,6 +142,8 @@ pub struct Decision {
     pub action: Action,
     /// The reason in the host's entry, if that exempts or tunnels it.
     pub exemption: Option<String>,
+    /// Set if robots.txt may not refuse it, though its host is checked.
+    pub grant: Option<Grant>,
     /// Whether its host has a pace. One that has none is the user's own affair.
     pub is_paced: bool,
     /// Whether a browser wants it as a page's image, style, script or font.
@@ -200,6 +205,7 @@ impl Decision {
             is_asset: false,
             agent: None,
             exemption: None,
+            grant: None,
             has_contact: false,
             robots_digest: None,
             asked_gap: None,
@@ -229,6 +235,14 @@ impl Decision {
             .cloned();
     }
 
+    /// Notes the request's grant. It follows [`Self::set_sender`].
+    pub fn set_grant(&mut self, grant: Option<&Grant>) {
+        self.grant = grant.cloned();
+        if let Some(Grant::ApiCall(_)) = grant {
+            self.action = Action::Exempt;
+        }
+    }
+
     pub fn word(&self) -> &'static str {
         match (&self.ending, self.action) {
             _ if self.reported().is_some() => "would-refuse",
@@ -236,6 +250,10 @@ impl Decision {
             (Ending::Refused(_, refusal), _) if refusal.reason.is_failure() => "failed",
             (Ending::Refused(..), _) => "refused",
             (Ending::Allowed(_), _) if self.is_hit() => "cached",
+            (Ending::Allowed(_), _) if let Some(grant) = &self.grant => match grant {
+                Grant::ApiCall(_) => "api",
+                Grant::Permit(_) => "permitted",
+            },
             (Ending::Allowed(_), Action::Exempt) => "exempt",
             (Ending::Allowed(_), Action::Tunnel) => "tunnel",
             (Ending::Allowed(_), _) => "allowed",
@@ -285,7 +303,8 @@ impl Decision {
             _ => self
                 .refusal()
                 .map(|refusal| &*refusal.cause)
-                .or(self.exemption.as_deref()),
+                .or(self.exemption.as_deref())
+                .or_else(|| Some(&self.grant.as_ref()?.permit()?.reason)),
         }
     }
 

@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, stream};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 
 use super::list::Entry;
 use crate::config::Config;
-use crate::gate::{FreshLookup, OneOff, Question, Ruling};
+use crate::gate::{FreshLookup, OneOff, Question, Ruling, grant_for};
 use crate::http::{Origin, Target};
 use crate::record::Recorder;
 use crate::rules::decision::{Decision, Ending, Observer, Observers};
 use crate::rules::identity::Agent;
+use crate::rules::purpose::Purpose;
 use crate::rules::robots::Robots;
 
 const ORIGINS_AT_A_TIME: usize = 64;
@@ -24,9 +26,17 @@ const PROGRESS_AFTER: Duration = Duration::from_millis(500);
 /// The gate's verdict, or why the entry is no URL.
 pub type Judged = Result<Ruling, String>;
 
+/// Who would fetch the URLs.
+pub struct Asker {
+    /// The name that permits know it by. Empty for none.
+    pub client: String,
+    pub agent: Agent,
+    pub purposes: Vec<Purpose>,
+}
+
 pub struct Judge {
     config: Arc<Config>,
-    agent: Agent,
+    asker: Asker,
     /// From `--robots`.
     given: Option<Arc<Robots>>,
     sites: OneOff,
@@ -37,7 +47,7 @@ pub struct Judge {
 impl Judge {
     pub fn new(
         config: Arc<Config>,
-        agent: Agent,
+        asker: Asker,
         given: Option<Robots>,
         recorder: Option<Arc<Recorder>>,
     ) -> Self {
@@ -48,7 +58,7 @@ impl Judge {
         Self {
             sites: OneOff::new(config.clone(), Arc::new(observers)),
             config,
-            agent,
+            asker,
             given: given.map(Arc::new),
             recorder,
         }
@@ -91,7 +101,8 @@ impl Judge {
         findings.into_iter().map(|(_, finding)| finding).collect()
     }
 
-    fn record(&self, target: &Target, verdict: &Ruling) {
+    fn record(&self, question: &Question, verdict: &Ruling) {
+        let target = question.target;
         let Some(recorder) = &self.recorder else {
             return;
         };
@@ -99,7 +110,8 @@ impl Judge {
             target: Some(target.clone()),
             ..Decision::new("check".into(), None, Method::GET)
         };
-        decision.set_sender(&self.agent, self.config.entry(&target.origin.host));
+        decision.set_sender(&self.asker.agent, self.config.entry(&target.origin.host));
+        decision.set_grant(question.grant);
         decision.ending = verdict
             .enter_in(&mut decision)
             .map_or(Ending::Allowed(None), |refusal| {
@@ -113,15 +125,23 @@ impl Judge {
         let lookup = FreshLookup::new(&self.sites, self.given.clone());
         let mut findings = Vec::with_capacity(targets.len());
         for (position, target) in &targets {
+            let grant = grant_for(
+                &self.config,
+                target,
+                &self.asker.client,
+                false,
+                Timestamp::now,
+            );
             let question = Question {
+                grant: grant.as_ref(),
                 config: &self.config,
                 method: &Method::GET,
                 target,
-                agent: &self.agent,
-                purposes: self.config.purposes_of(None),
+                agent: &self.asker.agent,
+                purposes: &self.asker.purposes,
             };
             let verdict = question.judge(&lookup).await;
-            self.record(target, &verdict);
+            self.record(&question, &verdict);
             findings.push((*position, Ok(verdict)));
             // A long run of matching must not use up the other origins' time-outs.
             tokio::task::consume_budget().await;

@@ -11,9 +11,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use self::judge::Judge;
+use self::judge::{Asker, Judge};
 use super::Common;
-use super::arguments::parse_agent;
+use super::arguments::{find_client, parse_agent};
 use crate::config::Kept;
 use crate::failure::Failure;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
@@ -34,9 +34,13 @@ pub struct Check {
 
     /// The User-Agent to fetch robots.txt with and to look rules up for
     ///
-    /// Default: the config's user_agent, else crawlgate/VERSION.
+    /// Default: the client's or the config's user_agent, else crawlgate/VERSION.
     #[arg(long, value_name = "USER_AGENT", value_parser = parse_agent)]
     agent: Option<Agent>,
+
+    /// Use the User-Agent, purposes and permits of this client of the config
+    #[arg(long, value_name = "NAME")]
+    client: Option<String>,
 
     /// Judge every URL by this robots.txt, and use no network
     #[arg(long, value_name = "FILE")]
@@ -65,9 +69,14 @@ impl Check {
             .warnings
             .iter()
             .for_each(|warning| super::say(warning));
+        let client = self.client.as_deref();
+        let entry = client
+            .map(|name| find_client(&config, name))
+            .transpose()?
+            .flatten();
         let agent = self
             .agent
-            .or(config.identity.fixed.clone())
+            .or(config.agent_of(entry).cloned())
             .unwrap_or(Agent::new(OWN_USER_AGENT));
         let given = self.robots.as_deref().map(input::read_robots).transpose()?;
         let list = input::read_lists(&self.inputs)?;
@@ -80,7 +89,12 @@ impl Check {
             .record
             .then(|| app::start_recorder(&config, None))
             .transpose()?;
-        let judge = Judge::new(config, agent.clone(), given, recorder.clone());
+        let asker = Asker {
+            client: client.unwrap_or_default().into(),
+            agent: agent.clone(),
+            purposes: config.purposes_of(entry).to_vec(),
+        };
+        let judge = Judge::new(config, asker, given, recorder.clone());
         let findings = app::block_on(async { Ok(judge.judge_all(&list.entries).await) })?;
         let unstored = recorder.and_then(|recorder| recorder.close().err());
         unstored.iter().for_each(|complaint| super::say(complaint));

@@ -5,8 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::history::{Stored, describe_queue};
+use super::permits::{describe_api_calls, describe_permits};
 use crate::gate::{Question, Ruling};
 use crate::robots_cache::Standing;
+use crate::rules::api_call::ApiCalls;
 use crate::rules::clients::Mode;
 use crate::rules::host_policy::Action;
 use crate::rules::purpose::PURPOSES;
@@ -21,6 +23,7 @@ pub struct Case<'a> {
     pub question: &'a Question<'a>,
     pub verdict: &'a Ruling,
     pub mode: Mode,
+    pub api_calls: ApiCalls,
     pub client: Option<&'a str>,
     pub stored: Stored,
     /// How robots.txt was got.
@@ -53,6 +56,11 @@ impl Case<'_> {
             ("Warning", outline.warnings),
             ("User-Agent", self.identity()),
             ("Host entry", vec![self.entry()]),
+            ("Permit", describe_permits(self.question, self.client)),
+            (
+                "API calls",
+                Vec::from_iter(describe_api_calls(self.question, self.api_calls)),
+            ),
             ("robots.txt", self.source()),
             (
                 "Group",
@@ -127,6 +135,9 @@ impl Case<'_> {
             )],
             Ok(Duration::ZERO) if self.client.is_none() && !self.stored.stops.is_empty() => {
                 vec!["allowed, except for the clients that are stopped".into()]
+            }
+            Ok(Duration::ZERO) if self.question.permit().is_some() => {
+                vec!["allowed, by a permit".into()]
             }
             Ok(Duration::ZERO) => vec!["allowed".into()],
             Ok(wait) => vec![format!(
@@ -208,6 +219,9 @@ impl Case<'_> {
         if self.question.is_for_robots_txt() {
             return vec!["none: robots.txt itself is always allowed".into()];
         }
+        if self.question.permit().is_some() {
+            return vec!["none: the permit decides".into()];
+        }
         let citation = self
             .verdict
             .outcome
@@ -243,6 +257,10 @@ impl Case<'_> {
         let floor = self.stored.floor;
         let terms = self.question.terms(self.verdict, false).at_least(floor);
         let sources = [
+            (
+                self.question.permit().and_then(|permit| permit.delay),
+                "the permit, which replaces any delay below",
+            ),
             (self.verdict.crawl_delay, "the site's Crawl-delay"),
             (
                 robots.and_then(|robots| robots.request_rate(self.name())),
@@ -283,7 +301,9 @@ impl Case<'_> {
             .question
             .own_hours()
             .map(|hours| format!("{hours}, from the config"));
-        let unheeded = if self.question.config.robots.visit_time {
+        let unheeded = if self.question.permit().is_some() {
+            ", which the permit overrides"
+        } else if self.question.config.robots.visit_time {
             ""
         } else {
             ", which only [robots] visit_time = true obeys"

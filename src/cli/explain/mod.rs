@@ -2,23 +2,24 @@
 
 mod answer;
 mod history;
+mod permits;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
 use http::Method;
+use jiff::Timestamp;
 
 use self::history::Stored;
 use super::Common;
-use super::arguments::{parse_agent, read_robots_file};
+use super::arguments::{find_client, parse_agent, read_robots_file};
 use crate::app;
-use crate::config::{self, Config};
+use crate::config;
 use crate::failure::Failure;
-use crate::gate::{FreshLookup, OneOff, Question};
+use crate::gate::{FreshLookup, OneOff, Question, grant_for};
 use crate::http::{Origin, Target};
 use crate::robots_cache::with_trail;
-use crate::rules::clients::Client;
 use crate::rules::decision::{Decision, FetchResult, Observer};
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
 use crate::rules::robots::{Robots, plain_text};
@@ -40,7 +41,7 @@ pub struct Explain {
     #[arg(long, value_name = "USER_AGENT", value_parser = parse_agent)]
     agent: Option<Agent>,
 
-    /// Use the User-Agent, purposes and mode of this client of the config
+    /// Use the User-Agent, purposes, mode and permits of this client of the config
     #[arg(long, value_name = "NAME")]
     client: Option<String>,
 
@@ -64,7 +65,8 @@ impl Explain {
             .client
             .as_deref()
             .map(|name| find_client(&config, name))
-            .transpose()?;
+            .transpose()?
+            .flatten();
         let fixed = config.agent_of(client).cloned();
         if self.agent.is_some() && fixed.is_some() {
             super::say("in the proxy, the config's user_agent would replace this --agent");
@@ -84,7 +86,10 @@ impl Explain {
                 Arc::new(Robots::parse(&file))
             });
         let lookup = FreshLookup::new(&sites, given);
+        let name = self.client.as_deref().unwrap_or_default();
+        let grant = grant_for(&config, &target, name, false, Timestamp::now);
         let question = Question {
+            grant: grant.as_ref(),
             config: &config,
             method: &Method::GET,
             target: &target,
@@ -107,7 +112,8 @@ impl Explain {
             question: &question,
             verdict: &verdict,
             mode: config.mode_of(client),
-            client: client.map(|client| &*client.name),
+            client: self.client.as_deref(),
+            api_calls: config.api_calls_of(client),
             stored,
             trail,
             is_nginx: sites.robots.copies.summary(&target.origin).is_nginx,
@@ -116,22 +122,6 @@ impl Explain {
         };
         super::print(&case.answer())
     }
-}
-
-fn find_client<'a>(config: &'a Config, name: &str) -> Result<&'a Client, Failure> {
-    config
-        .clients
-        .iter()
-        .find(|client| *client.name == *name)
-        .ok_or_else(|| {
-            let names: Vec<&str> = config.clients.iter().map(|client| &*client.name).collect();
-            let cure = if names.is_empty() {
-                "leave --client out".into()
-            } else {
-                format!("use one of {}", names.join(", "))
-            };
-            Failure::usage(format!("the config has no client {name:?}; {cure}"))
-        })
 }
 
 /// Keeps the text that is fetched.

@@ -27,6 +27,7 @@ use crate::failure::Failure;
 use crate::http::HostPattern;
 use crate::launch::{self, Forward, SlowedFiles, Summary, Supervisor, Tally};
 use crate::log;
+use crate::rules::api_call::ApiCalls;
 use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
 use crate::rules::proxy_url::ProxyUrl;
@@ -99,6 +100,10 @@ pub struct Run {
     #[arg(long, value_name = "HOST=REASON", value_parser = parse_exemption)]
     exempt: Vec<(HostPattern, String)>,
 
+    /// Whether requests that write, or carry a key, go unchecked [default: the config's]
+    #[arg(long, value_name = "check|pass", value_parser = parse_api_calls, conflicts_with = "proxy")]
+    api_calls: Option<ApiCalls>,
+
     /// Use a team's proxy instead, with no summary
     #[arg(long, value_name = "URL", requires = "ca", conflicts_with_all = ["fail_on", "exempt", "name", "verbose"])]
     proxy: Option<String>,
@@ -157,6 +162,7 @@ impl Run {
             ..overrides
         })?;
         config.clients.clear();
+        config.api_calls = self.api_calls.unwrap_or(config.api_calls);
         self.caching.apply(&mut config);
         config
             .warnings
@@ -325,6 +331,14 @@ fn show_progress(proxy: Arc<Proxy>, counts: Arc<Counts>) -> Option<StatusLine> {
 
 fn parse_delay(text: &str) -> Result<Duration, &'static str> {
     config::parse_duration(text).ok_or("write a duration, like 500ms, 2s or 1m")
+}
+
+fn parse_api_calls(text: &str) -> Result<ApiCalls, &'static str> {
+    match text {
+        "check" => Ok(ApiCalls::Check),
+        "pass" => Ok(ApiCalls::Pass),
+        _ => Err("write check or pass"),
+    }
 }
 
 fn parse_exemption(text: &str) -> Result<(HostPattern, String), String> {

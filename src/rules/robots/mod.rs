@@ -8,6 +8,7 @@ mod naive;
 mod normalise;
 mod outline;
 mod parse;
+mod paths;
 mod reservation;
 mod rule;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use std::time::Duration;
 use self::asks::Asks;
 pub use self::lines::{Field, content_of, plain_text, read_line};
 pub use self::outline::Outline;
+pub use self::paths::Paths;
 pub use self::reservation::{Reservation, is_for_immediate_use, reservation};
 use self::rule::{Rule, Rules};
 pub use self::unpack::{MAX_BODY, decode, may_exceed, unpack};

@@ -1,0 +1,121 @@
+//! `[[permits]]`.
+
+use jiff::Timestamp;
+
+use super::clients::parse_client_name;
+use super::hosts::{Entries, check_exemptible, parse_pattern};
+use super::reader::{Result, Table, Value};
+use super::values::{duration, filled_list};
+use crate::http::HostPattern;
+use crate::rules::clients::Client;
+use crate::rules::host_policy::Action;
+use crate::rules::permits::{PermitEntry, Permits, Until};
+use crate::rules::robots::Paths;
+
+const KEYS: &[&str] = &["match", "paths", "clients", "until", "delay", "reason"];
+
+pub fn entries(
+    root: &Table,
+    clients: &[Client],
+    hosts: &Entries,
+    warnings: &mut Vec<String>,
+) -> Result<Permits> {
+    let mut permits = Permits::default();
+    for item in root.value("permits").map(Value::items).unwrap_or_default() {
+        if item.raw().as_table().is_none() {
+            return Err(
+                item.error("start each entry with [[permits]], and name its hosts in match")
+            );
+        }
+        let permit = entry(&item, clients)?;
+        warnings.extend(why_idle(&permit, hosts).map(|why| item.remark(why)));
+        permits.add(permit);
+    }
+    Ok(permits)
+}
+
+fn entry(item: &Value, clients: &[Client]) -> Result<PermitEntry> {
+    let table = item.table(KEYS)?;
+    let patterns = filled_list(&table, "match", "name a host", host)?
+        .ok_or_else(|| item.error("this permit names no host; add match = \"partner.example\""))?;
+    let reason = table
+        .get("reason", Value::text)?
+        .filter(|reason| !reason.is_empty())
+        .ok_or_else(|| {
+            item.error("a permit overrides robots.txt, so it needs a reason; add reason = \"their mail of 3 March\"")
+        })?;
+    let cure = "list some, or leave the key out to mean all";
+    let paths = filled_list(&table, "paths", cure, path)?;
+    Ok(PermitEntry {
+        patterns,
+        paths: Paths::new(paths.unwrap_or(vec!["/"])),
+        clients: filled_list(&table, "clients", cure, |value| client(value, clients))?,
+        until: table.get("until", until)?,
+        delay: table.get("delay", duration)?,
+        reason: reason.into(),
+    })
+}
+
+fn host(value: &Value) -> Result<HostPattern> {
+    let pattern = value.parsed(parse_pattern)?;
+    check_exemptible(&pattern).map_err(|fault| value.error(fault))?;
+    Ok(pattern)
+}
+
+fn path<'a>(value: &Value<'a>) -> Result<&'a str> {
+    let pattern = value.text()?;
+    if pattern.starts_with(['/', '*']) {
+        return Ok(pattern);
+    }
+    Err(value.error(format!(
+        "{} is not a robots.txt pattern; write the path alone, like \"/catalogue/\"",
+        value.as_written()
+    )))
+}
+
+/// Without `[[clients]]`, a name is that of a `run`, which the config cannot know.
+fn client(value: &Value, clients: &[Client]) -> Result<String> {
+    let name = value.parsed(parse_client_name)?;
+    let known: Vec<&str> = clients.iter().map(|client| &*client.name).collect();
+    if known.is_empty() || known.contains(&&*name) {
+        return Ok(name);
+    }
+    Err(value.error(format!(
+        "there is no client {name:?}; add a [[clients]] entry for it, or use one of {}",
+        known.join(", ")
+    )))
+}
+
+fn until(value: &Value) -> Result<Until> {
+    // TOML has dates of its own, which need no quotes.
+    let text = match value.raw().as_datetime() {
+        Some(date) => date.to_string(),
+        None => value.raw().as_str().unwrap_or_default().trim().into(),
+    };
+    Until::parse(&text).ok_or_else(|| {
+        value.error(format!(
+            "{} is not a date; write it like \"2027-03-31\", or \"2027-03-31T18:00:00Z\"",
+            value.as_written()
+        ))
+    })
+}
+
+/// Why a valid permit does nothing.
+fn why_idle(permit: &PermitEntry, hosts: &Entries) -> Option<String> {
+    let until = permit.until.as_ref();
+    if let Some(until) = until.filter(|_| permit.has_ended(Timestamp::now())) {
+        return Some(format!(
+            "the permit for {} ended with {} and does nothing; renew it or remove it",
+            permit.hosts(),
+            until.as_written
+        ));
+    }
+    permit.patterns.iter().find_map(|pattern| {
+        let HostPattern::Exact(host) = pattern else {
+            return None;
+        };
+        (hosts.matching(host).next()?.action != Action::Enforce).then(|| {
+            format!("{host} is exempt, tunnelled or blocked, so this permit does nothing there; remove one of the two")
+        })
+    })
+}
