@@ -65,7 +65,8 @@ impl Subject {
     /// The latest copy that the request may have, fresh or not.
     pub fn choose(&self, index: &Index, now: SystemTime) -> Result<Option<Found>> {
         let fits = |Found { entry, .. }: &Found| {
-            entry.key.variant == self.variant(&entry.stored.head)
+            entry.body.length <= self.limits.max_body
+                && entry.key.variant == self.variant(&entry.stored.head)
                 && self
                     .asker
                     .may_have(&entry.stored, !self.is_private(&entry.key), now)

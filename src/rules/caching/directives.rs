@@ -30,7 +30,8 @@ impl Directives {
             let mut is_quoted = false;
             let ends_a_directive = |&byte: &u8| {
                 is_quoted ^= heeds_quotes && byte == b'"';
-                !is_quoted && matches!(byte, b',' | b';')
+                // Careless sites part their directives with any of these.
+                !is_quoted && matches!(byte, b',' | b';' | b' ' | b'\t')
             };
             for directive in line.split(ends_a_directive) {
                 found.add(directive);
@@ -48,9 +49,7 @@ impl Directives {
     }
 
     fn add(&mut self, directive: &[u8]) {
-        let mut halves = directive
-            .splitn(2, |&byte| byte == b'=')
-            .map(<[u8]>::trim_ascii);
+        let mut halves = directive.splitn(2, |&byte| byte == b'=');
         let name = halves.next().unwrap_or_default();
         let value = halves.next().unwrap_or_default();
         // An unreadable number is 0, and of several the smallest counts (RFC 9111 §4.2.1).

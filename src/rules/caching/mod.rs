@@ -20,12 +20,14 @@ use super::api_call::is_api_call;
 use super::challenge::challenge;
 use super::host_policy::{Action, HostEntry};
 use super::robots::is_for_immediate_use;
-use crate::http::{Fields, ResponseHead, is_any};
+use crate::http::{Fields, ResponseHead, is_any, starts_with};
 
 /// The statuses that say what is at a URL. `fresh` holds for these, and they are always kept.
 const LASTING: [u16; 6] = [200, 203, 301, 308, 404, 410];
 /// Parts, refusals, and answers to one request's conditions. No header makes them fit to keep.
 const NEVER_KEPT: [u16; 10] = [206, 304, 401, 402, 403, 407, 408, 412, 416, 429];
+/// The most bytes of headers that a copy may have. Each 304 can add to them.
+const MAX_HEADERS: usize = 64 * 1024;
 
 /// A site's answer to a GET, without its body.
 #[derive(Clone, Debug)]
@@ -74,7 +76,14 @@ impl Leeway {
         fresh: Duration,
         is_offline: bool,
     ) -> Option<Self> {
-        if !matches!(*method, Method::GET | Method::HEAD) || entry.action == Action::Tunnel {
+        // A URL may have both a page and an event stream, and no Vary.
+        let wants_events = fields
+            .items("Accept")
+            .any(|kind| starts_with(kind, "text/event-stream"));
+        if !matches!(*method, Method::GET | Method::HEAD)
+            || entry.action == Action::Tunnel
+            || wants_events
+        {
             return None;
         }
         // What is not crawling was never meant to be cached, unless its host's entry says so.
@@ -165,12 +174,14 @@ impl Asker {
     /// Whether the site's answer to this GET may be kept.
     pub fn may_keep(&self, stored: &Stored) -> bool {
         let ResponseHead { status, fields, .. } = &stored.head;
+        let sizes = fields.iter().map(|(name, value)| name.len() + value.len());
         let is_barred = !(200..500).contains(&status.as_u16())
             || NEVER_KEPT.contains(&status.as_u16())
             || challenge(status.as_u16(), fields).is_some()
             || stored.head.is_event_stream()
             || is_for_immediate_use(fields)
             || fields.lists("Vary", "*")
+            || sizes.sum::<usize>() > MAX_HEADERS
             || self.directives.no_store;
         if is_barred {
             false

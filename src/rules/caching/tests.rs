@@ -56,6 +56,7 @@ fn rfc9111_4_2_the_site_says_how_long_a_copy_is_fresh() {
         ("Cache-Control: max-age=-90", 0),
         ("Cache-Control: max-age=90, No-Cache", 0),
         ("Cache-Control: max-age=90; private", 0),
+        ("Cache-Control: max-age=90 public", 90),
         ("Cache-Control: max-age=90, x=\", private", 0),
         ("Cache-Control: max-age=90|Age: 30, 1", 60),
         ("Cache-Control: max-age=90|Age: old", 0),
@@ -149,6 +150,33 @@ fn a_request_with_credentials_has_a_shared_copy_only_on_the_sites_explicit_word(
         let found = asker("Cookie: a", fresh).may_have(&stored(200, answer), true, after(1));
         assert_eq!(found, expected, "{answer}");
     }
+}
+
+#[test]
+fn an_answer_is_private_however_its_directives_are_parted() {
+    for directives in [
+        "private max-age=90",
+        "max-age=90\tprivate",
+        "no-cache no-store",
+        "public;private",
+        "private=\"Set-Cookie, X-User\"",
+    ] {
+        let answer = stored(200, &format!("Cache-Control: {directives}"));
+        assert!(
+            asker("", HOUR).must_keep_private(&answer.head),
+            "{directives}"
+        );
+    }
+}
+
+#[test]
+fn a_name_that_vary_repeats_counts_once() {
+    let request = fields("Cookie: a|Accept: b");
+    let repeated = fields(&format!("Vary: {}accept", "Cookie, COOKIE, ".repeat(1000)));
+    assert_eq!(
+        variant(&request, &repeated),
+        variant(&request, &fields("Vary: Accept, Cookie"))
+    );
 }
 
 #[test]

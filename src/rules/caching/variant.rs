@@ -1,5 +1,7 @@
 //! What tells one request for a URL from another: its credentials, and the headers in Vary.
 
+use std::collections::BTreeSet;
+
 use crate::http::{Fields, is_any};
 use crate::rules::api_call::is_key_header;
 
@@ -32,10 +34,16 @@ pub fn variant(request: &Fields, response: &Fields) -> Vec<u8> {
         .all("Content-Encoding")
         .collect::<Vec<_>>()
         .join(&b',');
-    for name in response.items("Vary").filter(|name| !name.is_empty()) {
+    // Each name counts once, or a site could have one long header copied thousands of times.
+    let names: BTreeSet<_> = response
+        .items("Vary")
+        .filter(|name| !name.is_empty())
+        .map(<[u8]>::to_ascii_lowercase)
+        .collect();
+    for name in &names {
         // No value holds a line break.
         form.push(b'\n');
-        form.extend(name.to_ascii_lowercase());
+        form.extend(name);
         let start = form.len();
         for line in request.all(&String::from_utf8_lossy(name)) {
             // Inside quotes, a comma and the space around it are part of the value.

@@ -152,6 +152,36 @@ fn a_304_for_another_version_is_not_taken_for_the_copy() {
 }
 
 #[test]
+fn a_site_cannot_grow_a_copy_with_the_headers_of_its_304s() {
+    let proxy = Proxy::start(ON);
+    let site = Site::http("a.test", "");
+    let whole = reply(200, &["ETag: \"1\""], "page");
+    site.on("/", [whole.clone()]);
+    for number in 0..2 {
+        let header = format!("X-{number}: {}", "x".repeat(40_000));
+        site.then("/", [raw(format!("HTTP/1.1 304 Same\r\n{header}\r\n\r\n"))]);
+    }
+    site.then("/", [whole]);
+    let answers = [(); 4].map(|()| proxy.get(&site, "/"));
+    assert_eq!(answers.each_ref().map(Message::text), ["page"; 4]);
+    assert_eq!(status(&answers[3]), "crawlgate; fwd=miss");
+}
+
+#[test]
+fn what_would_not_be_kept_is_not_answered_from_a_copy() {
+    let proxy = Proxy::start(ON);
+    let site = Site::http("a.test", "");
+    proxy.get(site.on("/", [page(noise(5000))]), "/");
+    let mut events = proxy.send("GET", &site, "/", &["Accept: text/event-stream"]);
+    assert_eq!(status(&events.response()), "crawlgate; fwd=bypass");
+    #[cfg(unix)]
+    {
+        proxy.reload(&format!("{ON}cache.max_body = '4KiB'"));
+        assert_eq!(status(&proxy.get(&site, "/")), "crawlgate; fwd=miss");
+    }
+}
+
+#[test]
 fn an_answer_that_was_under_way_during_a_write_is_not_kept() {
     let proxy = Proxy::start(&format!("{ON}pace.concurrency = 2"));
     let site = Site::http("a.test", "");
