@@ -3,6 +3,7 @@
 //! Copies go in the order in which they came, but one that was used since gets a second chance at
 //! the back. That comes close to evicting the least recently used, and a hit writes to no table.
 
+use std::io::{self, ErrorKind};
 use std::time::{Duration, SystemTime};
 
 use rusqlite::params;
@@ -18,7 +19,7 @@ const MAX_SECOND_CHANCES: usize = 2000;
 const STRAY_AFTER: Duration = Duration::from_secs(3600);
 
 impl Index {
-    /// Evicts until `needed` more bytes fit. False if they cannot.
+    /// Evicts until `needed` more bytes fit. False if they cannot, and an error if the disk is why.
     pub fn make_room(&mut self, needed: u64, max_size: u64) -> Result<bool> {
         if needed > max_size {
             return Ok(false);
@@ -30,7 +31,10 @@ impl Index {
         let mut chances = MAX_SECOND_CHANCES;
         while excess > 0 {
             if !self.evict_some(&mut excess, &mut chances)? {
-                return Ok(false);
+                return match lacking {
+                    0 => Ok(true),
+                    _ => Err(io::Error::from(ErrorKind::StorageFull).into()),
+                };
             }
         }
         Ok(true)
@@ -63,6 +67,8 @@ impl Index {
                 .query_map([], |row| <(i64, i64, i64, bool)>::try_from(row))?
                 .next();
             let Some((id, bytes, queued, has_pages_to_judge)) = row.transpose()? else {
+                // A total that was damaged would otherwise keep every copy out for good.
+                db.execute("UPDATE totals SET entries = 0, bytes = 0", [])?;
                 has_more = false;
                 break;
             };

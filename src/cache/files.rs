@@ -42,8 +42,14 @@ pub struct Space {
 
 impl Draft {
     pub fn new(folder: &Path) -> io::Result<Self> {
+        let incoming = folder.join(INCOMING);
+        let file = NamedTempFile::new_in(&incoming).or_else(|_| {
+            // It is mostly empty, and so is the first thing that a cleaner removes.
+            let _ = fs::create_dir(&incoming);
+            NamedTempFile::new_in(&incoming)
+        })?;
         Ok(Self {
-            file: NamedTempFile::new_in(folder.join(INCOMING))?,
+            file,
             hasher: Hasher::new(),
             length: 0,
         })

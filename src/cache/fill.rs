@@ -20,6 +20,7 @@ use super::files::Draft;
 use super::flights::Flight;
 use super::index::{Index, NewCopy};
 use super::miss::Read;
+use super::store::Store;
 use super::subject::Subject;
 use crate::http::{Body, BodyError, BodySource, Frame, Size};
 use crate::rules::caching::Stored;
@@ -225,7 +226,8 @@ impl Cache {
                 rules.map_or(Ok(true), |(key, digest)| index.has_rules(&key, digest))?;
             Ok((index.put(copy, max_size)?, has_rules))
         };
-        let Some((is_kept, has_rules)) = self.change_index(|store| store.attempt(put)).await else {
+        let put = |store: &mut Store| store.catch_up().and_then(|()| store.attempt(put));
+        let Some((is_kept, has_rules)) = self.change_index(put).await else {
             return false;
         };
         if is_kept && !has_rules {

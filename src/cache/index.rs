@@ -24,6 +24,8 @@ pub const FORMAT: Format = Format {
     first_pragmas: "PRAGMA auto_vacuum = FULL;",
     migrations: &[|connection| connection.execute_batch(include_str!("schema.sql"))],
 };
+/// Stands for the URL of a write that is not known.
+pub const ANY_URL: &[u8] = b"";
 /// A lookup reads every variant of its URL.
 const MAX_VARIANTS: i64 = 32;
 /// How long a write is remembered, and so the longest that a fetch may take and still be kept.
@@ -157,14 +159,15 @@ impl Index {
     }
 
     /// Drops every copy of a URL, and keeps out those that are still on their way.
-    pub fn note_write(&mut self, url: &Digest) -> Result<()> {
+    ///
+    /// [`ANY_URL`] drops none, and keeps out all that were asked for before `time`.
+    pub fn note_write(&mut self, url: &[u8], time: SystemTime) -> Result<()> {
         let (db, folder) = self.begin()?;
-        let now = SystemTime::now();
         remove(&db, folder, "SELECT id FROM copies WHERE url = ?", [url])?;
         db.prepare_cached("DELETE FROM writes WHERE time < ?")?
-            .execute([micros(now - WRITES_LAST)])?;
+            .execute([micros(time - WRITES_LAST)])?;
         db.prepare_cached("INSERT OR REPLACE INTO writes VALUES (?, ?)")?
-            .execute(params![url, micros(now)])?;
+            .execute(params![url, micros(time)])?;
         Ok(db.commit()?)
     }
 
@@ -206,7 +209,7 @@ impl Index {
 fn is_outdated(db: &Connection, copy: &NewCopy) -> Result<bool> {
     let Entry { key, stored, .. } = &copy.entry;
     // No write concerns kept rules, which may well be what the index was created for.
-    let all_urls = copy.is_page.then_some(&b""[..]);
+    let all_urls = copy.is_page.then_some(ANY_URL);
     let now = SystemTime::now();
     // What lies in the future was noted before the clock was set back.
     let mut query = db.prepare_cached(
@@ -233,13 +236,14 @@ pub(super) fn remove(
     query: &str,
     arguments: impl Params,
 ) -> Result<usize> {
-    let ids = ids(db, query, arguments)?;
-    for &id in &ids {
+    let mut count = 0;
+    for id in ids(db, query, arguments)? {
         files::remove(folder, id);
-        db.prepare_cached("DELETE FROM copies WHERE id = ?")?
+        count += db
+            .prepare_cached("DELETE FROM copies WHERE id = ?")?
             .execute([id])?;
     }
-    Ok(ids.len())
+    Ok(count)
 }
 
 fn ids(db: &Connection, query: &str, arguments: impl Params) -> rusqlite::Result<Vec<i64>> {

@@ -127,8 +127,7 @@ impl Cache {
         self.worker_for(&url)
             .ask(move |store| store.attempt(|index| index.remove_bodies_of(&url)))
             .await;
-        self.change_index(move |store| store.attempt(|index| index.note_write(&url)))
-            .await;
+        self.change_index(move |store| store.note_write(&url)).await;
     }
 
     /// `None` also if it takes too long. The change is then still made.

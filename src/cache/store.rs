@@ -1,14 +1,15 @@
 //! The cache's folder: it opens the index, and starts afresh when that is damaged or gone.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use parking_lot::Mutex;
 use rusqlite::ErrorCode;
 
+use super::digest::Digest;
 use super::files::{BODIES, INCOMING, create_private_folder};
-use super::index::{self, FORMAT, Index, Totals};
+use super::index::{self, ANY_URL, FORMAT, Index, Totals};
 use crate::database::{self, Identity, OpenError};
 
 /// The index and its bodies share a folder, so that one rename drops them all for every process.
@@ -17,6 +18,9 @@ const DISCARDED: &str = "discarded-";
 /// After a failure that took time, requests go without the cache for this long.
 const REST: Duration = Duration::from_secs(2);
 const WARN_AT_MOST_EVERY: Duration = Duration::from_secs(60);
+
+/// Held while an index is opened or discarded, so that no thread discards the one that another has made.
+static REPLACING: Mutex<()> = Mutex::new(());
 
 pub type Result<T, E = OpenError> = std::result::Result<T, E>;
 
@@ -27,6 +31,8 @@ pub struct Store {
     /// The identity of the file that was last opened, or tried.
     identity: Identity,
     rests_until: Option<Instant>,
+    /// The time of the last write to a URL that the index could not be told of.
+    missed_write: Option<SystemTime>,
 }
 
 impl Store {
@@ -37,6 +43,7 @@ impl Store {
             index: None,
             identity: None,
             rests_until: None,
+            missed_write: None,
         }
     }
 
@@ -51,8 +58,7 @@ impl Store {
         };
         self.warn(&error);
         if is_damage(&error) {
-            // Another thread or process may have started afresh already.
-            if self.is_current() && self.discard().is_ok() {
+            if self.discard_if_current().is_ok() {
                 // A lookup is followed by a fetch, which only an index that is older will keep.
                 let _ = self.index();
             }
@@ -60,6 +66,25 @@ impl Store {
             self.rests_until = Some(Instant::now() + REST);
         }
         None
+    }
+
+    /// Tells the index of a write to a URL, or else leaves that to [`Self::catch_up`].
+    pub fn note_write(&mut self, url: &Digest) -> Option<()> {
+        let now = SystemTime::now();
+        let noted = self.attempt(|index| index.note_write(url, now));
+        if noted.is_none() {
+            self.missed_write = Some(now);
+        }
+        noted
+    }
+
+    /// Tells the index of a write that it has missed. Until that succeeds, no page may be entered.
+    pub fn catch_up(&mut self) -> Option<()> {
+        if let Some(time) = self.missed_write {
+            self.attempt(|index| index.note_write(ANY_URL, time))?;
+            self.missed_write = None;
+        }
+        Some(())
     }
 
     /// The index if it is open, without a check that it is still the current one.
@@ -77,19 +102,20 @@ impl Store {
         self.index()?.totals()
     }
 
-    /// Drops one host's copies or all, and says what they were.
+    /// Drops one host's copies or all, and says what they were. Damage makes it drop all.
     pub fn clear(&mut self, host: Option<&str>) -> Result<Totals> {
-        let held = match self.totals() {
-            Err(error) if is_damage(&error) => Totals::default(),
-            Ok(held)
-                if held.bytes > 0
-                    && let Some(host) = host =>
-            {
-                let index = self.index()?;
-                let held = index.totals_of(host)?;
-                return index.clear_host(host).map(|()| held);
+        if let Some(host) = host
+            && self.index_path().try_exists()?
+        {
+            match self.clear_host(host) {
+                Err(error) if is_damage(&error) => {}
+                cleared => return cleared,
             }
-            held => held?,
+        }
+        // It needs no index, which on a full disk cannot even be opened.
+        let held = match self.totals() {
+            Err(OpenError::Newer) => return Err(OpenError::Newer),
+            held => held.unwrap_or_default(),
         };
         self.discard()?;
         self.remove_discarded();
@@ -129,6 +155,12 @@ impl Store {
         format!("cannot use the cache in {}: {why}", self.root.display())
     }
 
+    fn clear_host(&mut self, host: &str) -> Result<Totals> {
+        let index = self.index()?;
+        let held = index.totals_of(host)?;
+        index.clear_host(host).map(|()| held)
+    }
+
     fn index(&mut self) -> Result<&mut Index> {
         let index = match self.index.take() {
             Some(index) if self.is_current() => index,
@@ -138,6 +170,7 @@ impl Store {
     }
 
     fn open(&mut self) -> Result<Index> {
+        let _alone = REPLACING.lock();
         let folder = self.root.join(CURRENT);
         let path = self.index_path();
         // An index comes before its first body, so these bodies have lost theirs.
@@ -157,6 +190,15 @@ impl Store {
     /// Whether the index that was last opened is still the one in the folder.
     pub fn is_current(&self) -> bool {
         database::identity(&self.index_path()) == self.identity
+    }
+
+    /// Another thread or process may have started afresh already.
+    fn discard_if_current(&mut self) -> io::Result<()> {
+        let _alone = REPLACING.lock();
+        if self.is_current() {
+            self.discard()?;
+        }
+        Ok(())
     }
 
     fn discard(&mut self) -> io::Result<()> {
@@ -192,11 +234,19 @@ impl From<io::Error> for OpenError {
     }
 }
 
+/// The statements are fixed, so one that does not fit the tables or their values shows damage too.
 fn is_damage(error: &OpenError) -> bool {
-    use rusqlite::Error::{InvalidColumnType, QueryReturnedNoRows};
+    use ErrorCode::{ConstraintViolation, TypeMismatch, Unknown};
     match error {
-        OpenError::Foreign | OpenError::Sqlite(InvalidColumnType(..) | QueryReturnedNoRows) => true,
-        OpenError::Sqlite(error) => database::is_damage(error),
+        OpenError::Foreign => true,
+        OpenError::Sqlite(error) => {
+            let code = error.sqlite_error_code();
+            database::is_damage(error)
+                || matches!(
+                    code,
+                    None | Some(Unknown | ConstraintViolation | TypeMismatch)
+                )
+        }
         OpenError::Newer | OpenError::Io(_) => false,
     }
 }

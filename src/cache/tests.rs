@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::entry::{Entry, Key};
 use super::files::{self, Draft, Reader};
-use super::index::{Found, Index, NewCopy};
+use super::index::{FILE, Found, Index, NewCopy};
 use super::store::Store;
 use crate::http::ResponseHead;
 use crate::rules::caching::Stored;
@@ -83,13 +83,36 @@ fn an_answer_that_a_write_or_a_later_answer_overtook_is_not_kept() {
         assert_eq!(read(index, 1).unwrap(), "late");
 
         let under_way = copy(index, 1, "before the write");
-        index.note_write(&[1; 16]).unwrap();
+        index.note_write(&[1; 16], SystemTime::now()).unwrap();
         assert!(!index.put(under_way, u64::MAX).unwrap());
         assert_eq!(
             (index.totals().unwrap(), files_in(index)),
             Default::default()
         );
     });
+}
+
+#[test]
+fn a_write_that_met_a_locked_index_still_keeps_out_what_it_overtook() {
+    let state_dir = TempDir::new().unwrap();
+    let mut store = Store::new(state_dir.path());
+    let start = |index: &mut Index| Ok((copy(index, 1, "before"), index.folder.join(FILE)));
+    let (under_way, path) = store.attempt(start).unwrap();
+    let other = rusqlite::Connection::open(path).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(store.note_write(&[1; 16]).is_none());
+    drop(other);
+    while store.catch_up().is_none() {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    assert_eq!(
+        store.attempt(|index| index.put(under_way, u64::MAX)),
+        Some(false)
+    );
+    assert_eq!(
+        store.attempt(|index| Ok(put(index, 1, u64::MAX))),
+        Some(true)
+    );
 }
 
 #[test]

@@ -83,6 +83,33 @@ fn a_damaged_index_costs_a_fetch() {
     assert_costs_one_fetch("empty", false, |home| home.write(INDEX, ""));
 }
 
+/// SQLite has no checksums, so a changed byte may leave a file that it finds sound.
+#[cfg(unix)]
+#[test]
+fn an_index_that_is_sound_but_wrong_does_not_keep_the_cache_from_working() {
+    for change in [
+        "ALTER TABLE copies RENAME seal TO seam",
+        "ALTER TABLE totals RENAME TO totems",
+        "UPDATE totals SET bytes = 1 << 60",
+        "DELETE FROM totals",
+    ] {
+        let proxy = Proxy::start(ON);
+        let site = Site::http("a.test", "");
+        site.on(ANY_PAGE, [page("kept")]);
+        let damage = || {
+            let index = rusqlite::Connection::open(proxy.home.path(INDEX)).unwrap();
+            index.execute_batch(change).unwrap();
+        };
+        proxy.get(&site, "/");
+        damage();
+        let answers = [(); 3].map(|()| proxy.get(&site, "/other"));
+        assert_eq!(answers.each_ref().map(Message::text), ["kept"; 3]);
+        assert_eq!(status(&answers[2]), "crawlgate; hit", "{change}");
+        damage();
+        proxy.home.call(&["cache", "clear"]).ok();
+    }
+}
+
 #[cfg(unix)]
 #[test]
 fn clearing_or_deleting_it_under_a_running_proxy_costs_a_fetch() {
@@ -101,12 +128,32 @@ fn clearing_or_deleting_it_under_a_running_proxy_costs_a_fetch() {
         );
         home.call(&["cache", "clear", "A.test"]).ok();
     });
-    assert_costs_one_fetch("the index", true, |home| {
-        fs::remove_file(home.path(INDEX)).unwrap()
+    assert_costs_one_fetch("one host, with no index", true, |home| {
+        fs::remove_file(home.path(INDEX)).unwrap();
+        home.call(&["cache", "clear", "a.test"]).ok();
+    });
+    assert_costs_one_fetch("the folders in it", true, |home| {
+        for name in ["bodies", "incoming"] {
+            fs::remove_dir_all(home.path("state/cache/current").join(name)).unwrap();
+        }
     });
     assert_costs_one_fetch("the folder", true, |home| {
         fs::remove_dir_all(home.path("state/cache")).unwrap();
     });
+}
+
+#[cfg(unix)]
+#[test]
+fn a_running_proxy_starts_afresh_at_its_first_miss_after_the_index_is_deleted() {
+    let proxy = Proxy::start(ON);
+    let site = Site::http("a.test", "");
+    proxy.get(site.on(ANY_PAGE, [page("kept")]), "/old");
+    fs::remove_file(proxy.home.path(INDEX)).unwrap();
+    for path in ["/new", "/old", "/new", "/old"] {
+        assert_eq!(proxy.get(&site, path).text(), "kept");
+    }
+    assert_eq!(site.paths(), ["/old", "/new", "/old"]);
+    assert_eq!(json(&proxy.home, "cache")["entries"], 2);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Seeded traffic from clients with different credentials, variants and writes, against a model.
 //!
 //! The site writes into each body all that it knew of the request, so a body shows whom it was for.
-//! Two proxies share the cache, and several clients ask at once. `CACHE_SEEDS` runs more seeds.
+//! Two proxies share the cache, several clients ask at once, and now and then it is cleared.
+//! `CACHE_SEEDS` runs more seeds.
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -61,6 +62,10 @@ fn no_client_gets_a_wrong_body() {
                     let rng = &mut Rng::with_seed(seed * THREADS + thread);
                     for _ in 0..REQUESTS_PER_THREAD {
                         let proxy = &proxies[rng.usize(..2)];
+                        // Windows moves no folder that has open files.
+                        if cfg!(unix) && rng.u8(..150) == 0 {
+                            proxy.home.call(&["cache", "clear"]).ok();
+                        }
                         model.step(rng, proxy, port, fresh != "0s");
                     }
                 });
