@@ -16,6 +16,7 @@ pub struct Progress(Mutex<State>);
 struct State {
     moved_at: Instant,
     upload: Upload,
+    is_end_in_doubt: bool,
 }
 
 /// Where the request's body stands.
@@ -35,8 +36,11 @@ impl Progress {
         } else {
             Upload::Over
         };
-        let moved_at = now();
-        Arc::new(Self(Mutex::new(State { moved_at, upload })))
+        Arc::new(Self(Mutex::new(State {
+            moved_at: now(),
+            upload,
+            is_end_in_doubt: false,
+        })))
     }
 
     /// Wraps the request's body, so that each of its frames counts as progress.
@@ -68,6 +72,15 @@ impl Progress {
     /// Whether the site has yet to take the last frame of the upload that it was given.
     pub fn upload_awaits_site(&self) -> bool {
         matches!(self.0.lock().upload, Upload::AwaitingSite)
+    }
+
+    /// Notes that the response's body passes for a whole one, but may have been cut short.
+    pub fn doubt_the_end(&self) {
+        self.0.lock().is_end_in_doubt = true;
+    }
+
+    pub fn is_end_in_doubt(&self) -> bool {
+        self.0.lock().is_end_in_doubt
     }
 
     /// Why the client's body broke off, if it did.

@@ -140,6 +140,7 @@ fn step(
                 }
             }
             Ok(Frame::Data(_)) => writer.give_up(),
+            Ok(Frame::End(_)) if writer.subject.progress.is_end_in_doubt() => writer.give_up(),
             Ok(Frame::End(_)) if body.size() == Size::Unknown => writer.commit().await,
             Ok(Frame::End(_)) | Err(_) => {}
         }

@@ -1,5 +1,6 @@
 //! Works out which copies a request may have, and under which key its own answer is filed.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use http::Method;
@@ -11,6 +12,7 @@ use super::kept_rules::rules_key;
 use super::store::Result;
 use crate::config::{CacheConfig, Config};
 use crate::http::{Fields, Origin, ResponseHead, Target};
+use crate::progress::Progress;
 use crate::rules::caching::{Asker, Leeway, credentials, variant};
 
 /// An allowed request, as the cache is told of it.
@@ -26,6 +28,7 @@ pub struct Query<'a> {
     pub leeway: Option<Leeway>,
     /// Identifies the robots.txt that allowed it.
     pub robots_digest: Option<i64>,
+    pub progress: &'a Arc<Progress>,
 }
 
 /// A GET or HEAD that the cache may serve. It borrows nothing, so it can outlive its client.
@@ -37,6 +40,7 @@ pub struct Subject {
     pub limits: CacheConfig,
     /// Where the rules that allowed it are kept, and their digest.
     pub rules: Option<(Key, i64)>,
+    pub progress: Arc<Progress>,
     shared: Digest,
     /// The audience of this client with these credentials, within the shared one.
     private: Digest,
@@ -52,6 +56,7 @@ impl Subject {
             host: origin.host.to_string(),
             limits: query.config.cache,
             rules: query.robots_digest.map(|rules| (rules_key(shared), rules)),
+            progress: query.progress.clone(),
             shared,
             private: digest(&[
                 &shared,

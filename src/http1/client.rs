@@ -92,6 +92,11 @@ impl ClientConnection {
         frame.map_err(|error| BodyError::Broken(error.to_string()))
     }
 
+    /// Whether nothing but a broken-off TLS connection marked the body's end (RFC 9112 §9.8).
+    pub fn is_end_in_doubt(&self) -> bool {
+        self.wire.lacks_close_notify && self.download.ends_at_close()
+    }
+
     /// After the response, ready once the upload is over or the site shows that it wants no more.
     pub fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.drive_upload(cx);

@@ -34,6 +34,8 @@ pub struct Wire<S> {
     pub(super) has_received: bool,
     /// Under TLS a read of nothing is the peer's close_notify, which no later fault undoes.
     pub(super) is_tls: bool,
+    /// Whether TLS ended without that, as it does when the peer dies.
+    pub(super) lacks_close_notify: bool,
     has_ended: bool,
     /// A socket tells only the next call, be it a write, and from then on reads as if closed in order.
     was_reset: bool,
@@ -58,6 +60,7 @@ impl<S: Stream> Wire<S> {
             has_received: false,
             attached: Bytes::new(),
             is_tls: false,
+            lacks_close_notify: false,
             has_ended: false,
             was_reset: false,
             needs_flush: false,
@@ -123,7 +126,10 @@ impl<S: Stream> Wire<S> {
                 self.was_reset = true;
                 Err(ReadError::Failed(error))
             }
-            _ => Err(self.ending()),
+            _ => {
+                self.lacks_close_notify = self.is_tls;
+                Err(self.ending())
+            }
         })
     }
 

@@ -204,5 +204,6 @@ fn query<'a>(
         agent_name: case.agent.name.as_deref(),
         leeway: leeway.filter(|_| !is_never_kept),
         robots_digest: decision.robots_digest,
+        progress: &request.progress,
     }
 }

@@ -93,6 +93,11 @@ impl Connection {
         }
     }
 
+    /// Whether a body that has ended may yet have been cut short.
+    pub fn is_end_in_doubt(&self) -> bool {
+        matches!(&self.protocol, Protocol::Http1(connection) if connection.is_end_in_doubt())
+    }
+
     /// After the response, ready once the upload is over or the site shows that it wants no more.
     pub fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match &mut self.protocol {

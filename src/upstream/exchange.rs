@@ -178,6 +178,9 @@ impl BodySource for Download {
         if let Frame::End(_) = frame
             && let Some(exchange) = self.exchange.take()
         {
+            if exchange.connection.is_end_in_doubt() {
+                exchange.progress.doubt_the_end();
+            }
             exchange.finish();
         }
         Poll::Ready(Ok(frame))

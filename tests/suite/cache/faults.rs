@@ -1,9 +1,11 @@
 //! Whatever happens to the cache's files costs a fetch, and never a wrong or partial body.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
-use super::{ON, json, noise, page, status};
+use super::{LASTING, ON, json, noise, page, status};
 use crate::harness::*;
 
 const INDEX: &str = "state/cache/current/index.db";
@@ -154,6 +156,30 @@ fn a_running_proxy_starts_afresh_at_its_first_miss_after_the_index_is_deleted() 
     }
     assert_eq!(site.paths(), ["/old", "/new", "/old"]);
     assert_eq!(json(&proxy.home, "cache")["entries"], 2);
+}
+
+#[test]
+fn a_body_that_ends_with_its_tls_connection_is_kept_only_after_close_notify() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut site = Site::https("a.test", "");
+    site.port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        // The first answer is robots.txt.
+        for (body, is_whole) in [("", true), ("half", false), ("whole", true)] {
+            let tls = rustls::ServerConnection::new(SITE_ROOT.server("a.test")).unwrap();
+            let mut stream = rustls::StreamOwned::new(tls, listener.accept().unwrap().0);
+            let mut lines = BufReader::new(&mut stream).lines();
+            lines.find(|line| line.as_ref().unwrap().is_empty());
+            write!(stream, "HTTP/1.1 200 OK\r\n{LASTING}\r\n\r\n{body}").unwrap();
+            if is_whole {
+                stream.conn.send_close_notify();
+            }
+            stream.flush().unwrap();
+        }
+    });
+    let proxy = Proxy::start(ON);
+    let texts = [(); 3].map(|()| proxy.get(&site, "/").text());
+    assert_eq!(texts, ["half", "whole", "whole"]);
 }
 
 #[test]
