@@ -17,13 +17,16 @@ use http::StatusCode;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use crate::http::Stream;
 use crate::metrics::Metrics;
 use crate::record::{self, Reader, RecordError, Recorder};
 use crate::server::{self, Proxy};
+use crate::tls::HANDSHAKE_RECORD;
 
 const MAX_CONNECTIONS: usize = 128;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -76,7 +79,7 @@ impl Admin {
 
     /// Accepts connections itself, because `axum::serve` bounds neither their number nor their age.
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let service = TowerToHyperService::new(routes::router(self));
+        let service = TowerToHyperService::new(routes::router(self.clone()));
         let mut builder = http1::Builder::new();
         // One request a connection, so that the limit on its age cuts only a stalled one.
         builder
@@ -85,12 +88,33 @@ impl Admin {
             .keep_alive(false);
         let connections = TaskTracker::new();
         loop {
-            let (stream, _) = server::accept(&listener).await;
+            let (stream, client) = server::accept(&listener).await;
             if connections.len() < MAX_CONNECTIONS {
-                let connection = builder.serve_connection(TokioIo::new(stream), service.clone());
-                connections.spawn(tokio::time::timeout(MAX_CONNECTION_AGE, connection));
+                let (admin, builder, service) = (self.clone(), builder.clone(), service.clone());
+                let connection = async move {
+                    let stream = timeout(HEAD_TIMEOUT, admin.open(stream, client))
+                        .await
+                        .ok()??;
+                    builder
+                        .serve_connection(TokioIo::new(stream), service)
+                        .await
+                        .ok()
+                };
+                connections.spawn(timeout(MAX_CONNECTION_AGE, connection));
             }
         }
+    }
+
+    /// The stream on which the request will come, inside TLS or not.
+    async fn open(&self, stream: TcpStream, client: SocketAddr) -> Option<Box<dyn Stream>> {
+        let mut first = [0];
+        stream.peek(&mut first).await.ok()?;
+        if first != [HANDSHAKE_RECORD] || !self.proxy.speaks_tls() {
+            return Some(Box::new(stream));
+        }
+        Some(Box::new(
+            self.proxy.accept_own_tls(stream, client.ip()).await?,
+        ))
     }
 
     /// Opens the record and runs `read` on a blocking thread, once one of the few is free.

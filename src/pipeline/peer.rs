@@ -18,7 +18,7 @@ use crate::rules::refusal::{Reason, Refusal};
 
 /// The other end of one client's connection.
 pub struct Peer {
-    address: IpAddr,
+    pub address: IpAddr,
     /// The client's name, until a `[[clients]]` entry gives another.
     pub name: Arc<str>,
     /// The intercepted CONNECT through which its requests come.

@@ -8,7 +8,7 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::intercept::{intercept, warn_of_distrust};
-use super::{Proxy, own_pages, relay};
+use super::{Proxy, own_pages, own_tls, relay};
 use crate::http::{Body, Request, Response, ResponseHead, Scheme, Size};
 use crate::http1::{Malformed, ReadError, ServerConnection};
 use crate::pipeline::{self, Answer, Peer, Tunnel, TunnelKind};
@@ -18,6 +18,12 @@ const HANG_UP_WITHIN: Duration = Duration::from_millis(250);
 
 /// Serves a connection. The larger steps are boxed, so that an idle one does not hold their memory.
 pub async fn serve(proxy: Arc<Proxy>, mut peer: Peer, mut client: ServerConnection) {
+    if proxy.speaks_tls() {
+        match Box::pin(own_tls::open(&proxy, &peer, client)).await {
+            Some(opened) => client = opened,
+            None => return,
+        }
+    }
     while let Some(tunnel) = serve_requests(&proxy, &mut peer, &mut client).await {
         if !matches!(tunnel.kind, TunnelKind::Intercepted) {
             return Box::pin(relay::while_allowed(&proxy, &peer, client, *tunnel)).await;
@@ -117,7 +123,7 @@ fn log_malformed(peer: &Peer, fault: Malformed) {
         Malformed::Syntax(error) => tracing::warn!(
             client,
             "turned away what is not valid HTTP/1 ({error}); percent-encode any space or byte that is not UTF-8 in a URL, \
-             give the proxy's address as http://, and set action = \"tunnel\" for hosts with other protocols"
+             give the proxy's address as http:// or set [tls] proxy_names, and set action = \"tunnel\" for hosts with other protocols"
         ),
         Malformed::HeadTooLarge(_) | Malformed::FirstLineTooLong(_) | Malformed::TooManyFields => {
             tracing::warn!(client, "turned away a request: {fault}; send a smaller one")

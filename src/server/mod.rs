@@ -6,6 +6,7 @@ mod connection;
 mod intercept;
 mod listener;
 mod own_pages;
+mod own_tls;
 mod relay;
 
 use std::fmt;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use rcgen::KeyPair;
 use rustls::ServerConfig;
@@ -27,7 +28,22 @@ pub struct Authority {
     /// The CA first, then any certificates above it.
     chain: Vec<CertificateDer<'static>>,
     signer: Signer,
-    servers: Cache<Host, (SystemTime, Arc<ServerConfig>)>,
+    servers: Cache<Host, Issued>,
+    /// For crawlgate's own ports, with the names that it was made for.
+    own: Mutex<Option<(Vec<Host>, Issued)>>,
+}
+
+/// A TLS server, and when its certificate was made.
+#[derive(Clone)]
+struct Issued(SystemTime, Arc<ServerConfig>);
+
+type IssueError = Box<dyn Error + Send + Sync>;
+
+impl Issued {
+    fn if_recent(&self) -> Option<Arc<ServerConfig>> {
+        let is_recent = self.0.elapsed().is_ok_and(|age| age < RENEW_AFTER);
+        is_recent.then(|| self.1.clone())
+    }
 }
 
 impl Authority {
@@ -76,6 +92,7 @@ impl Authority {
             chain,
             signer,
             servers: Cache::new(MAX_LEAVES),
+            own: Mutex::default(),
         })
     }
 
@@ -92,16 +109,29 @@ impl Authority {
         &self.chain
     }
 
-    pub fn server_config(
-        &self,
-        host: &Host,
-    ) -> Result<Arc<ServerConfig>, Box<dyn Error + Send + Sync>> {
-        if let Some((issued, config)) = self.servers.get(host)
-            && issued.elapsed().is_ok_and(|age| age < RENEW_AFTER)
-        {
+    pub fn server_config(&self, host: &Host) -> Result<Arc<ServerConfig>, IssueError> {
+        if let Some(config) = self.servers.get(host).and_then(|it| it.if_recent()) {
             return Ok(config);
         }
-        let (leaf, key) = self.signer.issue(host)?;
+        let issued = self.issue(std::slice::from_ref(host))?;
+        self.servers.insert(host.clone(), issued.clone());
+        Ok(issued.1)
+    }
+
+    /// The TLS server of crawlgate's own ports, under one certificate for all of these names.
+    pub fn own_config(&self, names: &[Host]) -> Result<Arc<ServerConfig>, IssueError> {
+        let mut own = self.own.lock();
+        let known = own.as_ref().filter(|(known, _)| known == names);
+        if let Some(config) = known.and_then(|(_, issued)| issued.if_recent()) {
+            return Ok(config);
+        }
+        let issued = self.issue(names)?;
+        *own = Some((names.into(), issued.clone()));
+        Ok(issued.1)
+    }
+
+    fn issue(&self, hosts: &[Host]) -> Result<Issued, IssueError> {
+        let (leaf, key) = self.signer.issue(hosts)?;
         // A root is sent too, because Chromium can trust it by its key only if it is in the chain.
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()?
@@ -115,9 +145,6 @@ impl Authority {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         config.ignore_client_order = true;
-        let config = Arc::new(config);
-        self.servers
-            .insert(host.clone(), (SystemTime::now(), config.clone()));
-        Ok(config)
+        Ok(Issued(SystemTime::now(), Arc::new(config)))
     }
 }

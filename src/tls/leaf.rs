@@ -1,4 +1,4 @@
-//! Issues the certificate that a client sees for one host.
+//! Issues the certificate that a client sees for a site, or for crawlgate itself.
 
 use rcgen::{
     CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair,
@@ -45,13 +45,14 @@ impl Signer {
         }
     }
 
-    pub fn issue(&self, host: &Host) -> Result<(CertificateDer<'static>, KeyPair), rcgen::Error> {
+    pub fn issue(
+        &self,
+        hosts: &[Host],
+    ) -> Result<(CertificateDer<'static>, KeyPair), rcgen::Error> {
         // It signs every handshake, and P-256 does that several times faster than rcgen's default.
-        let (name, key) = (
-            host.bare(),
-            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
-        );
-        let mut params = CertificateParams::new([name.clone()])?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let name = hosts.first().map(Host::bare).unwrap_or_default();
+        let mut params = CertificateParams::new(Vec::from_iter(hosts.iter().map(Host::bare)))?;
         params
             .distinguished_name
             .push(DnType::CommonName, text::shorten(&name, MAX_COMMON_NAME));
