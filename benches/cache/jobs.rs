@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crate::harness::{Home, finish, ms};
-use crate::load::{Route, quantile, timed};
+use crate::load::{Route, binary, quantile, timed};
 use crate::site::Site;
 
 /// The variable that makes this program the script. It holds the site's port and a number of pages.
@@ -71,10 +71,12 @@ pub async fn recrawl() {
 /// The time from start to exit. Without a flag the script goes direct.
 async fn run(home: &Home, flag: Option<&str>, port: u16, pages: u64) -> Duration {
     let script = std::env::current_exe().unwrap();
-    let mut command = match flag {
-        Some(flag) => home.crawlgate(&["run", flag, "--", script.to_str().unwrap()]),
-        None => home.program(script),
-    };
+    let mut command = home.program(flag.map_or(script.clone(), |_| binary().into()));
+    if let Some(flag) = flag {
+        command
+            .args(["run", "--config", "crawlgate.toml", flag, "--"])
+            .arg(script);
+    }
     command.env(SCRIPT, format!("{port} {pages}"));
     let ended = tokio::task::spawn_blocking(move || finish(&mut command).ok().len());
     timed(async { ended.await.unwrap() }).await

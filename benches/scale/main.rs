@@ -13,7 +13,7 @@ mod origins;
 mod paced;
 mod waiting;
 
-use harness::{BINARY, Home, Proxy};
+use harness::{Home, Proxy};
 
 fn main() {
     for part in load::chosen(&["paced", "waiting", "origins", "names"]) {
@@ -28,7 +28,7 @@ fn main() {
 
 fn start_proxy() -> Proxy {
     let home = Home::new("network.max_connections = 20000\npace.delay = '1ms'");
-    let mut command = home.program(std::env::var_os("BENCH_BINARY").unwrap_or(BINARY.into()));
+    let mut command = home.program(load::binary());
     command.args(["serve", "--config", "crawlgate.toml"]);
     Proxy::start_as(home, command)
 }

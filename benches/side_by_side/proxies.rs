@@ -13,8 +13,8 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::{Pid, Uid, User};
 use tokio::time::sleep;
 
-use crate::harness::{BINARY, Home, Root, Running, eventually, finish, ms};
-use crate::load::{Client, Route};
+use crate::harness::{Home, Root, Running, eventually, finish, ms};
+use crate::load::{Client, Route, binary};
 
 pub const HOST: &str = "localhost";
 pub const WARM_UP: Duration = Duration::from_millis(400);
@@ -165,7 +165,8 @@ impl Kind {
     }
 
     fn program(self) -> Option<PathBuf> {
-        let name = [BINARY, "squid", "traffic_server", "mitmdump"][self as usize];
+        let ours = binary();
+        let name = [&ours, "squid", "traffic_server", "mitmdump"][self as usize];
         let path = std::env::var_os("PATH")?;
         let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
         folders
