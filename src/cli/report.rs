@@ -23,6 +23,14 @@ pub struct ReportCommand {
     #[arg(long, value_name = "WHEN", default_value = "7d", value_parser = record::parse_time)]
     since: i64,
 
+    /// Written like --since
+    #[arg(long, value_name = "WHEN", value_parser = record::parse_time)]
+    until: Option<i64>,
+
+    /// Only requests to this host, or with '*.shop.example' to its subdomains
+    #[arg(long, value_parser = record::parse_host_pattern)]
+    host: Option<String>,
+
     /// Only this client's requests
     #[arg(long, value_name = "NAME")]
     client: Option<String>,
@@ -49,6 +57,8 @@ impl ReportCommand {
         let report = reader
             .report(&Period {
                 since: self.since,
+                until: self.until,
+                host: self.host,
                 client: self.client,
                 ..Period::default()
             })

@@ -53,6 +53,13 @@ pub struct NoAnswer {
 }
 
 impl RequestHead {
+    /// The User-Agent as text. Several are joined, as a site would read them (RFC 9110 §5.3).
+    pub fn user_agent(&self) -> Option<Box<str>> {
+        let values = self.fields.all("User-Agent").map(String::from_utf8_lossy);
+        let joined = values.reduce(|joined, next| (joined.into_owned() + ", " + &next).into());
+        joined.map(Into::into)
+    }
+
     /// Whether the client means to send another request on this connection.
     pub fn keeps_alive(&self) -> bool {
         keeps_alive(&self.fields, self.is_http_10)

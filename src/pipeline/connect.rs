@@ -66,7 +66,7 @@ pub async fn open(
         .unless_stopping(pin!(cx.upstream.tunnel(&settings, &origin)))
         .await?;
     if site.is_some() {
-        decision.sent();
+        decision.sent(None);
     }
     let tunnel = Tunnel {
         origin,

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
 use http::Method;
+use jiff::Timestamp;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Context, Peer, TunnelKind, headers, respond};
-use crate::http::{Body, BodyError, BodySource, Frame};
-use crate::rules::decision::{Decision, Ending, LONG_HOLD, Observer, Unfinished};
+use crate::http::{Body, BodyError, BodySource, Frame, Size};
+use crate::rules::decision::{Decision, Delivery, Ending, LONG_HOLD, Observer, Unfinished};
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason, Refusal};
 
@@ -63,8 +64,11 @@ impl<'a> DecisionGuard<'a> {
     }
 
     /// Notes that the request is being written.
-    pub fn sent(&mut self) {
+    pub fn sent(&mut self, user_agent: Option<Box<str>>) {
         self.sent_at = Some(Instant::now());
+        self.sent = Some(Timestamp::now().as_millisecond());
+        self.user_agent = user_agent;
+        self.observer.sent(self);
     }
 
     /// Reports the decision, so that whoever has the answer finds it in the metrics.
@@ -73,9 +77,15 @@ impl<'a> DecisionGuard<'a> {
             Ok(Answer::Response(mut response)) => {
                 headers::add_marks(&mut response.head.fields, &self);
                 self.ending = Ending::Allowed(Some(response.head.status.as_u16()));
+                self.delivery = if response.body.size().is_empty() {
+                    Delivery::Whole(0)
+                } else {
+                    Delivery::Open
+                };
                 let decision = self.report();
                 response.body = response.body.wrap(|body| ReportEnd {
                     body,
+                    bytes: 0,
                     decision,
                     observer: self.observer.clone(),
                     is_event_stream: response.head.is_event_stream(),
@@ -135,34 +145,41 @@ impl DerefMut for DecisionGuard<'_> {
     }
 }
 
-/// A response's body that amends its decision if the site cuts it short.
+/// A response's body that tells the observers how it ended.
 struct ReportEnd {
     body: Body,
+    bytes: u64,
     /// `None` once the body has ended, whole or not.
     decision: Option<Box<Decision>>,
     observer: Arc<dyn Observer>,
     is_event_stream: bool,
 }
 
+impl ReportEnd {
+    /// `error` is how the site cut the body short.
+    fn end(&mut self, delivery: Delivery, error: Option<&BodyError>) {
+        let Some(mut decision) = self.decision.take() else {
+            return;
+        };
+        decision.delivery = delivery;
+        if let Some(error) = error {
+            decision.cut = Some(explain_cut(&decision, error));
+            self.observer.amended(&decision);
+        } else if let Some(target) = decision.target.as_ref().filter(|_| delivery.is_partial()) {
+            self.observer
+                .unfinished(&target.origin.host, Unfinished::Body);
+        }
+        self.observer.ended(&decision);
+    }
+}
+
 impl BodySource for ReportEnd {
     fn poll_frame(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Frame, BodyError>> {
         let frame = ready!(self.body.poll_frame(cx));
-        if !matches!(frame, Ok(Frame::Data(_)))
-            && let Some(mut decision) = self.decision.take()
-            && let Err(error) = &frame
-        {
-            let reason = match error {
-                BodyError::Broken(_) => Reason::UpstreamProtocol,
-                BodyError::Silent(_) => Reason::UpstreamTimeout,
-            };
-            let mut cut = reason.because(format!("the body was cut short: {error}"));
-            if let BodyError::Silent(silence) = error
-                && decision.timeout.is_some_and(|timeout| timeout < *silence)
-            {
-                cut = cut.cured_by(RAISE_OWN_TIMEOUT);
-            }
-            decision.cut = Some(cut);
-            self.observer.amended(&decision);
+        match &frame {
+            Ok(Frame::Data(data)) => self.bytes += data.len() as u64,
+            Ok(Frame::End(_)) => self.end(Delivery::Whole(self.bytes), None),
+            Err(error) => self.end(Delivery::Part(self.bytes), Some(error)),
         }
         Poll::Ready(frame)
     }
@@ -171,11 +188,23 @@ impl BodySource for ReportEnd {
 impl Drop for ReportEnd {
     fn drop(&mut self) {
         // The client has left, which is how an event stream normally ends.
-        if let Some(decision) = self.decision.as_ref().filter(|_| !self.is_event_stream)
-            && let Some(target) = &decision.target
-        {
-            self.observer
-                .unfinished(&target.origin.host, Unfinished::Body);
+        if self.is_event_stream || self.body.size() == Size::Known(self.bytes) {
+            self.end(Delivery::Whole(self.bytes), None);
+        } else {
+            self.end(Delivery::Part(self.bytes), None);
         }
+    }
+}
+
+fn explain_cut(decision: &Decision, error: &BodyError) -> Refusal {
+    let cause = format!("the body was cut short: {error}");
+    match *error {
+        BodyError::Broken(_) => Reason::UpstreamProtocol.because(cause),
+        BodyError::Silent(silence) if decision.timeout.is_some_and(|own| own < silence) => {
+            Reason::UpstreamTimeout
+                .because(cause)
+                .cured_by(RAISE_OWN_TIMEOUT)
+        }
+        BodyError::Silent(_) => Reason::UpstreamTimeout.because(cause),
     }
 }

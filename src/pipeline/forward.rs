@@ -71,13 +71,14 @@ impl<'a> Forwarder<'a> {
             response_timeout: config.network.response_timeout,
         };
         let fetch = cache.start_fetch(&mut outgoing.head.fields);
+        let user_agent = outgoing.head.user_agent();
         let sent = peer
             .unless_stopping(pin!(cx.upstream.send(permit, outgoing)))
             .await?;
         let Some((exchange, slot)) = sent else {
             return Ok(None);
         };
-        decision.sent();
+        decision.sent(user_agent);
         let is_paced = slot.is_some();
         let response = SeeThrough::new(receive(exchange, slot, reader, fetch), progress, is_paced);
         let response = response.map_ok(|(response, heard)| {

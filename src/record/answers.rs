@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
 use super::entry::Entry;
 use super::reader::Conditions;
@@ -12,6 +12,13 @@ use super::{HOUR, Reader, Result};
 /// its rows have the site's status unless crawlgate answered.
 pub const COLUMNS: &str = "iif(site_status IS NOT 0, site_status,
     iif(decision IN ('refused', 'failed') OR method = 'CONNECT', NULL, status)), is_challenge";
+
+/// The rows of format 1 from the id `?1` to `?2` that `answers` does not count yet, in its form.
+const UNSUMMED: &str = "SELECT time / 3600000 AS hour, host, client, status, 1, 0
+    FROM decisions NOT INDEXED
+    WHERE id BETWEEN max(?1, (SELECT first_id FROM unsummed)) AND min(?2, (SELECT last_id FROM unsummed))
+        AND status NOT NULL AND decision NOT IN ('refused', 'failed') AND method != 'CONNECT'";
+const ROWS_PER_STEP: i64 = 20_000;
 
 /// Answers of one status.
 #[derive(Clone, Copy)]
@@ -39,7 +46,7 @@ pub fn add(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     for entry in entries {
         if let Some(status) = entry.site_status {
             let row = &entry.row;
-            let key = (row.time.div_euclid(HOUR), row.host, row.client, status);
+            let key = (row.at().div_euclid(HOUR), row.host, row.client, status);
             let (count, challenges) = sums.entry(key).or_default();
             *count += 1;
             *challenges += i64::from(entry.is_challenge);
@@ -53,6 +60,33 @@ pub fn add(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
         upsert.execute(params![hour, host, client, status, count, challenges])?;
     }
     Ok(())
+}
+
+/// Counts some more rows of format 1, the newest first. Returns whether there were any.
+pub fn sum_step(connection: &mut Connection) -> Result<bool> {
+    if last_unsummed(connection)?.is_none() {
+        return Ok(false);
+    }
+    let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Another process may have been quicker.
+    let Some(last_id) = last_unsummed(&db)? else {
+        return Ok(false);
+    };
+    let first_id = last_id - ROWS_PER_STEP + 1;
+    let upsert = format!(
+        "INSERT INTO answers SELECT hour, host, client, status, count(*), 0 FROM ({UNSUMMED})
+         GROUP BY 1, 2, 3, 4 ON CONFLICT DO UPDATE SET count = count + excluded.count"
+    );
+    db.execute(&upsert, [first_id, last_id])?;
+    db.execute("UPDATE unsummed SET last_id = ?", [first_id - 1])?;
+    db.execute("DELETE FROM unsummed WHERE last_id < first_id", [])?;
+    db.commit()?;
+    Ok(true)
+}
+
+fn last_unsummed(db: &Connection) -> Result<Option<i64>> {
+    let mut query = db.prepare_cached("SELECT last_id FROM unsummed")?;
+    Ok(query.query_row([], |row| row.get(0)).optional()?)
 }
 
 /// An hour's answers go with its totals.
@@ -69,7 +103,21 @@ impl Reader {
         conditions: &Conditions,
         mut visit: impl FnMut(&str, Answers),
     ) -> Result<()> {
-        let query = format!("SELECT host, status, count, challenges FROM answers {conditions}");
+        let mut source = "answers".to_owned();
+        if last_unsummed(&self.db)?.is_some() {
+            let ids = format!(
+                "SELECT coalesce(min(first_id), 1), coalesce(max(last_id), 0) FROM totals {conditions}"
+            );
+            let (first_id, last_id): (i64, i64) =
+                self.db
+                    .query_row(&ids, conditions.values(), |row| row.try_into())?;
+            // In one statement, so that no step of the writer falls between the two parts.
+            let unsummed = UNSUMMED
+                .replace("?1", &first_id.to_string())
+                .replace("?2", &last_id.to_string());
+            source = format!("(SELECT * FROM answers UNION ALL {unsummed})");
+        }
+        let query = format!("SELECT host, status, count, challenges FROM {source} {conditions}");
         let mut query = self.db.prepare(&query)?;
         let mut rows = query.query(conditions.values())?;
         while let Some(row) = rows.next()? {

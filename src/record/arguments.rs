@@ -33,6 +33,15 @@ pub fn parse_host(text: &str) -> Result<String, &'static str> {
         .ok_or("write one host, as shop.example")
 }
 
+/// One host as [`parse_host`] reads it, or `*.shop.example` for all subdomains.
+pub fn parse_host_pattern(text: &str) -> Result<String, &'static str> {
+    match HostPattern::parse(text) {
+        Some(pattern @ HostPattern::Subdomains(_)) => Ok(pattern.to_string()),
+        _ => parse_host(text)
+            .map_err(|_| "write one host, as shop.example, or its subdomains, as *.shop.example"),
+    }
+}
+
 pub fn parse_reason(text: &str) -> Result<String, String> {
     one_of(text, &Reason::ALL.map(Reason::code))
 }

@@ -4,26 +4,31 @@ use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
+use http::Method;
+
 use super::row::Row;
 use crate::http::Host;
 use crate::rules::caching::Saving;
-use crate::rules::decision::{Decision, Ending};
+use crate::rules::decision::{Decision, Delivery, Ending};
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::Reason;
-use crate::rules::visit::Part;
 use crate::text::shorten;
 
 /// Far longer than servers accept.
-const MAX_URL: usize = 16 * 1024;
+pub const MAX_URL: usize = 16 * 1024;
 const MAX_WORD: usize = 200;
+pub const MAX_USER_AGENT: usize = 1000;
 /// Its key is never stored, so a mark gives no secret away, and matches only within one process.
 static MARKER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+/// Random, so that the keys of two processes do not meet.
+static FIRST_KEY: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
 
 /// A row on its way in, with what the other tables need.
 #[derive(Clone, Debug, Default)]
 pub struct Entry<T = String> {
     pub row: Row<T>,
-    pub sent_micros: Option<i64>,
+    /// Gaps are measured from page to page, and not to the files that go with one.
+    pub counts_for_gaps: bool,
     pub lacks_contact: bool,
     pub site_status: Option<u16>,
     pub is_challenge: bool,
@@ -32,12 +37,16 @@ pub struct Entry<T = String> {
     pub is_loss: Option<bool>,
     /// Tells apart URLs that are recorded alike.
     pub mark: u32,
-    /// The decision's id within this process, which is not its row's.
-    pub decision_id: u64,
+    /// Whether the client has got the whole page.
+    pub is_fetched: bool,
+    /// Whether the end of its body, or a stop, may still change it.
+    pub is_amendable: bool,
+    /// Names the decision in every record, which its row's id does not.
+    pub key: i64,
 }
 
 impl<'a> Entry<Cow<'a, str>> {
-    pub fn new(decision: &'a Decision, now_micros: i64) -> Self {
+    pub fn new(decision: &'a Decision, time: i64) -> Self {
         let (url, reason, rule) = (
             decision.url(),
             decision.refusal().map(|refusal| refusal.reason),
@@ -53,28 +62,22 @@ impl<'a> Entry<Cow<'a, str>> {
         } else {
             MARKER.hash_one(path) as u32
         };
-        let is_from_check = matches!(
-            decision.ending,
-            Ending::Allowed(None) | Ending::Refused(None, _)
-        );
-        Self {
-            // Gaps are measured from page to page.
-            sent_micros: decision
-                .with_site
-                .filter(|_| decision.visit != Some(Part::FileWithPage))
-                .map(|with_site| now_micros - with_site.as_micros() as i64),
+        let mut entry = Self {
+            counts_for_gaps: decision.counts_for_gaps(),
             lacks_contact: decision.with_site.is_some()
                 && decision.action == Action::Enforce
                 && !decision.has_contact,
             site_status: decision.site_status(),
             is_challenge: decision.challenge().is_some(),
             saving: decision.saving,
-            is_loss: (url.is_some() && !is_from_check).then(|| decision.is_loss()),
+            is_loss: None,
+            is_fetched: false,
+            is_amendable: false,
             mark,
-            decision_id: decision.id,
+            key: key_of(decision),
             row: Row {
                 id: 0,
-                time: now_micros / 1000,
+                time,
                 client: Cow::Borrowed(&decision.client),
                 run: decision.run.as_deref().map(Cow::Borrowed),
                 method: shorten(decision.method.as_str(), MAX_WORD),
@@ -115,23 +118,27 @@ impl<'a> Entry<Cow<'a, str>> {
                 crawl_delay_ms: decision.asked_gap.map(|delay| delay.as_millis() as i64),
                 robots: decision.robots_digest,
                 job: decision.job.as_deref().map(Cow::Borrowed),
+                sent: decision.sent,
+                user_agent: decision
+                    .user_agent
+                    .as_deref()
+                    .map(|text| shorten(text, MAX_USER_AGENT)),
+                bytes: None,
             },
-        }
-    }
-
-    /// The decision's row as its cut amends it. `None` if it has no row, or one with a reason.
-    pub fn of_cut(decision: &'a Decision) -> Option<Self> {
-        let cut = decision.cut.as_ref()?;
-        let mut entry = Self::new(decision, decision.recorded_at.get()? * 1000);
+        };
+        entry.set_outcome(decision);
         // What report mode would have refused outweighs a failure.
-        if entry.row.reason.is_some() {
-            return None;
+        if let Some(cut) = decision.cut.as_ref().filter(|_| reason.is_none()) {
+            entry.row.reason = Some(cut.reason.code().into());
+            // An exempt row's cause is its exemption, which reports list.
+            entry.row.cause.get_or_insert(Cow::Borrowed(&cut.cause));
         }
-        entry.row.reason = Some(cut.reason.code().into());
-        // An exempt row's cause is its exemption, which reports list.
-        entry.row.cause.get_or_insert(Cow::Borrowed(&cut.cause));
-        Some(entry)
+        entry
     }
+}
+
+fn key_of(decision: &Decision) -> i64 {
+    FIRST_KEY.wrapping_add(decision.id) as i64
 }
 
 impl<T: AsRef<str>> Entry<T> {
@@ -143,10 +150,11 @@ impl<T: AsRef<str>> Entry<T> {
             cause,
             method,
             job,
+            user_agent,
             ..
         } = &self.row;
-        600 + method.as_ref().len()
-            + [url, agent, cause, job]
+        700 + method.as_ref().len()
+            + [url, agent, cause, job, user_agent]
                 .into_iter()
                 .flatten()
                 .map(|text| text.as_ref().len())
@@ -155,28 +163,48 @@ impl<T: AsRef<str>> Entry<T> {
 }
 
 impl<T> Entry<T> {
+    /// Sets all that depends on how far the body has come.
+    fn set_outcome(&mut self, decision: &Decision) {
+        let is_from_check = matches!(
+            decision.ending,
+            Ending::Allowed(None) | Ending::Refused(None, _)
+        );
+        let is_loss = decision.is_loss();
+        let is_settled = is_loss || !decision.delivery.is_partial();
+        self.is_loss = (self.row.url.is_some() && !is_from_check && is_settled).then_some(is_loss);
+        self.is_fetched = !is_loss
+            && matches!(decision.delivery, Delivery::Whole(_))
+            && decision.method != Method::HEAD;
+        self.is_amendable = decision.delivery == Delivery::Open || decision.streak.is_some();
+        self.row.bytes = decision.delivery.bytes().map(|bytes| bytes as i64);
+    }
+
     pub fn map_text<U>(&self, map: impl FnMut(&T) -> U) -> Entry<U> {
         let Self {
-            sent_micros,
+            counts_for_gaps,
             lacks_contact,
             site_status,
             is_challenge,
             saving,
             is_loss,
             mark,
-            decision_id,
+            is_fetched,
+            is_amendable,
+            key,
             ..
         } = *self;
         Entry {
             row: self.row.map_text(map),
-            sent_micros,
+            counts_for_gaps,
             lacks_contact,
             site_status,
             is_challenge,
             saving,
             is_loss,
             mark,
-            decision_id,
+            is_fetched,
+            is_amendable,
+            key,
         }
     }
 }
@@ -196,6 +224,17 @@ impl Entries {
             self.text.push_str(text.as_ref());
             [start, self.text.len() as u32]
         }));
+    }
+
+    /// Notes how a body ended, if its entry is still here at `index`. It must not have been cut.
+    pub fn end(&mut self, index: usize, decision: &Decision, tracks_losses: bool) -> bool {
+        let entry = self.entries.get_mut(index);
+        let Some(entry) = entry.filter(|entry| entry.key == key_of(decision)) else {
+            return false;
+        };
+        entry.set_outcome(decision);
+        entry.is_loss = entry.is_loss.filter(|_| tracks_losses);
+        true
     }
 
     pub fn len(&self) -> usize {

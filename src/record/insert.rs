@@ -3,27 +3,40 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashMapExt};
-use rusqlite::types::ValueRef::{self, Integer, Null};
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite::types::ValueRef::{Integer, Null};
+use rusqlite::{Connection, TransactionBehavior, params};
 
 use super::entry::{Entries, Entry};
+use super::fetches::{self, Fetch};
 use super::robots::{self, Sighting};
-use super::row::{COLUMNS, Row};
+use super::row::{self, COLUMN_COUNT, COLUMNS};
 use super::savings::Savings;
 use super::totals::Total;
-use super::{HOUR, Result, amend, answers, savings};
+use super::{HOUR, Result, amend, answers, gaps, lost_urls, savings};
+use crate::http::Host;
 
-/// Decisions come when their answers do, so a few may have overtaken a request that was sent first.
-const SENDS_REMEMBERED: usize = 8;
+/// The columns of a decision that are no part of its [`row::Row`].
+const INNER_COLUMNS: [&str; 7] = [
+    "lacks_contact",
+    "site_status",
+    "is_challenge",
+    "is_hit",
+    "bytes_spared",
+    "counts_for_gaps",
+    "is_fetched",
+];
 
 #[derive(Default)]
 pub struct Batch {
     pub entries: Entries,
-    /// Amendments to decisions of this batch or an earlier one.
-    pub cuts: Entries,
+    /// Decisions of this batch or an earlier one, as they are now that their bodies have ended.
+    pub ends: Entries,
     /// Refusals of this batch or an earlier one that have since led to a stop.
     pub led_to_stop: Entries,
+    /// Requests that were sent but get no row. The next one's gap still counts from them.
+    pub unrecorded: Vec<(Host, i64)>,
     pub sightings: Vec<Sighting>,
+    pub fetches: Vec<Fetch>,
     /// The id and the client of a run that has started.
     pub run: Option<(String, String)>,
     /// How many decisions were lost before they got here.
@@ -33,9 +46,11 @@ pub struct Batch {
 impl Batch {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
-            && self.cuts.is_empty()
+            && self.ends.is_empty()
             && self.led_to_stop.is_empty()
+            && self.unrecorded.is_empty()
             && self.sightings.is_empty()
+            && self.fetches.is_empty()
             && self.run.is_none()
             && self.dropped == 0
     }
@@ -43,6 +58,12 @@ impl Batch {
 
 pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()> {
     let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    store_batch(&db, batch, now)?;
+    Ok(db.commit()?)
+}
+
+/// Stores a batch within the caller's transaction.
+pub fn store_batch(db: &Connection, batch: &Batch, now: i64) -> Result<()> {
     if let Some((id, client)) = &batch.run {
         db.execute(
             "INSERT OR IGNORE INTO runs VALUES (?1, ?2, ?3, ?3)",
@@ -55,37 +76,23 @@ pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()>
             [now, batch.dropped as i64],
         )?;
     }
-    batch
-        .sightings
-        .iter()
-        .try_for_each(|sighting| robots::store(&db, sighting))?;
-    let mut entries = batch.entries.unpack();
-    number(&db, &mut entries)?;
-    measure_gaps(&db, &mut entries)?;
-    insert_decisions(&db, &entries)?;
-    add_to_totals(&db, &entries)?;
-    answers::add(&db, &entries)?;
-    savings::add(&db, &entries)?;
-    count_rule_hits(&db, &entries)?;
-    track_losses(&db, &entries)?;
-    amend::apply(&db, &batch.cuts.unpack(), &entries)?;
-    amend::mark_all_lost(&db, &batch.led_to_stop.unpack())?;
-    // A process has one run at most. Its row may have been pruned while it was quiet.
-    if let Some(Entry {
-        row: Row {
-            run: Some(run),
-            client,
-            ..
-        },
-        ..
-    }) = entries.first()
-    {
-        let times = || entries.iter().map(|entry| entry.row.time);
-        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET started = min(started, ?3), last_seen = max(last_seen, ?4)";
-        db.prepare_cached(upsert)?
-            .execute(params![run, client, times().min(), times().max()])?;
+    for sighting in &batch.sightings {
+        robots::store(db, sighting)?;
     }
-    Ok(db.commit()?)
+    fetches::add(db, &batch.fetches)?;
+    let mut entries = batch.entries.unpack();
+    number(db, &mut entries)?;
+    gaps::measure(db, &mut entries, &batch.unrecorded)?;
+    insert_decisions(db, &entries)?;
+    add_to_totals(db, &entries)?;
+    answers::add(db, &entries)?;
+    savings::add(db, &entries)?;
+    count_rule_hits(db, &entries)?;
+    lost_urls::track(db, &entries)?;
+    amend::await_amendments(db, &entries)?;
+    amend::apply_ends(db, &batch.ends.unpack(), &entries)?;
+    amend::mark_all_lost(db, &batch.led_to_stop.unpack())?;
+    extend_runs(db, &entries)
 }
 
 fn number(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
@@ -99,104 +106,33 @@ fn number(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
     Ok(())
 }
 
-/// Measured here and not in the queue, so that it covers every process and report mode too.
-fn measure_gaps(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {
-    let mut by_host = HashMap::<&str, Vec<(i64, &mut Option<i64>)>>::new();
-    for Entry {
-        row: Row { host, gap_ms, .. },
-        sent_micros,
-        ..
-    } in entries
-    {
-        if let Some(sent) = *sent_micros {
-            by_host.entry(host).or_default().push((sent, gap_ms));
-        }
-    }
-    let mut recall = db.prepare_cached("SELECT micros FROM last_sends WHERE host = ?")?;
-    let mut remember = db.prepare_cached("INSERT OR REPLACE INTO last_sends VALUES (?, ?, ?)")?;
-    for (host, mut sends) in by_host {
-        let stored: Vec<u8> = recall
-            .query_row([host], |row| row.get(0))
-            .optional()?
-            .unwrap_or_default();
-        let mut known: Vec<i64> = stored
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&bytes| i64::from_be_bytes(bytes))
-            .collect();
-        sends.sort_unstable_by_key(|&(sent, _)| sent);
-        for (sent, gap_ms) in sends {
-            let at = known.partition_point(|&other| other <= sent);
-            let neighbours = &known[at.saturating_sub(1)..known.len().min(at + 1)];
-            *gap_ms = neighbours
-                .iter()
-                .map(|other| (sent - other).abs() / 1000)
-                .min();
-            known.insert(at, sent);
-        }
-        let latest = &known[known.len().saturating_sub(SENDS_REMEMBERED)..];
-        let micros: Vec<u8> = latest.iter().flat_map(|sent| sent.to_be_bytes()).collect();
-        remember.execute(params![host, latest.last().map(|sent| sent / 1000), micros])?;
-    }
-    Ok(())
-}
-
 fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
+    const COUNT: usize = COLUMN_COUNT + INNER_COLUMNS.len();
     let mut insert = db.prepare_cached(&format!(
-        "INSERT INTO decisions ({COLUMNS}, lacks_contact, site_status, is_challenge, {}) VALUES ({}?)",
-        savings::COLUMNS,
-        "?, ".repeat(23)
+        "INSERT INTO decisions ({COLUMNS}, {}) VALUES ({})",
+        INNER_COLUMNS.join(", "),
+        ["?"; COUNT].join(", ")
     ))?;
     insert.clear_bindings();
-    let mut bound = [Null; 24];
-    for Entry {
-        row,
-        lacks_contact,
-        site_status,
-        is_challenge,
-        saving,
-        ..
-    } in entries
-    {
-        let text = |text: Option<_>| text.map_or(Null, <ValueRef as From<&str>>::from);
-        let number = |number: Option<i64>| number.map_or(Null, Integer);
-        let saved = saving.map(Savings::of);
-        let values = [
-            Integer(row.id),
-            Integer(row.time),
-            row.client.into(),
-            text(row.run),
-            row.method.into(),
-            text(row.url),
-            text(row.agent),
-            row.decision.into(),
-            text(row.reason),
-            text(row.rule),
-            number(row.line.map(i64::from)),
-            number(row.status.map(i64::from)),
-            Integer(row.wait_ms),
-            row.host.into(),
-            text(row.cause),
-            number(row.gap_ms),
-            number(row.crawl_delay_ms),
-            number(row.robots),
-            text(row.job),
-            Integer((*lacks_contact).into()),
-            number(site_status.map(i64::from)),
-            Integer((*is_challenge).into()),
-            number(saved.map(|saved| saved.hits)),
-            number(saved.map(|saved| saved.bytes_spared)),
+    let mut bound = [Null; COUNT];
+    for entry in entries {
+        let saved = entry.saving.map(Savings::of);
+        let inner: [_; INNER_COLUMNS.len()] = [
+            Integer(entry.lacks_contact.into()),
+            row::number(entry.site_status),
+            Integer(entry.is_challenge.into()),
+            row::number(saved.map(|saved| saved.hits)),
+            row::number(saved.map(|saved| saved.bytes_spared)),
+            Integer(entry.counts_for_gaps.into()),
+            Integer(entry.is_fetched.into()),
         ];
-        // A statement keeps its values, and most are the same as in the row before.
-        for (index, value) in values
-            .into_iter()
-            .enumerate()
-            .filter(|&(index, value)| value != bound[index])
-        {
-            insert.raw_bind_parameter(index + 1, value)?;
+        for (index, value) in entry.row.values().into_iter().chain(inner).enumerate() {
+            // A statement keeps its values, and most are the same as in the row before.
+            if value != bound[index] {
+                insert.raw_bind_parameter(index + 1, value)?;
+                bound[index] = value;
+            }
         }
-        bound = values;
         insert.raw_execute()?;
     }
     Ok(())
@@ -211,7 +147,7 @@ pub(super) fn add_to_totals(db: &Connection, entries: &[Entry<&str>]) -> Result<
         let one = Total::of(row, *lacks_contact);
         // With `None` and not "", since some processors' memcmp stalls on an empty string's address.
         let key = (
-            row.time.div_euclid(HOUR),
+            row.at().div_euclid(HOUR),
             one.host,
             one.client,
             one.decision,
@@ -286,38 +222,23 @@ fn count_rule_hits(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     Ok(())
 }
 
-fn track_losses(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
-    let mut any =
-        db.prepare_cached("SELECT 1 FROM losses WHERE client = ? AND run = ? AND host = ?")?;
-    let mut lose =
-        db.prepare_cached("INSERT OR REPLACE INTO losses VALUES (?, ?, ?, ?, ?, ?, ?)")?;
-    let mut regain = db.prepare_cached(
-        "DELETE FROM losses WHERE client = ? AND run = ? AND host = ? AND url = ? AND mark = ?",
-    )?;
-    // Most jobs have lost nothing at most hosts, and then their pages need no look-up each.
-    let mut has_losses = HashMap::new();
-    for Entry {
-        row, is_loss, mark, ..
-    } in entries
-    {
-        let scope = (row.client, row.run, row.host);
-        let (client, run, host) = (row.client, row.run.unwrap_or(""), row.host);
-        match is_loss {
-            Some(true) => {
-                lose.execute(params![client, run, host, row.url, mark, row.time, row.id])?;
-                has_losses.insert(scope, true);
-            }
-            Some(false) => {
-                let has_any = has_losses
-                    .get(&scope)
-                    .map_or_else(|| any.exists([client, run, host]), |&known| Ok(known))?;
-                has_losses.insert(scope, has_any);
-                if has_any {
-                    regain.execute(params![client, run, host, row.url, mark])?;
-                }
-            }
-            None => {}
+/// A run's row may have been pruned while it was quiet.
+fn extend_runs(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
+    let mut spans = BTreeMap::new();
+    for Entry { row, .. } in entries {
+        if let Some(run) = row.run {
+            let span = spans.entry((run, row.client));
+            let (first, last) = span.or_insert((row.at(), row.time));
+            *first = row.at().min(*first);
+            *last = row.at().max(row.time).max(*last);
         }
+    }
+    for ((run, client), (first, last)) in spans {
+        db.prepare_cached(
+            "INSERT INTO runs VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT DO UPDATE SET started = min(started, ?3), last_seen = max(last_seen, ?4)",
+        )?
+        .execute(params![run, client, first, last])?;
     }
     Ok(())
 }

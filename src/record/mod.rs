@@ -5,8 +5,11 @@ mod answers;
 mod arguments;
 mod changes;
 mod entry;
+mod fetches;
 mod findings;
+mod gaps;
 mod insert;
+mod lost_urls;
 mod prune;
 mod reader;
 mod recorder;
@@ -23,7 +26,9 @@ mod unstored;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-pub use self::arguments::{parse_decision, parse_host, parse_reason, parse_status, parse_time};
+pub use self::arguments::{
+    parse_decision, parse_host, parse_host_pattern, parse_reason, parse_status, parse_time,
+};
 pub use self::findings::{Finding, findings};
 pub use self::reader::{Cursor, Filter, Reader};
 pub use self::recorder::Recorder;

@@ -10,6 +10,8 @@ use crate::config::RecordConfig;
 const MAX_ROWS_PER_STEP: i64 = 5000;
 /// More than rows, since finding them takes a scan of all.
 const MAX_TEXTS_PER_STEP: i64 = 20_000;
+/// The lowest id that is still in use.
+const OLDEST: &str = "coalesce((SELECT min(id) FROM decisions), (SELECT id FROM next_id))";
 
 /// A process whose config sets no limits follows the last that one did, and not the defaults:
 /// otherwise a casual `run` would cut a team's year of history to a month.
@@ -69,7 +71,6 @@ pub fn used_bytes(db: &Connection) -> Result<u64> {
 
 /// Deletes about as many decisions as make up the excess, and all that only they needed.
 fn make_room(db: &Connection, used: u64, max_size: u64, now: i64) -> Result<bool> {
-    const OLDEST: &str = "coalesce((SELECT min(id) FROM decisions), (SELECT id FROM next_id))";
     let count: i64 = db.query_row(&format!("SELECT id - {OLDEST} FROM next_id"), [], |row| {
         row.get(0)
     })?;
@@ -87,15 +88,14 @@ fn make_room(db: &Connection, used: u64, max_size: u64, now: i64) -> Result<bool
         [],
     )?;
     let oldest = db
-        .query_row(
-            "SELECT time FROM decisions ORDER BY id LIMIT 1",
-            [],
-            |row| row.get(0),
-        )
+        .query_row("SELECT at FROM decisions ORDER BY id LIMIT 1", [], |row| {
+            row.get(0)
+        })
         .optional()?
         .unwrap_or(now);
     db.execute("DELETE FROM last_sends WHERE time < ?", [oldest])?;
     db.execute("DELETE FROM runs WHERE last_seen < ?", [oldest])?;
+    db.execute("DELETE FROM robots_fetches WHERE sent < ?", [oldest])?;
     let unneeded = "DELETE FROM robots_versions WHERE last_seen < ?1
         AND (last_seen < ?1 - ?2 OR NOT EXISTS (SELECT 1 FROM decisions WHERE decisions.host = robots_versions.host))";
     if db.execute(unneeded, [oldest, DAY])? > 0 {
@@ -114,13 +114,16 @@ fn delete_oldest_decisions(db: &Connection, cutoff: i64, limit: i64) -> Result<b
         return Ok(false);
     };
     let hour_end = (hour + 1) * HOUR;
-    let delete = "DELETE FROM decisions WHERE id IN (SELECT id FROM decisions WHERE id BETWEEN ? AND ? AND time < ? LIMIT ?)";
+    let delete = "DELETE FROM decisions WHERE id IN (SELECT id FROM decisions WHERE id BETWEEN ? AND ? AND at < ? LIMIT ?)";
     let is_done =
         (db.execute(delete, [first_id, last_id, cutoff.min(hour_end), limit])? as i64) < limit;
     if is_done && hour_end <= cutoff {
         db.execute("DELETE FROM totals WHERE hour = ?", [hour])?;
     }
-    db.execute("DELETE FROM losses WHERE decision_id < coalesce((SELECT min(id) FROM decisions), (SELECT id FROM next_id))", [])?;
+    for table in ["losses", "amendable"] {
+        let delete = format!("DELETE FROM {table} WHERE decision_id < {OLDEST}");
+        db.execute(&delete, [])?;
+    }
     Ok(!is_done || hour_end <= cutoff)
 }
 
@@ -150,6 +153,7 @@ fn delete_the_rest(db: &Connection, cutoff: i64) -> Result<()> {
         "last_sends WHERE time",
         "runs WHERE last_seen",
         "drops WHERE time",
+        "robots_fetches WHERE sent",
     ] {
         db.execute(&format!("DELETE FROM {table_and_time} < ?"), [cutoff])?;
     }

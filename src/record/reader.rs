@@ -1,5 +1,7 @@
 //! Finds decisions. The hourly totals tell which stretches of ids can hold a match.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::path::{Path, PathBuf};
@@ -22,6 +24,7 @@ pub struct Reader {
 pub struct Filter {
     pub since: Option<i64>,
     pub until: Option<i64>,
+    /// One host, or `*.` and the parent of subdomains.
     pub host: Option<String>,
     pub client: Option<String>,
     /// An id, or `last`.
@@ -40,7 +43,7 @@ pub struct Filter {
 /// Where a page ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Cursor {
-    hour: i64,
+    at: i64,
     id: i64,
 }
 
@@ -49,6 +52,15 @@ pub(super) struct Stretch {
     pub hour: i64,
     pub first_id: i64,
     pub last_id: i64,
+}
+
+/// Matches that are next to each other in time, and few enough to be sorted in memory.
+struct Window {
+    first_second: i64,
+    last_second: i64,
+    first_id: i64,
+    last_id: i64,
+    count: i64,
 }
 
 /// A WHERE clause. Values are always bound, never written into it.
@@ -65,6 +77,25 @@ impl Conditions {
             self.values.push(value.into());
         }
         self
+    }
+
+    pub fn and_pair(mut self, clause: &'static str, pair: Option<(i64, i64)>) -> Self {
+        if let Some((first, second)) = pair {
+            self.clauses.push(clause);
+            self.values.extend([first, second].map(Value::from));
+        }
+        self
+    }
+
+    /// `host` is written as in a [`Filter`]. No name holds a character that GLOB would read.
+    pub fn and_host(self, host: &Option<String>) -> Self {
+        let is_pattern = host.as_ref().is_some_and(|host| host.starts_with("*."));
+        let clause = if is_pattern {
+            "host GLOB ?"
+        } else {
+            "host = ?"
+        };
+        self.and(clause, host.clone())
     }
 
     pub fn values(&self) -> impl rusqlite::Params {
@@ -85,7 +116,7 @@ impl Filter {
     /// On the columns that decisions and totals share.
     pub(super) fn on_kind(&self) -> Conditions {
         Conditions::default()
-            .and("host = ?", self.host.clone())
+            .and_host(&self.host)
             .and("client = ?", self.client.clone())
             .and("decision = ?", self.decision.clone())
             .and("reason = ?", self.reason.clone())
@@ -97,8 +128,8 @@ impl Filter {
 
     pub(super) fn on_decisions(&self) -> Conditions {
         self.on_kind()
-            .and("time >= ?", self.since)
-            .and("time <= ?", self.until)
+            .and("at >= ?", self.since)
+            .and("at <= ?", self.until)
             .and("run = ?", self.run.clone())
             .and("job = ?", self.job.clone())
             .and(
@@ -126,11 +157,21 @@ impl Stretch {
             .and("id <= ?", Some(self.last_id))
     }
 
-    /// Processes write by turns, so a stretch may hold a few decisions of the hours beside it.
+    /// Decisions are not stored in the order of sending, so a stretch may hold some of other hours.
     fn during(&self, conditions: Conditions) -> Conditions {
         conditions
-            .and("time >= ?", Some(self.hour * HOUR))
-            .and("time < ?", Some((self.hour + 1) * HOUR))
+            .and("at >= ?", Some(self.hour * HOUR))
+            .and("at < ?", Some((self.hour + 1) * HOUR))
+    }
+}
+
+impl Window {
+    /// Takes in matches that are no earlier.
+    fn extend(&mut self, later: &Self) {
+        self.last_second = later.last_second;
+        self.first_id = self.first_id.min(later.first_id);
+        self.last_id = self.last_id.max(later.last_id);
+        self.count += later.count;
     }
 }
 
@@ -184,7 +225,7 @@ impl Reader {
             .query_row("SELECT id - 1 FROM next_id", [], |row| row.get(0))?)
     }
 
-    /// Oldest first, of those with `after < id <= up_to`. No read stays open while `visit` runs, so
+    /// Oldest first by [`Row::at`], of those with `after < id <= up_to`. No read stays open while `visit` runs, so
     /// a pager that waits does not keep the writers from tidying up.
     pub fn each<B>(
         &self,
@@ -194,38 +235,73 @@ impl Reader {
         mut visit: impl FnMut(Row) -> ControlFlow<B>,
     ) -> Result<Option<B>> {
         // Losses are few, so the search starts from them.
-        let (source, [from, to]) = if filter.lost {
+        let (source, between) = if filter.lost {
             (
                 "(SELECT decision_id FROM losses) CROSS JOIN decisions ON id = decision_id",
-                ["decision_id >= ?", "decision_id <= ?"],
+                "decision_id BETWEEN ? AND ?",
             )
         } else {
-            ("decisions", ["id >= ?", "id <= ?"])
+            ("decisions", "id BETWEEN ? AND ?")
         };
-        let stretches = if after > 0 {
-            vec![None]
+        let spans = if after > 0 {
+            vec![(filter.on_decisions(), after + 1, up_to)]
         } else {
-            self.stretches(filter)?.into_iter().map(Some).collect()
+            let span = |stretch: Stretch| {
+                let conditions = stretch.during(filter.on_decisions());
+                (conditions, stretch.first_id, stretch.last_id.min(up_to))
+            };
+            self.stretches(filter)?.into_iter().map(span).collect()
         };
-        for stretch in stretches {
-            let (first, last) = stretch.as_ref().map_or((after + 1, up_to), |stretch| {
-                (stretch.first_id, stretch.last_id.min(up_to))
-            });
-            let conditions = stretch.map_or(filter.on_decisions(), |stretch| {
-                stretch.during(filter.on_decisions())
-            });
-            for start in (first..=last).step_by(AT_A_TIME as usize) {
-                let part = conditions
-                    .clone()
-                    .and(from, Some(start))
-                    .and(to, Some(last.min(start + AT_A_TIME - 1)));
-                let rows = self.rows(source, &part, "ORDER BY time, id")?;
+        for (conditions, first_id, last_id) in spans {
+            let among = |ids| conditions.clone().and_pair(between, Some(ids));
+            let mut parts = vec![among((first_id, last_id))];
+            if last_id - first_id >= AT_A_TIME {
+                let part = |window: Window| {
+                    let seconds = (window.first_second, window.last_second);
+                    among((window.first_id, window.last_id))
+                        .and_pair("at / 1000 BETWEEN ? AND ?", Some(seconds))
+                };
+                let windows = self.windows(source, &parts[0])?;
+                parts = windows.into_iter().map(part).collect();
+            }
+            for part in parts {
+                let mut rows = self.rows(source, &part, "")?;
+                rows.sort_by_key(|row| (row.at(), row.id));
                 if let ControlFlow::Break(stop) = rows.into_iter().try_for_each(&mut visit) {
                     return Ok(Some(stop));
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Divides the matches by their time. A window has one second at least, however busy it was.
+    fn windows(&self, source: &str, conditions: &Conditions) -> Result<Vec<Window>> {
+        let query = format!("SELECT at / 1000, id FROM {source} {conditions}");
+        let mut query = self.db.prepare_cached(&query)?;
+        let mut seconds = BTreeMap::<i64, Window>::new();
+        for row in query.query_map(conditions.values(), |row| row.try_into())? {
+            let (second, id) = row?;
+            let one = Window {
+                first_second: second,
+                last_second: second,
+                first_id: id,
+                last_id: id,
+                count: 1,
+            };
+            seconds
+                .entry(second)
+                .and_modify(|window| window.extend(&one))
+                .or_insert(one);
+        }
+        let mut windows = Vec::<Window>::new();
+        for second in seconds.into_values() {
+            match windows.last_mut() {
+                Some(window) if window.count + second.count <= AT_A_TIME => window.extend(&second),
+                _ => windows.push(second),
+            }
+        }
+        Ok(windows)
     }
 
     /// Newest first, and where the next page starts if there is one.
@@ -235,35 +311,44 @@ impl Reader {
         from: Option<Cursor>,
         limit: usize,
     ) -> Result<(Vec<Row>, Option<Cursor>)> {
-        let (mut rows, mut hour) = (Vec::new(), from.map_or(i64::MAX, |cursor| cursor.hour));
+        let mut rows = Vec::new();
+        let mut hour = from.map_or(i64::MAX, |cursor| cursor.at.div_euclid(HOUR));
+        let before = from.map(|cursor| (cursor.at, cursor.id));
+        let conditions = filter.on_decisions().and_pair("(at, id) < (?, ?)", before);
         while rows.len() <= limit
             && let Some(found) = self.latest_hour(filter, hour)?
         {
-            let before = from
-                .filter(|cursor| cursor.hour == found)
-                .map(|cursor| cursor.id - 1);
-            for mut stretch in self.stretches(&Filter {
+            for stretch in self.stretches(&Filter {
                 since: Some(found * HOUR),
                 until: Some(found * HOUR),
                 ..filter.clone()
             })? {
-                stretch.last_id = stretch.last_id.min(before.unwrap_or(i64::MAX));
-                let order = format!("ORDER BY id DESC LIMIT {}", limit + 1 - rows.len());
-                rows.extend(self.rows(
-                    "decisions",
-                    &stretch.within(filter.on_decisions()),
-                    &order,
-                )?);
+                let conditions = stretch.within(conditions.clone());
+                rows.extend(self.newest(&conditions, limit + 1 - rows.len())?);
             }
             hour = found - 1;
         }
         let has_more = rows.len() > limit;
         rows.truncate(limit);
         let next = rows.last().filter(|_| has_more).map(|last| Cursor {
-            hour: last.time.div_euclid(HOUR),
+            at: last.at(),
             id: last.id,
         });
         Ok((rows, next))
+    }
+
+    /// The last rows to be stored are nearly the newest, and their time rules out all but a few others.
+    fn newest(&self, conditions: &Conditions, limit: usize) -> Result<Vec<Row>> {
+        let order = format!("ORDER BY id DESC LIMIT {limit}");
+        let mut rows = self.rows("decisions", conditions, &order)?;
+        if rows.len() == limit {
+            let oldest = rows.iter().map(Row::at).min();
+            let rivals = conditions.clone().and("at >= ?", oldest);
+            let order = format!("ORDER BY at DESC, id DESC LIMIT {limit}");
+            return self.rows("decisions", &rivals, &order);
+        }
+        rows.sort_by_key(|row| Reverse((row.at(), row.id)));
+        Ok(rows)
     }
 
     fn latest_hour(&self, filter: &Filter, at_most: i64) -> Result<Option<i64>> {
@@ -312,7 +397,7 @@ impl Reader {
 
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.hour, self.id)
+        write!(f, "{}.{}", self.at, self.id)
     }
 }
 
@@ -320,9 +405,9 @@ impl FromStr for Cursor {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let read = |(hour, id): (&str, &str)| {
+        let read = |(at, id): (&str, &str)| {
             Some(Self {
-                hour: hour.parse().ok()?,
+                at: at.parse().ok()?,
                 id: id.parse().ok().filter(|&id| id > 0)?,
             })
         };

@@ -189,7 +189,8 @@ impl Reader {
         let conditions = period
             .filter()
             .on_kind()
-            .and("time >= ?", Some(period.since));
+            .and("time >= ?", Some(period.since))
+            .and("time <= ?", period.until);
         let mut losses = self.db.prepare(&format!(
             "SELECT host, client, count(*), count(*) FILTER (WHERE EXISTS (
                 SELECT 1 FROM decisions WHERE id = decision_id
@@ -236,7 +237,8 @@ impl Reader {
     fn changes(&self, period: &Period) -> Result<Vec<Version>> {
         let conditions = Conditions::default()
             .and("first_seen >= ?", Some(period.since))
-            .and("host = ?", period.host.clone());
+            .and("first_seen <= ?", period.until)
+            .and_host(&period.host);
         let query = format!(
             "SELECT {} FROM robots_versions {conditions} AND change NOT NULL ORDER BY id",
             robots::COLUMNS

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 
-use super::row::serialize_time;
+use super::row::{Row, serialize_time};
 use super::{Reader, Result, changes};
 use crate::rules::robots::{MAX_NAMES, plain_text};
 
@@ -154,6 +154,18 @@ impl Reader {
             .prepare(&query)?
             .query_map(params![host, also], Version::read)?
             .collect::<Result<_, _>>()?)
+    }
+
+    /// The version by which a request was judged: its origin's, with that text, at that time.
+    #[allow(dead_code, reason = "no page shows it yet")]
+    pub fn version_of(&self, row: &Row) -> Result<Option<Version>> {
+        // The fetch may have been recorded a little later, or by another process only much later.
+        let mut query = self.db.prepare_cached(&format!(
+            "SELECT {COLUMNS} FROM robots_versions WHERE (host, origin, digest) = (?1, ?2, ?3)
+             ORDER BY first_seen > ?4, abs(first_seen - ?4), id DESC LIMIT 1"
+        ))?;
+        let values = params![row.host, row.origin(), row.robots, row.at()];
+        Ok(query.query_row(values, Version::read).optional()?)
     }
 
     /// The text, and for each line how many requests it decided.

@@ -72,7 +72,7 @@ pub fn add(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut sums = BTreeMap::<_, Savings>::new();
     for Entry { row, saving, .. } in entries {
         if let Some(saving) = *saving {
-            let key = (row.time.div_euclid(HOUR), row.host, row.client);
+            let key = (row.at().div_euclid(HOUR), row.host, row.client);
             sums.entry(key).or_default().add(Savings::of(saving));
         }
     }

@@ -1,4 +1,5 @@
 -- From format 1 to 2. A process of the earlier release may still be writing, so its statements must keep working.
+-- Nothing here may read every decision: the record is locked meanwhile.
 
 -- The version of an origin's robots.txt that each agent name was last served.
 CREATE TABLE robots_names (
@@ -24,10 +25,31 @@ CREATE TABLE answers (
     challenges INTEGER NOT NULL,
     PRIMARY KEY (hour, host, client, status)
 ) WITHOUT ROWID;
-INSERT INTO answers
-    SELECT time / 3600000, host, client, status, count(*), 0 FROM decisions NOT INDEXED
-    WHERE status NOT NULL AND decision NOT IN ('refused', 'failed') AND method != 'CONNECT'
-    GROUP BY 1, 2, 3, 4;
+
+-- The rows of format 1 that `answers` does not count yet. The writer works them off.
+CREATE TABLE unsummed (first_id INTEGER NOT NULL, last_id INTEGER NOT NULL);
+INSERT INTO unsummed SELECT id, (SELECT max(id) FROM decisions) FROM decisions ORDER BY id LIMIT 1;
+
+-- When the request was written to the site. Filters, order, hours and losses.time go by `at`.
+ALTER TABLE decisions ADD COLUMN sent INTEGER;
+ALTER TABLE decisions ADD COLUMN at INTEGER AS (coalesce(sent, time));
+ALTER TABLE decisions ADD COLUMN user_agent TEXT;
+ALTER TABLE decisions ADD COLUMN bytes INTEGER; -- null until the body has ended
+ALTER TABLE decisions ADD COLUMN counts_for_gaps INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE decisions ADD COLUMN is_fetched INTEGER NOT NULL DEFAULT 0; -- the client got the whole page
+
+-- The rows that the end of a body, or a stop, may still change.
+CREATE TABLE amendable (key INTEGER PRIMARY KEY, decision_id INTEGER NOT NULL);
+
+-- Each request for a robots.txt, under the host that got it.
+CREATE TABLE robots_fetches (
+    sent INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    url TEXT NOT NULL,
+    user_agent TEXT NOT NULL,
+    status INTEGER
+);
+CREATE INDEX robots_fetches_by_time ON robots_fetches (sent);
 
 -- The name in Crawlgate-Job.
 ALTER TABLE decisions ADD COLUMN job TEXT;

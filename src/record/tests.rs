@@ -101,19 +101,26 @@ fn entry(time: i64, host: &str, decision: &str) -> Entry {
     }
 }
 
+fn sent(sent: i64, answered: i64, host: &str) -> Entry {
+    let mut entry = entry(answered, host, "allowed");
+    entry.row.sent = Some(sent);
+    entry.counts_for_gaps = true;
+    entry
+}
+
 #[test]
 fn gaps_are_measured_across_batches_and_whatever_order_the_answers_came_in() {
     let mut record = Fixture::new();
-    let sent = |ms: i64, asked| {
-        let mut entry = Entry {
-            sent_micros: Some((START + ms) * 1000),
-            ..entry(START + ms, "a.test", "allowed")
-        };
+    let page = |ms: i64, answered: i64, asked| {
+        let mut entry = sent(START + ms, START + answered, "a.test");
         entry.row.crawl_delay_ms = Some(asked);
         entry
     };
-    record.store([sent(0, 1000), sent(5000, 1000)]);
-    record.store([sent(4700, 2000), sent(9000, 3000)]);
+    record.store([page(0, 10, 1000), page(5000, 5010, 2000)]);
+    record.store([page(4700, 8000, 1000), page(9000, 9010, 3000)]);
+    let rows = record.rows(&Filter::default());
+    let gaps: Vec<_> = rows.iter().map(|row| row.gap_ms).collect();
+    assert_eq!(gaps, [None, Some(4700), Some(300), Some(4000)]);
     let figures = record.report(START).hosts[0].figures;
     assert_eq!(
         (
@@ -373,10 +380,7 @@ fn many_hosts_leave_room_for_decisions_under_max_size() {
             )
             .unwrap();
         }
-        record.store(hosts.map(|(time, host)| Entry {
-            sent_micros: Some(time * 1000),
-            ..entry(time, &host, "allowed")
-        }));
+        record.store(hosts.map(|(time, host)| sent(time, time, &host)));
         record.prune(config, START + 3000);
     }
     let kept = record.rows(&Filter::default()).len();

@@ -4,18 +4,17 @@ use serde::Serialize;
 
 use super::answers::{self, Answers};
 use super::reader::{Filter, Reader};
-use super::row::{COLUMNS, Row};
+use super::row::{COLUMN_COUNT, COLUMNS, Row};
 use super::savings::{self, Savings};
 use super::{HOUR, Result};
 
-/// Clocks are read a moment apart from the sending itself.
-const GAP_TOLERANCE_MS: i64 = 5;
-
-/// From a time until now.
+/// The decisions to sum up.
 #[derive(Clone, Debug, Default)]
 pub struct Period {
     pub since: i64,
+    pub until: Option<i64>,
     pub client: Option<String>,
+    /// As in a [`Filter`].
     pub host: Option<String>,
     /// Counts every hour row by row, for a chart by the minute.
     pub is_fine: bool,
@@ -74,13 +73,9 @@ pub enum Sum<'a> {
 
 impl<'a> Total<'a> {
     pub fn of(row: &Row<&'a str>, lacks_contact: bool) -> Self {
-        let is_short = row
-            .gap_ms
-            .zip(row.crawl_delay_ms)
-            .is_some_and(|(gap, asked)| gap + GAP_TOLERANCE_MS < asked);
         let is_sites_429 = row.status == Some(429) && row.decision != "refused";
         Self {
-            time: row.time,
+            time: row.at(),
             host: row.host,
             client: row.client,
             decision: row.decision,
@@ -92,7 +87,7 @@ impl<'a> Total<'a> {
                 requests: 1,
                 answered_429: is_sites_429.into(),
                 lacks_contact: lacks_contact.into(),
-                short_gaps: is_short.into(),
+                short_gaps: row.has_short_gap().into(),
                 min_gap_ms: row.gap_ms,
                 crawl_delay_ms: row.crawl_delay_ms,
             },
@@ -124,6 +119,7 @@ impl Period {
     pub(super) fn filter(&self) -> Filter {
         Filter {
             since: Some(self.since),
+            until: self.until,
             client: self.client.clone(),
             host: self.host.clone(),
             ..Filter::default()
@@ -137,13 +133,49 @@ impl Reader {
         let first_whole_hour = (period.since + HOUR - 1)
             .div_euclid(HOUR)
             .max(self.first_unpruned_hour()?);
-        let until = (!period.is_fine).then_some(first_whole_hour * HOUR - 1);
-        let partial = Filter {
-            until,
+        let last_whole_hour = period.until.map(|until| (until + 1).div_euclid(HOUR) - 1);
+        if period.is_fine || last_whole_hour.is_some_and(|last| last < first_whole_hour) {
+            return self.each_row(&period.filter(), &mut visit);
+        }
+        let before = Filter {
+            until: Some(first_whole_hour * HOUR - 1),
             ..period.filter()
         };
-        for stretch in self.stretches(&partial)? {
-            let conditions = stretch.within(partial.on_decisions());
+        self.each_row(&before, &mut visit)?;
+
+        let conditions = period
+            .filter()
+            .on_kind()
+            .and("hour >= ?", Some(first_whole_hour))
+            .and("hour <= ?", last_whole_hour);
+        let mut query = self
+            .db
+            .prepare(&format!("SELECT * FROM totals {conditions} ORDER BY hour"))?;
+        let mut rows = query.query(conditions.values())?;
+        while let Some(row) = rows.next()? {
+            visit(Sum::Decisions(&Total::read(row)?));
+        }
+        self.each_hours_answers(&conditions, |host, answers| {
+            visit(Sum::Answers(host, answers))
+        })?;
+        self.each_hours_savings(&conditions, |host, savings| {
+            visit(Sum::Savings(host, savings))
+        })?;
+
+        let Some(last_whole_hour) = last_whole_hour else {
+            return Ok(());
+        };
+        let after = Filter {
+            since: Some((last_whole_hour + 1) * HOUR),
+            ..period.filter()
+        };
+        self.each_row(&after, &mut visit)
+    }
+
+    /// Visits each matching decision as a sum of its own.
+    fn each_row(&self, filter: &Filter, visit: &mut impl FnMut(Sum)) -> Result<()> {
+        for stretch in self.stretches(filter)? {
+            let conditions = stretch.within(filter.on_decisions());
             let mut query = self.db.prepare_cached(&format!(
                 "SELECT {COLUMNS}, lacks_contact, {}, {} FROM decisions {conditions}",
                 answers::COLUMNS,
@@ -152,34 +184,15 @@ impl Reader {
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
                 let decision = Row::read(row)?;
-                let total = Total::of(&decision.map_text(String::as_str), row.get(19)?);
+                let total = Total::of(&decision.map_text(String::as_str), row.get(COLUMN_COUNT)?);
                 visit(Sum::Decisions(&total));
-                if let Some(answers) = Answers::of_row(row, 20)? {
+                if let Some(answers) = Answers::of_row(row, COLUMN_COUNT + 1)? {
                     visit(Sum::Answers(total.host, answers));
                 }
-                if let Some(savings) = Savings::of_row(row, 22)? {
+                if let Some(savings) = Savings::of_row(row, COLUMN_COUNT + 3)? {
                     visit(Sum::Savings(total.host, savings));
                 }
             }
-        }
-        if !period.is_fine {
-            let conditions = period
-                .filter()
-                .on_kind()
-                .and("hour >= ?", Some(first_whole_hour));
-            let mut query = self
-                .db
-                .prepare(&format!("SELECT * FROM totals {conditions} ORDER BY hour"))?;
-            let mut rows = query.query(conditions.values())?;
-            while let Some(row) = rows.next()? {
-                visit(Sum::Decisions(&Total::read(row)?));
-            }
-            self.each_hours_answers(&conditions, |host, answers| {
-                visit(Sum::Answers(host, answers))
-            })?;
-            self.each_hours_savings(&conditions, |host, savings| {
-                visit(Sum::Savings(host, savings))
-            })?;
         }
         Ok(())
     }

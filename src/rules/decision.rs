@@ -57,6 +57,12 @@ pub const WORDS: [&str; 10] = [
 pub trait Observer: Send + Sync {
     fn decided(&self, decision: &Decision);
 
+    /// The request is being written to its site.
+    fn sent(&self, _so_far: &Decision) {}
+
+    /// The body of a decision that was reported has ended, whole or not.
+    fn ended(&self, _decision: &Decision) {}
+
     /// A decision that was reported has gained its [`Decision::cut`]. It is still one request.
     fn amended(&self, _decision: &Decision) {}
 
@@ -64,6 +70,10 @@ pub trait Observer: Send + Sync {
     fn held(&self, _so_far: &Decision) {}
 
     fn fetched(&self, _origin: &Origin, _agent: &Agent, _result: FetchResult) {}
+
+    /// One request of a fetch has had its answer, or will get none.
+    #[allow(dead_code, reason = "nothing reports them yet")]
+    fn asked_for_robots(&self, _request: &RobotsRequest) {}
 
     /// Something that no decision tells of.
     fn unfinished(&self, _host: &Host, _what: Unfinished) {}
@@ -94,11 +104,33 @@ pub enum FetchResult<'a> {
     Failed,
 }
 
+/// A request for robots.txt that was written to a site.
+pub struct RobotsRequest<'a> {
+    pub target: &'a Target,
+    pub user_agent: Box<str>,
+    /// Milliseconds since 1970.
+    pub sent: i64,
+    pub status: Option<u16>,
+}
+
 pub type Observers = Vec<Arc<dyn Observer>>;
 
 impl Observer for Observers {
     fn decided(&self, decision: &Decision) {
         self.iter().for_each(|observer| observer.decided(decision));
+    }
+
+    fn sent(&self, so_far: &Decision) {
+        self.iter().for_each(|observer| observer.sent(so_far));
+    }
+
+    fn ended(&self, decision: &Decision) {
+        self.iter().for_each(|observer| observer.ended(decision));
+    }
+
+    fn asked_for_robots(&self, request: &RobotsRequest) {
+        self.iter()
+            .for_each(|observer| observer.asked_for_robots(request));
     }
 
     fn amended(&self, decision: &Decision) {
@@ -162,6 +194,10 @@ pub struct Decision {
     /// From the request's arrival, which is what its client's time-out counts.
     pub elapsed: Duration,
     pub forecast: Option<Forecast>,
+    /// When the request was written to the site, in milliseconds since 1970.
+    pub sent: Option<i64>,
+    /// The User-Agent that it was sent with.
+    pub user_agent: Option<Box<str>>,
     /// How long the site had the request before this decision. `None` if it was never sent.
     pub with_site: Option<Duration>,
     /// The head of the site's response, if one came.
@@ -171,10 +207,45 @@ pub struct Decision {
     /// Set if the response's body is a copy from the cache.
     pub saving: Option<Saving>,
     pub ending: Ending,
+    pub delivery: Delivery,
     /// Why the body of an allowed request's response did not arrive whole.
     pub cut: Option<Refusal>,
-    /// The time of its row in the record, if it was given one. A cut finds the row by it.
-    pub recorded_at: OnceLock<i64>,
+    pub recorded: OnceLock<Recorded>,
+}
+
+/// How much of the response's body has been passed on to the client, in bytes.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Delivery {
+    /// There is no response from a site or the cache, or it opens a tunnel.
+    None,
+    Open,
+    Whole(u64),
+    /// The site or the client broke it off.
+    Part(u64),
+}
+
+/// What the record made of a decision, and when.
+#[derive(Clone, Copy, Debug)]
+pub enum Recorded {
+    /// `index` is its place in the batch that it joined.
+    Row { time: i64, index: u32 },
+    /// The record keeps only refusals.
+    PassedOver { time: i64 },
+}
+
+impl Delivery {
+    /// Whether the client lacks some of the body, so far or for good.
+    pub fn is_partial(self) -> bool {
+        matches!(self, Self::Open | Self::Part(_))
+    }
+
+    /// `None` until the body has ended.
+    pub fn bytes(self) -> Option<u64> {
+        match self {
+            Self::None | Self::Open => None,
+            Self::Whole(bytes) | Self::Part(bytes) => Some(bytes),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -214,13 +285,16 @@ impl Decision {
             wait: Duration::ZERO,
             elapsed: Duration::ZERO,
             forecast: None,
+            sent: None,
+            user_agent: None,
             with_site: None,
             answer: None,
             streak: None,
             saving: None,
             ending: Ending::Abandoned,
+            delivery: Delivery::None,
             cut: None,
-            recorded_at: OnceLock::new(),
+            recorded: OnceLock::new(),
         }
     }
 
@@ -275,6 +349,11 @@ impl Decision {
     /// Whether the cache answered, and the site was not asked.
     pub fn is_hit(&self) -> bool {
         matches!(self.saving, Some(Saving::Hit(_)))
+    }
+
+    /// Whether the site was asked, and not for a file that goes with its page.
+    pub fn counts_for_gaps(&self) -> bool {
+        self.sent.is_some() && self.visit != Some(Part::FileWithPage)
     }
 
     pub fn is_from_a_stranger(&self) -> bool {

@@ -49,6 +49,7 @@ impl Range {
         let since = (record::now() / self.step + 1) * self.step - self.length;
         Period {
             since,
+            until: None,
             host: host.map(str::to_owned),
             client: None,
             is_fine: self.step < HOUR,

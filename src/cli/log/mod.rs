@@ -29,8 +29,8 @@ pub struct Log {
     #[arg(long, value_name = "WHEN", value_parser = record::parse_time)]
     until: Option<i64>,
 
-    /// Only requests to this host
-    #[arg(long, value_parser = record::parse_host)]
+    /// Only requests to this host, or with '*.shop.example' to its subdomains
+    #[arg(long, value_parser = record::parse_host_pattern)]
     host: Option<String>,
 
     /// Only this client's requests

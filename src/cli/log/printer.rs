@@ -10,7 +10,7 @@ use crate::text::{printable, printable_json};
 
 /// More than a record of the default size holds, but `--follow` has no end.
 const MAX_SEEN: usize = 20_000_000;
-const CSV_COLUMNS: [&str; 17] = [
+const CSV_COLUMNS: [&str; 20] = [
     "time",
     "client",
     "run",
@@ -28,6 +28,9 @@ const CSV_COLUMNS: [&str; 17] = [
     "gap_ms",
     "crawl_delay_ms",
     "job",
+    "sent",
+    "user_agent",
+    "bytes",
 ];
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -134,7 +137,7 @@ fn line(row: &Row) -> String {
     let status = row.status.map_or("-".into(), |status| status.to_string());
     let mut line = format!(
         "{} {decision:12} {status:3} {client} {method} {}",
-        show_time(row.time),
+        show_time(row.at()),
         row.url.as_deref().unwrap_or("-")
     );
     line.extend(row.job.as_ref().map(|job| format!("  job \"{job}\"")));
@@ -174,6 +177,9 @@ fn cells(row: &Row) -> [String; CSV_COLUMNS.len()] {
         or_empty(&row.gap_ms),
         or_empty(&row.crawl_delay_ms),
         or_empty(&row.job),
+        or_empty(&row.sent.map(show_time)),
+        or_empty(&row.user_agent),
+        or_empty(&row.bytes),
     ]
 }
 

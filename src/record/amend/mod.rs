@@ -1,4 +1,4 @@
-//! Amends stored decisions by what came later: a body that the site cut short, or a stop.
+//! Amends stored decisions by what came later: the end of a body, or a stop.
 
 use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, params};
@@ -7,42 +7,66 @@ use super::entry::Entry;
 use super::insert::add_to_totals;
 use super::row::{COLUMNS, Row};
 use super::totals::Total;
-use super::{HOUR, Result};
+use super::{HOUR, Result, lost_urls};
 
 /// How many of a host's later decisions are searched for a fetch of the same URL.
 const MAX_LATER_ROWS: i64 = 10_000;
 
-/// Applies `cuts`, each of which has the time of its decision's row. `entries` are the decisions
-/// of the same batch, which are stored already.
-pub fn apply(db: &Connection, cuts: &[Entry<&str>], entries: &[Entry<&str>]) -> Result<()> {
-    if cuts.is_empty() {
-        return Ok(());
+/// Notes the rows of the entries that may still change, so that their keys find them.
+pub fn await_amendments(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
+    let mut insert = db.prepare_cached("INSERT OR REPLACE INTO amendable VALUES (?, ?)")?;
+    for entry in entries.iter().filter(|entry| entry.is_amendable) {
+        insert.execute([entry.key, entry.row.id])?;
     }
-    let last_attempts: HashMap<_, _> = entries
+    Ok(())
+}
+
+/// Enters how bodies ended. `entries` are the decisions of the same batch, which are stored already.
+pub fn apply_ends(db: &Connection, ends: &[Entry<&str>], entries: &[Entry<&str>]) -> Result<()> {
+    // Only here can URLs that are recorded alike be told apart.
+    let last_fetches: HashMap<_, _> = entries
         .iter()
-        .map(|entry| (url_key(entry), entry.decision_id))
+        .filter(|entry| entry.mark != 0 && entry.is_fetched)
+        .map(|entry| (url_key(entry), entry.row.id))
         .collect();
-    for cut in cuts {
+    for end in ends {
         // The row may have been pruned, or have gone with a record that was moved away.
-        let Some(stored) = find_row(db, &cut.row)? else {
+        let Some(stored) = find_row(db, end)? else {
             continue;
         };
         let stored = stored.map_text(String::as_str);
-        set_reason(db, &stored, cut)?;
-        let last_attempt = last_attempts.get(&url_key(cut));
-        let is_last_attempt = last_attempt.is_none_or(|&id| id == cut.decision_id);
-        if cut.is_loss == Some(true) && is_last_attempt && !was_fetched_later(db, &stored, cut)? {
-            mark_lost(db, &stored, cut.mark)?;
+        db.prepare_cached("UPDATE decisions SET bytes = ?, is_fetched = ? WHERE id = ?")?
+            .execute(params![end.row.bytes, end.is_fetched, stored.id])?;
+        if !end.is_amendable {
+            db.prepare_cached("DELETE FROM amendable WHERE key = ?")?
+                .execute([end.key])?;
+        }
+        let is_cut = stored.reason.is_none() && end.row.reason.is_some();
+        if is_cut {
+            set_reason(db, &stored, end)?;
+        }
+        match end.is_loss {
+            Some(false) => lost_urls::regain(db, &stored, end.mark)?,
+            Some(true) if is_cut => {
+                let is_made_good = match end.mark {
+                    0 => was_fetched_later(db, &stored)?,
+                    _ => last_fetches.get(&url_key(end)) > Some(&stored.id),
+                };
+                if !is_made_good {
+                    lost_urls::lose(db, &stored, end.mark)?;
+                }
+            }
+            _ => {}
         }
     }
     Ok(())
 }
 
-/// Marks the URLs of stored decisions as lost. Each entry has the time of its row.
+/// Marks the URLs of stored decisions as lost.
 pub fn mark_all_lost(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     for entry in entries {
-        if let Some(stored) = find_row(db, &entry.row)? {
-            mark_lost(db, &stored.map_text(String::as_str), entry.mark)?;
+        if let Some(stored) = find_row(db, entry)? {
+            lost_urls::lose(db, &stored.map_text(String::as_str), entry.mark)?;
         }
     }
     Ok(())
@@ -52,28 +76,11 @@ fn url_key<'a>(entry: &Entry<&'a str>) -> (&'a str, Option<&'a str>, u32) {
     (entry.row.client, entry.row.url, entry.mark)
 }
 
-/// Finds a row by what it says, so that no id has to be remembered while a body is in progress.
-fn find_row(db: &Connection, like: &Row<&str>) -> Result<Option<Row>> {
-    let total = "FROM totals WHERE (hour, host, client, decision, reason) = (?1, ?2, ?3, ?4, '')";
+fn find_row(db: &Connection, entry: &Entry<&str>) -> Result<Option<Row>> {
     let mut query = db.prepare_cached(&format!(
-        "SELECT {COLUMNS} FROM decisions
-         WHERE host = ?2 AND id BETWEEN (SELECT first_id {total}) AND (SELECT last_id {total})
-            AND (client, decision, time, run, method, url, status) IS (?3, ?4, ?5, ?6, ?7, ?8, ?9)
-            AND reason IS NULL
-         ORDER BY id DESC LIMIT 1"
+        "SELECT {COLUMNS} FROM amendable JOIN decisions ON id = decision_id WHERE key = ?"
     ))?;
-    let values = params![
-        like.time.div_euclid(HOUR),
-        like.host,
-        like.client,
-        like.decision,
-        like.time,
-        like.run,
-        like.method,
-        like.url,
-        like.status,
-    ];
-    Ok(query.query_row(values, Row::read).optional()?)
+    Ok(query.query_row([entry.key], Row::read).optional()?)
 }
 
 /// Gives the row its reason and cause, and moves it to the hourly total for that reason.
@@ -83,7 +90,7 @@ fn set_reason(db: &Connection, stored: &Row<&str>, cut: &Entry<&str>) -> Result<
 
     // The old total keeps its smallest gap and its ids. Readers only combine those over reasons.
     const KEY: &str = "(hour, host, client, decision, reason) = (?1, ?2, ?3, ?4, '')";
-    let hour = stored.time.div_euclid(HOUR);
+    let hour = stored.at().div_euclid(HOUR);
     let figures = Total::of(stored, cut.lacks_contact).figures;
     db.prepare_cached(&format!(
         "UPDATE totals SET count = count - 1, answered_429 = answered_429 - ?5,
@@ -113,18 +120,13 @@ fn set_reason(db: &Connection, stored: &Row<&str>, cut: &Entry<&str>) -> Result<
     add_to_totals(db, &[amended])
 }
 
-/// Whether the same job got the URL with a later request, while this body was still coming.
-fn was_fetched_later(db: &Connection, stored: &Row<&str>, cut: &Entry<&str>) -> Result<bool> {
-    // Rows cannot tell apart URLs that are recorded alike. In doubt, the URL is lost.
-    if cut.mark != 0 {
-        return Ok(false);
-    }
+/// Whether the same job got the whole page with a later request, while this body was still coming.
+fn was_fetched_later(db: &Connection, stored: &Row<&str>) -> Result<bool> {
     let mut query = db.prepare_cached(
         "SELECT 1 FROM (
-            SELECT id, client, run, url, status, reason FROM decisions
+            SELECT client, run, url, is_fetched FROM decisions
             WHERE host = ? AND id > ? ORDER BY id LIMIT ?)
-         WHERE (client, run, url) IS (?, ?, ?) AND status NOT NULL AND reason IS NULL
-            AND id NOT IN (SELECT decision_id FROM losses)",
+         WHERE (client, run, url) IS (?, ?, ?) AND is_fetched",
     )?;
     Ok(query.exists(params![
         stored.host,
@@ -134,24 +136,6 @@ fn was_fetched_later(db: &Connection, stored: &Row<&str>, cut: &Entry<&str>) -> 
         stored.run,
         stored.url,
     ])?)
-}
-
-/// A later loss of the same URL stays, since the last decision says why it is lost.
-fn mark_lost(db: &Connection, stored: &Row<&str>, mark: u32) -> Result<()> {
-    db.prepare_cached(
-        "INSERT INTO losses VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-         ON CONFLICT DO UPDATE SET time = ?6, decision_id = ?7 WHERE decision_id < ?7",
-    )?
-    .execute(params![
-        stored.client,
-        stored.run.unwrap_or(""),
-        stored.host,
-        stored.url,
-        mark,
-        stored.time,
-        stored.id,
-    ])?;
-    Ok(())
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use crate::record::entry::Entry;
 use crate::record::insert::{self, Batch};
 use crate::record::{DAY, Filter, HOUR, Period, Reader, Recorder, Report, Row};
 use crate::record::{path_in, prune, schema};
-use crate::rules::decision::{Decision, Ending, Observer};
+use crate::rules::decision::{Decision, Delivery, Ending, Observer};
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::Reason;
 
@@ -40,15 +40,23 @@ impl Record {
     }
 
     fn decide(&mut self, time: i64, decision: Decision) -> Decision {
-        let entry = Entry::new(&decision, (START + time) * 1000);
-        self.batch.entries.push(&entry);
-        decision.recorded_at.set(entry.row.time).unwrap();
+        let decision = Decision {
+            sent: Some(START + time),
+            ..decision
+        };
+        self.batch
+            .entries
+            .push(&Entry::new(&decision, START + time));
         decision
     }
 
     fn cut(&mut self, decision: Decision) {
-        let decision = with_cut(decision);
-        self.batch.cuts.push(&Entry::of_cut(&decision).unwrap());
+        self.end(with_cut(decision));
+    }
+
+    fn end(&mut self, decision: Decision) {
+        let end = Entry::new(&decision, decision.sent.unwrap());
+        self.batch.ends.push(&end);
     }
 
     fn store(&mut self) {
@@ -92,12 +100,25 @@ fn allowed(path: &str) -> Decision {
         target: Target::parse(&format!("http://a.test{path}")).ok(),
         ending: Ending::Allowed(Some(200)),
         with_site: Some(Duration::ZERO),
+        delivery: Delivery::Open,
         ..Decision::new("job".into(), None, http::Method::GET)
+    }
+}
+
+fn fetched(path: &str) -> Decision {
+    delivered(allowed(path), Delivery::Whole(9))
+}
+
+fn delivered(decision: Decision, delivery: Delivery) -> Decision {
+    Decision {
+        delivery,
+        ..decision
     }
 }
 
 fn with_cut(decision: Decision) -> Decision {
     Decision {
+        delivery: Delivery::Part(4),
         cut: Some(Reason::UpstreamTimeout.because("it stalled")),
         ..decision
     }
@@ -117,7 +138,7 @@ fn a_cut_hours_later_amends_its_own_row_and_the_url_is_lost_until_it_is_fetched(
     assert_eq!(whys, ["upstream-timeout (it stalled)", "", ""]);
     assert_eq!((&*rows[0].decision, rows[0].status), ("allowed", Some(200)));
     assert_eq!(record.lost_ids(), [1]);
-    record.decide(4 * HOUR, allowed("/slow"));
+    record.decide(4 * HOUR, fetched("/slow"));
     record.store();
     assert!(record.lost_ids().is_empty());
 }
@@ -127,7 +148,7 @@ fn a_url_that_was_fetched_again_before_its_cut_was_stored_is_not_lost() {
     for (path, is_one_batch) in [("/", true), ("/", false), ("/?token=hush", true)] {
         let mut record = Record::new();
         let first = record.decide(0, allowed(path));
-        record.decide(1, allowed(path));
+        record.decide(1, fetched(path));
         if !is_one_batch {
             record.store();
         }
@@ -138,10 +159,83 @@ fn a_url_that_was_fetched_again_before_its_cut_was_stored_is_not_lost() {
 }
 
 #[test]
+fn only_a_whole_page_makes_good_a_cut_whichever_is_stored_first() {
+    for (method, delivery, lost) in [
+        (http::Method::GET, Delivery::Whole(9), &[][..]),
+        (http::Method::GET, Delivery::Part(4), &[1]),
+        (http::Method::GET, Delivery::Open, &[1]),
+        (http::Method::HEAD, Delivery::Whole(0), &[1]),
+    ] {
+        // The cut comes before the retry, during its body, or after it.
+        for cut_at in 0..3 {
+            let mut record = Record::new();
+            let mut first = Some(record.decide(0, allowed("/")));
+            let mut step = |record: &mut Record, step| {
+                if let Some(first) = first.take_if(|_| step == cut_at) {
+                    record.cut(first);
+                }
+                record.store();
+            };
+            step(&mut record, 0);
+            let retry = Decision {
+                method: method.clone(),
+                ..allowed("/")
+            };
+            let retry = record.decide(1, retry);
+            step(&mut record, 1);
+            record.end(delivered(retry, delivery));
+            step(&mut record, 2);
+            assert_eq!(record.lost_ids(), lost, "{method} {delivery:?} {cut_at}");
+        }
+    }
+}
+
+#[test]
+fn a_head_makes_good_only_a_head() {
+    let head = |ending| Decision {
+        method: http::Method::HEAD,
+        ending,
+        ..fetched("/")
+    };
+    let mut record = Record::new();
+    record.decide(0, head(Ending::Abandoned));
+    record.decide(1, head(Ending::Allowed(Some(200))));
+    record.store();
+    assert!(record.lost_ids().is_empty());
+    let page = record.decide(2, allowed("/"));
+    record.cut(page);
+    record.store();
+    record.decide(3, head(Ending::Abandoned));
+    record.decide(4, head(Ending::Allowed(Some(200))));
+    record.store();
+    assert_eq!(record.lost_ids(), [3]);
+}
+
+#[test]
+fn bytes_are_entered_whether_or_not_the_row_was_written_when_the_body_ended() {
+    let record = Record::new();
+    let recorder = Recorder::start(path_in(record.folder.path()), CONFIG, None);
+    let [slow, endless, quick] = ["/slow", "/endless", "/quick"].map(allowed);
+    recorder.decided(&slow);
+    recorder.decided(&endless);
+    while recorder.pending() > 0 {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    // It takes the place in its batch that the first had in an earlier one.
+    recorder.decided(&quick);
+    recorder.ended(&delivered(slow, Delivery::Whole(7)));
+    recorder.ended(&delivered(quick, Delivery::Part(3)));
+    recorder.close().unwrap();
+    let rows = record.rows(Filter::default());
+    let bytes: Vec<_> = rows.iter().map(|row| row.bytes).collect();
+    assert_eq!(bytes, [Some(7), None, Some(3)]);
+}
+
+#[test]
 fn urls_that_are_recorded_alike_are_lost_apart() {
     let mut record = Record::new();
     let cuts = ["/?key=1", "/?key=2"].map(|path| record.decide(0, allowed(path)));
-    record.decide(1, allowed("/?key=3"));
+    record.decide(1, fetched("/?key=3"));
     for decision in cuts {
         record.cut(decision);
     }
@@ -182,10 +276,10 @@ fn a_cut_whose_row_was_pruned_changes_nothing() {
 }
 
 #[test]
-fn the_recorder_amends_only_what_it_stored_and_no_reason_of_report_mode() {
+fn a_cut_is_stored_unless_the_record_is_off_and_replaces_no_reason_of_report_mode() {
     for (kept, reasons, lost) in [
         (Kept::All, &["upstream-timeout", "robots-disallow"][..], 1),
-        (Kept::Refused, &["robots-disallow"], 0),
+        (Kept::Refused, &["upstream-timeout", "robots-disallow"], 0),
         (Kept::Nothing, &[], 0),
     ] {
         let record = Record::new();
@@ -197,9 +291,9 @@ fn the_recorder_amends_only_what_it_stored_and_no_reason_of_report_mode() {
         };
         for decision in [allowed("/"), reported] {
             recorder.decided(&decision);
-            recorder.amended(&with_cut(decision));
+            recorder.ended(&with_cut(decision));
         }
-        recorder.amended(&with_cut(allowed("/never-stored")));
+        recorder.ended(&with_cut(allowed("/never-stored")));
         recorder.close().unwrap();
         let rows = record.rows(Filter::default());
         let found: Vec<_> = rows.into_iter().filter_map(|row| row.reason).collect();

@@ -13,12 +13,13 @@ use parking_lot::{Condvar, Mutex};
 
 use self::writer::Writer;
 use super::entry::Entry;
+use super::fetches::Fetch;
 use super::insert::Batch;
 use super::robots::Sighting;
 use super::unstored;
 use crate::config::{Kept, RecordConfig};
 use crate::http::Origin;
-use crate::rules::decision::{Decision, FetchResult, Observer};
+use crate::rules::decision::{Decision, FetchResult, Observer, Recorded, RobotsRequest};
 use crate::rules::identity::Agent;
 use crate::rules::streaks::Streaks;
 
@@ -26,6 +27,7 @@ use crate::rules::streaks::Streaks;
 const MAX_PENDING_BYTES: usize = 32 * 1024 * 1024;
 /// Copies of robots.txt must not crowd out decisions.
 const ROOM_FOR_TEXTS: usize = MAX_PENDING_BYTES / 2;
+const BYTES_PER_SEND: usize = 100;
 const MAX_STRANGERS_PER_MINUTE: u64 = 120;
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
@@ -145,7 +147,7 @@ impl Recorder {
 
     /// Marks the refusals that led to a stop as lost, once it begins.
     fn follow_streak(&self, decision: &Decision, entry: &Entry<Cow<str>>) {
-        let is_undecided = decision.can_be_lost() && entry.is_loss == Some(false);
+        let is_undecided = decision.can_be_lost() && !decision.is_loss();
         let owned = || is_undecided.then(|| entry.map_text(|text| text.to_string()));
         let lost = self.state.lock().streaks.follow(decision, owned);
         for entry in lost.iter().flatten() {
@@ -153,6 +155,47 @@ impl Recorder {
             if !self.gather(entry.bytes_held(), MAX_PENDING_BYTES, add) {
                 self.count_drop();
             }
+        }
+    }
+
+    /// Gives the decision a row. Returns the entry's place in the pending batch, if there was room.
+    fn add(&self, entry: &Entry<Cow<str>>) -> Option<u32> {
+        let mut index = None;
+        let add = |batch: &mut Batch| {
+            index = Some(batch.entries.len() as u32);
+            batch.entries.push(entry);
+        };
+        if !self.gather(entry.bytes_held(), MAX_PENDING_BYTES, add) {
+            self.count_drop();
+        }
+        index
+    }
+
+    /// Keeps what later rows need of a decision that gets none.
+    fn pass_over(&self, decision: &Decision, time: i64) {
+        let _ = decision.recorded.set(Recorded::PassedOver { time });
+        if decision.counts_for_gaps()
+            && let Some((target, sent)) = decision.target.as_ref().zip(decision.sent)
+        {
+            let add = |batch: &mut Batch| batch.unrecorded.push((target.origin.host.clone(), sent));
+            self.gather(BYTES_PER_SEND, MAX_PENDING_BYTES / 4, add);
+        }
+    }
+
+    /// Enters the end of a body whose decision has a row.
+    fn amend(&self, decision: &Decision, time: i64, index: u32) {
+        let mut state = self.state.lock();
+        let kept = state.config.kept;
+        // Most bodies end before their rows are written.
+        let pending = &mut state.pending.entries;
+        if decision.cut.is_none() && pending.end(index as usize, decision, kept == Kept::All) {
+            return;
+        }
+        drop(state);
+        let end = entry_of(decision, time, kept);
+        let add = |batch: &mut Batch| batch.ends.push(&end);
+        if !self.gather(end.bytes_held(), MAX_PENDING_BYTES, add) && decision.cut.is_some() {
+            self.count_drop();
         }
     }
 
@@ -173,41 +216,56 @@ impl Recorder {
     }
 }
 
+fn entry_of(decision: &Decision, time: i64, kept: Kept) -> Entry<Cow<'_, str>> {
+    let mut entry = Entry::new(decision, time);
+    // Without the allowed requests, nobody could tell that a URL was fetched after all.
+    entry.is_loss = entry.is_loss.filter(|_| kept == Kept::All);
+    entry
+}
+
 impl Observer for Recorder {
     fn decided(&self, decision: &Decision) {
         let kept = self.state.lock().config.kept;
-        if kept == Kept::Nothing
-            || (kept == Kept::Refused && !matches!(decision.word(), "refused" | "would-refuse"))
-        {
+        if kept == Kept::Nothing {
             return;
         }
-        let mut entry = Entry::new(decision, jiff::Timestamp::now().as_microsecond());
-        // Without the allowed requests, nobody could tell that a URL was fetched after all.
-        entry.is_loss = entry.is_loss.filter(|_| kept == Kept::All);
-        let is_admitted =
-            !decision.is_from_a_stranger() || self.has_room_for_a_stranger(entry.row.time);
-        let add = |batch: &mut Batch| batch.entries.push(&entry);
-        if is_admitted && self.gather(entry.bytes_held(), MAX_PENDING_BYTES, add) {
-            let _ = decision.recorded_at.set(entry.row.time);
-        } else {
+        let time = super::now();
+        if kept == Kept::Refused && !matches!(decision.word(), "refused" | "would-refuse") {
+            return self.pass_over(decision, time);
+        }
+        let entry = entry_of(decision, time, kept);
+        if decision.is_from_a_stranger() && !self.has_room_for_a_stranger(time) {
             self.count_drop();
+        } else if let Some(index) = self.add(&entry) {
+            let _ = decision.recorded.set(Recorded::Row { time, index });
         }
         if decision.streak.is_some() && kept == Kept::All {
             self.follow_streak(decision, &entry);
         }
     }
 
-    fn amended(&self, decision: &Decision) {
-        let Some(cut) = Entry::of_cut(decision) else {
-            return;
-        };
-        // A reload may have changed this since the row was stored.
-        if self.state.lock().config.kept != Kept::All {
-            return;
+    fn ended(&self, decision: &Decision) {
+        match decision.recorded.get() {
+            Some(&Recorded::Row { time, index }) => self.amend(decision, time, index),
+            // Its URL is lost, which a record of refusals is there to show.
+            Some(&Recorded::PassedOver { time }) if decision.cut.is_some() => {
+                let kept = self.state.lock().config.kept;
+                let mut entry = entry_of(decision, time, kept);
+                // It has been counted, and the request before it has no row to measure from.
+                entry.counts_for_gaps = false;
+                if kept != Kept::Nothing {
+                    self.add(&entry);
+                }
+            }
+            _ => {}
         }
-        let add = |batch: &mut Batch| batch.cuts.push(&cut);
-        if !self.gather(cut.bytes_held(), MAX_PENDING_BYTES, add) {
-            self.count_drop();
+    }
+
+    fn asked_for_robots(&self, request: &RobotsRequest) {
+        if self.state.lock().config.kept != Kept::Nothing {
+            let fetch = Fetch::new(request);
+            let bytes = fetch.url.len() + fetch.user_agent.len() + 600;
+            self.gather(bytes, MAX_PENDING_BYTES, |batch| batch.fetches.push(fetch));
         }
     }
 

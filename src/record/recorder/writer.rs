@@ -11,10 +11,11 @@ use super::wary_clock::WaryClock;
 use crate::config::{Kept, RecordConfig};
 use crate::database::{Identity, identity};
 use crate::record::insert::{self, Batch};
-use crate::record::{Result, now, prune, schema, unstored};
+use crate::record::{Result, answers, now, prune, schema, unstored};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 const PRUNE_FOR: Duration = Duration::from_millis(200);
+const SUM_FOR: Duration = Duration::from_millis(100);
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
 const WRITE_EVERY: Duration = Duration::from_millis(250);
 
@@ -123,6 +124,8 @@ impl Writer {
                 Ordering::Relaxed,
             );
         }
+        let stored_at = Instant::now();
+        while stored_at.elapsed() < SUM_FOR && answers::sum_step(connection)? {}
         let bytes = prune::used_bytes(connection)?;
         self.recorder.bytes.store(bytes, Ordering::Relaxed);
         if bytes > config.max_size {
