@@ -42,6 +42,7 @@ mod rules;
 
 mod alarm;
 mod progress;
+mod signing;
 
 mod http;
 mod socket;

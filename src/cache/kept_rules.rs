@@ -45,7 +45,7 @@ impl Cache {
         origin: &Origin,
         agent: &Agent,
     ) -> Option<Arc<Robots>> {
-        let audience = shared_audience(config, origin, agent.name.as_deref());
+        let audience = shared_audience(config, origin, agent);
         let parsed = self
             .parsed_rules
             .get_or_init(|| quick_cache::sync::Cache::new(MAX_PARSED));
@@ -100,7 +100,7 @@ impl Observer for Cache {
             && let Ok(room) = self.fills.clone().try_acquire_owned()
         {
             let rules = NewRules {
-                key: rules_key(shared_audience(&config, origin, agent.name.as_deref())),
+                key: rules_key(shared_audience(&config, origin, agent)),
                 host: origin.host.to_string(),
                 digest,
                 text: text.into(),

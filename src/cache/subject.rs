@@ -14,6 +14,7 @@ use crate::config::{CacheConfig, Config};
 use crate::http::{Fields, Origin, ResponseHead, Target};
 use crate::progress::Progress;
 use crate::rules::caching::{Asker, Leeway, credentials, variant};
+use crate::rules::identity::Agent;
 
 /// An allowed request, as the cache is told of it.
 pub struct Query<'a> {
@@ -23,7 +24,7 @@ pub struct Query<'a> {
     /// The headers, as the site would get them.
     pub fields: Fields,
     pub client: &'a str,
-    pub agent_name: Option<&'a str>,
+    pub agent: &'a Agent,
     /// `None` for a request that is neither answered from the cache nor kept.
     pub leeway: Option<Leeway>,
     /// Identifies the robots.txt that allowed it.
@@ -49,7 +50,7 @@ pub struct Subject {
 impl Subject {
     pub fn new(query: Query, leeway: Leeway) -> Self {
         let origin = &query.target.origin;
-        let shared = shared_audience(query.config, origin, query.agent_name);
+        let shared = shared_audience(query.config, origin, query.agent);
         Self {
             is_head: query.method == Method::HEAD,
             url: url_digest(query.target),
@@ -116,9 +117,17 @@ impl Subject {
     }
 }
 
-/// All who use this agent name, and this config's way to the origin.
-pub fn shared_audience(config: &Config, origin: &Origin, agent_name: Option<&str>) -> Digest {
-    let name = agent_name.unwrap_or_default().to_ascii_lowercase();
+/// All who use this agent name, sign as it does, and take this config's way to the origin.
+pub fn shared_audience(config: &Config, origin: &Origin, agent: &Agent) -> Digest {
+    let mut name = agent
+        .name
+        .as_deref()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    // A site may give a verified crawler what it keeps from others of that name.
+    if let Some(signer) = &agent.signer {
+        name = format!("{name} {}", signer.agent);
+    }
     // Many parent proxies choose the country that a request comes from by the account.
     let parent = config.network.upstream_proxy.as_ref();
     let account = parent.and_then(|parent| parent.credentials.as_ref());

@@ -11,6 +11,7 @@ pub use crate::config::parse_agent;
 use crate::failure::Failure;
 use crate::launch::{Adapters, DEFAULT_NO_PROXY, Environment, Trust};
 use crate::rules::clients::Client;
+use crate::rules::identity::{Agent, OWN_USER_AGENT};
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::rules::robots::{MAX_BODY, unpack};
 use crate::saved::read_at_most;
@@ -74,6 +75,19 @@ pub fn find_client<'a>(config: &'a Config, name: &str) -> Result<Option<&'a Clie
     Err(Failure::usage(format!(
         "the config has no client {name:?}; {cure}"
     )))
+}
+
+/// The agent of `--agent`, else the config's, else crawlgate's own. It signs as that client would.
+pub fn choose_agent(
+    flag: Option<Agent>,
+    config: &Config,
+    client: Option<&Client>,
+) -> Result<Agent, Failure> {
+    let agent = flag.or_else(|| config.agent_of(client).cloned());
+    agent
+        .unwrap_or(Agent::new(OWN_USER_AGENT))
+        .signed_by(config.signer_of(client).cloned())
+        .map_err(|fault| Failure::usage(format!("--agent: {fault}")))
 }
 
 pub fn read_robots_file(path: &Path) -> Result<Vec<u8>, Failure> {

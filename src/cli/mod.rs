@@ -9,6 +9,7 @@ mod completions;
 mod env;
 mod explain;
 mod health;
+mod key;
 mod log;
 mod presets;
 mod report;
@@ -52,6 +53,7 @@ enum Command {
     Report(report::ReportCommand),
     Cache(cache::CacheCommand),
     Token(token::Token),
+    Key(key::Key),
     Ca(ca::Ca),
     Adapters(adapters::Adapters),
     Presets(presets::Presets),
@@ -109,6 +111,7 @@ pub fn main() -> ExitCode {
         Command::Token(command) => command.run(),
         Command::Presets(command) => command.run(),
         Command::Health(command) => command.run(),
+        Command::Key(command) => command.run(),
         Command::Ca(command) => command.run(),
         Command::Adapters(command) => command.run(),
         Command::Validate(command) => command.run(),

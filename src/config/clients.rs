@@ -1,8 +1,9 @@
 //! `[[clients]]`.
 
 use super::reader::{Result, Table, Value};
-use super::values;
+use super::{signing, values};
 use crate::rules::clients::Client;
+use crate::rules::identity::Agent;
 use crate::rules::purpose::PURPOSES;
 
 const KEYS: &[&str] = &[
@@ -13,11 +14,14 @@ const KEYS: &[&str] = &[
     "api_calls",
     "user_agent",
     "robots_name",
+    "signing_key",
+    "signature_agent",
     "purposes",
     "cache_fresh",
 ];
 
-pub fn entries(root: &Table) -> Result<Vec<Client>> {
+/// `general` is the agent of `[identity]`.
+pub fn entries(root: &Table, general: Option<&Agent>) -> Result<Vec<Client>> {
     let mut clients = Vec::<Client>::new();
     for item in root.value("clients").map(Value::items).unwrap_or_default() {
         if item.raw().as_table().is_none() {
@@ -25,7 +29,7 @@ pub fn entries(root: &Table) -> Result<Vec<Client>> {
                 item.error("start each entry with [[clients]]; crawlgate token NAME prints one")
             );
         }
-        let client = entry(&item)?;
+        let client = entry(&item, general)?;
         if client.secrets.is_empty() && client.from.is_empty() {
             return Err(item.error("nothing identifies this client; add token_sha256 (from crawlgate token NAME), from, or both"));
         }
@@ -53,7 +57,7 @@ pub fn entries(root: &Table) -> Result<Vec<Client>> {
     Ok(clients)
 }
 
-fn entry(item: &Value) -> Result<Client> {
+fn entry(item: &Value, general: Option<&Agent>) -> Result<Client> {
     let table = item.table(KEYS)?;
     let name = table.get("name", |value| value.parsed(parse_client_name))?;
     Ok(Client {
@@ -65,7 +69,7 @@ fn entry(item: &Value) -> Result<Client> {
         cache_fresh: table.get("cache_fresh", values::duration)?,
         mode: table.get("mode", values::mode)?,
         api_calls: table.get("api_calls", values::api_calls)?,
-        agent: values::fixed_agent(&table)?,
+        agent: signing::client_agent(&table, general)?,
         purposes: table.get("purposes", |_| {
             table.list("purposes", values::choice(PURPOSES))
         })?,

@@ -9,6 +9,7 @@ mod permits;
 mod reader;
 mod route;
 mod sections;
+mod signing;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ pub use self::clients::parse_client_name;
 pub use self::hosts::{ResolveTable, check_exemptible, parse_pattern};
 pub use self::overrides::Overrides;
 use self::reader::Source;
+pub use self::signing::read_signing_key;
 pub use self::store::{OnStoreDown, StoreChoice, StoreUrl};
 pub use self::values::{parse_agent, parse_duration};
 use crate::http::{Host, HostPattern};
@@ -44,6 +46,7 @@ use crate::rules::queue::{Grouping, Per, QueueKey};
 use crate::rules::stop::StopRules;
 use crate::rules::visit::Assets;
 use crate::saved::read_text;
+use crate::signing::Signer;
 
 pub fn load(flags: &Overrides) -> Result<Config, ConfigError> {
     let overrides = flags.clone().with_variables();
@@ -253,6 +256,11 @@ impl Config {
         client
             .and_then(|client| client.agent.as_ref())
             .or(self.identity.fixed.as_ref())
+    }
+
+    /// What signs a client's requests to checked hosts.
+    pub fn signer_of<'a>(&'a self, client: Option<&'a Client>) -> Option<&'a Arc<Signer>> {
+        self.agent_of(client)?.signer.as_ref()
     }
 
     pub fn purposes_of<'a>(&'a self, client: Option<&'a Client>) -> &'a [Purpose] {

@@ -11,7 +11,7 @@ use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
     AdminConfig, Config, ConfigError, Http2, Kept, LogConfig, LogFormat, NetworkConfig,
     OnStoreDown, PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, cache, clients,
-    hosts, locate, permits,
+    hosts, locate, permits, signing,
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::hours::Hours;
@@ -54,7 +54,8 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let log_table = root.section("log", &["level", "format", "record", "keep", "max_size"])?;
     let pace = pace(&root, overrides, &mut warnings)?;
     let (hosts, grouping) = hosts::entries(&root, pace.per, &mut warnings)?;
-    let clients = clients::entries(&root)?;
+    let identity = identity(&root, overrides, &mut warnings)?;
+    let clients = clients::entries(&root, identity.fixed.as_ref())?;
     let mut config = Config {
         api_calls: root
             .get("api_calls", values::api_calls)?
@@ -64,7 +65,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         file: source.file.clone(),
         listen,
         state_dir: state_dir.map(|path| std::path::absolute(&path).unwrap_or(path)),
-        identity: identity(&root, overrides, &mut warnings)?,
+        identity,
         robots: robots(&root)?,
         pace,
         cache: cache::read(&root)?,
@@ -101,9 +102,16 @@ fn overridable<T>(
 fn identity(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Result<Identity> {
     let table = root.section(
         "identity",
-        &["user_agent", "robots_name", "require_contact", "purposes"],
+        &[
+            "user_agent",
+            "robots_name",
+            "require_contact",
+            "purposes",
+            "signing_key",
+            "signature_agent",
+        ],
     )?;
-    let fixed = overrides.agent.clone().or(values::fixed_agent(&table)?);
+    let fixed = signing::general_agent(&table, overrides.agent.clone())?;
     let require_contact = table.get("require_contact", switch)?.unwrap_or(false);
     if require_contact && fixed.as_ref().is_some_and(|agent| !agent.has_contact) {
         warnings.extend(table.remark(

@@ -201,7 +201,7 @@ fn query<'a>(
         target: case.target,
         fields,
         client: &case.client,
-        agent_name: case.agent.name.as_deref(),
+        agent: &case.agent,
         leeway: leeway.filter(|_| !is_never_kept),
         robots_digest: decision.robots_digest,
         progress: &request.progress,

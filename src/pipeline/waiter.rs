@@ -14,8 +14,10 @@ use crate::http::Origin;
 use crate::pacing::{Pacer, Place, QueueEntry, Rank, Slot, Turn};
 use crate::progress::now;
 use crate::rules::clients::Mode;
+use crate::rules::host_policy::Action;
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::Refusal;
+use crate::signing::Signer;
 use crate::upstream::{Permit, Settings};
 
 /// One request's dealings with the pacer, across all of its verdicts.
@@ -179,6 +181,12 @@ impl Permit for PagePermit<'_> {
 
     fn origin(&self) -> &Origin {
         &self.case().target.origin
+    }
+
+    fn signer(&self) -> Option<&Signer> {
+        let case = self.case();
+        let signer = case.agent.signer.as_deref();
+        signer.filter(|_| case.action() == Action::Enforce)
     }
 
     fn dial_limit(&self) -> Option<Duration> {

@@ -1,11 +1,14 @@
 //! Who a request says it is: the User-Agent that the site sees, and the name in it.
 
+use std::sync::Arc;
+
 use aws_lc_rs::digest::{SHA256, digest};
 use http::HeaderValue;
 
 use super::purpose::Purpose;
 
 use crate::http::is_name_byte;
+use crate::signing::Signer;
 
 /// What crawlgate calls itself when nobody gave it another User-Agent.
 pub const OWN_USER_AGENT: HeaderValue =
@@ -61,6 +64,8 @@ pub struct Agent {
     pub name: Option<String>,
     /// Whether the User-Agent holds a URL or an e-mail address.
     pub has_contact: bool,
+    /// Signs its requests to checked hosts.
+    pub signer: Option<Arc<Signer>>,
 }
 
 impl Agent {
@@ -73,6 +78,7 @@ impl Agent {
             name: name_in(&text).map(str::to_owned),
             has_contact,
             user_agent: Some(user_agent),
+            signer: None,
         }
     }
 
@@ -80,6 +86,19 @@ impl Agent {
     pub fn parse(text: &str) -> Option<Self> {
         let value = HeaderValue::from_str(text.trim()).ok()?;
         (!value.is_empty()).then(|| Self::new(value))
+    }
+
+    /// Gives it a signer, which only a User-Agent that names a crawler may have.
+    pub fn signed_by(self, signer: Option<Arc<Signer>>) -> Result<Self, &'static str> {
+        // `robots_name` does not count, since it may be any word of a browser's User-Agent.
+        let user_agent = self.user_agent.as_ref().map(HeaderValue::as_bytes);
+        let user_agent = String::from_utf8_lossy(user_agent.unwrap_or_default());
+        if signer.is_some() && name_in(&user_agent).is_none() {
+            return Err(
+                "signing needs a user_agent with a name of its own, so that no signed request poses as a browser; use one like \"AcmeBot/1.0 (+https://acme.example/bot)\"",
+            );
+        }
+        Ok(Self { signer, ..self })
     }
 
     /// The name under which its copies of robots.txt are stored: in lower case, and empty for none.

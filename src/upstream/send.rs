@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
+use super::dial::overloaded;
 use super::{Exchange, Settings, Upstream};
 use crate::config::Http2;
 use crate::http::{Body, Fields, Origin, Request, RequestHead, Scheme, starts_with};
 use crate::http2;
 use crate::progress::Progress;
 use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason, Refusal};
+use crate::signing::Signer;
 use crate::text::duration;
 
 /// The right to write one request to one origin, for as long as the verdict behind it stands.
@@ -25,6 +28,11 @@ pub trait Permit: Send {
     fn settings(&self) -> &Arc<Settings>;
 
     fn origin(&self) -> &Origin;
+
+    /// What signs the request, if it is to be signed.
+    fn signer(&self) -> Option<&Signer> {
+        None
+    }
 
     /// The client's own limit on the time to connect, beside `connect_timeout`.
     fn dial_limit(&self) -> Option<Duration> {
@@ -54,7 +62,7 @@ pub struct Outgoing<'a> {
 }
 
 impl Upstream {
-    /// Finds a connection, checks the permit, and starts to write the request.
+    /// Finds a connection, checks the permit, signs, and starts to write the request.
     ///
     /// `None` means that the permit or the connection no longer held, and nothing was written. Otherwise the caller
     /// awaits the exchange at once, and nothing else before it.
@@ -102,11 +110,16 @@ impl Upstream {
         }
 
         let Outgoing {
-            head,
+            mut head,
             body,
             progress,
             ..
         } = outgoing;
+        // Only now, since a signature lasts a minute and every wait is over.
+        if let Some(signer) = permit.signer() {
+            let signed = signer.sign(&mut head.fields, permit.origin(), Timestamp::now());
+            signed.map_err(|_| overloaded("the request could not be signed".into()))?;
+        }
         let receipt = permit.spend();
         let may_pool = !head.fields.lists("Connection", "close")
             && !authenticates_the_connection(&head.fields);

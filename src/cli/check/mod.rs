@@ -13,10 +13,10 @@ use std::sync::Arc;
 
 use self::judge::{Asker, Judge};
 use super::Common;
-use super::arguments::{find_client, parse_agent};
+use super::arguments::{choose_agent, find_client, parse_agent};
 use crate::config::Kept;
 use crate::failure::Failure;
-use crate::rules::identity::{Agent, OWN_USER_AGENT};
+use crate::rules::identity::Agent;
 use crate::{app, config};
 
 /// Filter a URL list by robots.txt, without fetching any page
@@ -74,10 +74,7 @@ impl Check {
             .map(|name| find_client(&config, name))
             .transpose()?
             .flatten();
-        let agent = self
-            .agent
-            .or(config.agent_of(entry).cloned())
-            .unwrap_or(Agent::new(OWN_USER_AGENT));
+        let agent = choose_agent(self.agent, &config, entry)?;
         let given = self.robots.as_deref().map(input::read_robots).transpose()?;
         let list = input::read_lists(&self.inputs)?;
         if self.record && config.record.kept == Kept::Nothing {

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 use self::history::Stored;
 use super::Common;
-use super::arguments::{find_client, parse_agent, read_robots_file};
+use super::arguments::{choose_agent, find_client, parse_agent, read_robots_file};
 use crate::app;
 use crate::config;
 use crate::failure::Failure;
@@ -21,7 +21,7 @@ use crate::gate::{FreshLookup, OneOff, Question, grant_for};
 use crate::http::{Origin, Target};
 use crate::robots_cache::with_trail;
 use crate::rules::decision::{Decision, FetchResult, Observer};
-use crate::rules::identity::{Agent, OWN_USER_AGENT};
+use crate::rules::identity::Agent;
 use crate::rules::robots::{Robots, plain_text};
 
 /// Say why a URL is allowed, refused or slow
@@ -67,11 +67,10 @@ impl Explain {
             .map(|name| find_client(&config, name))
             .transpose()?
             .flatten();
-        let fixed = config.agent_of(client).cloned();
-        if self.agent.is_some() && fixed.is_some() {
+        if self.agent.is_some() && config.agent_of(client).is_some() {
             super::say("in the proxy, the config's user_agent would replace this --agent");
         }
-        let agent = self.agent.or(fixed).unwrap_or(Agent::new(OWN_USER_AGENT));
+        let agent = choose_agent(self.agent, &config, client)?;
         let purposes = config.purposes_of(client);
 
         let witness = Arc::new(Witness::default());
