@@ -21,6 +21,7 @@ use crate::rules::pace::{LONGEST_ASKED, Terms};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots::Robots;
 use crate::rules::robots_fetch::{self, Answer, Fault, Setback, asks_for_a_page};
+use crate::signing::Signer;
 use crate::text::{duration, shorten};
 use crate::upstream::{Outgoing, Permit, Settings};
 
@@ -260,6 +261,12 @@ impl Permit for RobotsPermit<'_> {
 
     fn origin(&self) -> &Origin {
         &self.hop.target.origin
+    }
+
+    fn signer(&self) -> Option<&Signer> {
+        let entry = self.settings.config.entry(&self.origin().host);
+        let signer = self.hop.job.wanted.agent.signer.as_deref();
+        signer.filter(|_| entry.action == Action::Enforce)
     }
 
     async fn confirm(&mut self, has_dialled: bool) -> bool {

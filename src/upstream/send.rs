@@ -30,9 +30,7 @@ pub trait Permit: Send {
     fn origin(&self) -> &Origin;
 
     /// What signs the request, if it is to be signed.
-    fn signer(&self) -> Option<&Signer> {
-        None
-    }
+    fn signer(&self) -> Option<&Signer>;
 
     /// The client's own limit on the time to connect, beside `connect_timeout`.
     fn dial_limit(&self) -> Option<Duration> {
