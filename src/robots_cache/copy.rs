@@ -33,7 +33,12 @@ pub struct File {
 enum Effect<'a> {
     NoRules,
     ShutOut(u16),
-    Unknown(&'a str, Option<Duration>),
+    Unknown {
+        cause: &'a str,
+        retry_after: Option<Duration>,
+        /// A failure must not let an agent that was shut out back in on the rules from before.
+        may_stand_in: bool,
+    },
 }
 
 impl AgentCopy {
@@ -78,13 +83,16 @@ impl AgentCopy {
         now: Instant,
         config: &Config,
         origin: &Origin,
-        setback: Setback,
+        mut setback: Setback,
     ) -> Standing {
-        let effect = Effect::of(&setback, config, origin);
-        if matches!(effect, Effect::ShutOut(_)) {
-            // A later failure must not let the agent back in on the rules from before.
-            self.good = None;
+        if let Setback::Failed {
+            follows_auth_error, ..
+        } = &mut setback
+            && let Some((_, previous)) = self.setback.as_deref()
+        {
+            *follows_auth_error |= previous.is_after_auth_error();
         }
+        let effect = Effect::of(&setback, config, origin);
         let left = effect.lasts(config);
         let standing = self.under(effect, now, left, origin);
         self.setback = Some(Box::new((now, setback)));
@@ -97,7 +105,9 @@ impl AgentCopy {
         if fetched(&newer) > fetched(self) {
             self.good = newer.good;
         }
-        self.setback = None;
+        let renewed = fetched(self);
+        self.setback
+            .take_if(|own| newer.setback.is_none() || renewed > Some(own.0));
         if let Some((at, setback)) = newer.setback.map(|setback| *setback) {
             let _ = self.suffer(at, config, origin, setback);
         }
@@ -126,7 +136,11 @@ impl AgentCopy {
                 "{origin}/robots.txt answered {status}, so this agent is taken to be unwelcome"
             ))),
             // With no recent copy nothing may be fetched (RFC 9309 §2.3.1.4).
-            Effect::Unknown(cause, _) => self.stand_in(now).ok_or_else(|| {
+            Effect::Unknown {
+                cause,
+                may_stand_in,
+                ..
+            } => self.stand_in(now).filter(|_| may_stand_in).ok_or_else(|| {
                 Reason::RobotsUnreachable
                     .because(format!(
                         "the rules in {origin}/robots.txt are unknown: {cause}"
@@ -146,16 +160,24 @@ impl<'a> Effect<'a> {
                 is_challenge,
             } => match config.on_auth_error(&origin.host) {
                 OnAuthError::Deny => Self::ShutOut(status),
-                OnAuthError::Allow if is_challenge => {
-                    Self::Unknown("the site answered with a challenge", None)
-                }
+                OnAuthError::Allow if is_challenge => Self::Unknown {
+                    cause: "the site answered with a challenge",
+                    retry_after: None,
+                    may_stand_in: true,
+                },
                 OnAuthError::Allow => Self::NoRules,
             },
             Setback::Failed {
                 ref cause,
                 retry_after,
+                follows_auth_error,
                 ..
-            } => Self::Unknown(cause, retry_after),
+            } => Self::Unknown {
+                cause,
+                retry_after,
+                may_stand_in: !follows_auth_error
+                    || matches!(config.on_auth_error(&origin.host), OnAuthError::Allow),
+            },
         }
     }
 
@@ -163,7 +185,9 @@ impl<'a> Effect<'a> {
         match self {
             Self::NoRules => config.robots.ttl,
             Self::ShutOut(_) => config.robots.error_ttl,
-            Self::Unknown(_, wait) => config.robots.error_ttl.max(wait.unwrap_or_default()),
+            Self::Unknown { retry_after, .. } => {
+                config.robots.error_ttl.max(retry_after.unwrap_or_default())
+            }
         }
     }
 }

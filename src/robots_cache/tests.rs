@@ -124,6 +124,7 @@ fn down(retry_after: Option<Duration>) -> Answer {
         cause: "down".into(),
         retry_after,
         fault: Fault::Site,
+        follows_auth_error: false,
     }))
 }
 
@@ -218,6 +219,25 @@ async fn a_failed_fetch_does_not_let_in_an_agent_that_was_shut_out() {
         "allowed",
     ];
     site.assert_course(HOUR, &course).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_403_erases_no_rules() {
+    let answers = [
+        strict(),
+        forbidden(false),
+        down(None),
+        down(None),
+        not_acceptable(),
+    ];
+    let course = [
+        "disallowed",
+        "robots-auth-error",
+        "robots-unreachable",
+        "robots-unreachable",
+        "disallowed",
+    ];
+    Fixture::new("", answers).assert_course(HOUR, &course).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -39,6 +39,9 @@ pub enum Setback {
         cause: String,
         retry_after: Option<Duration>,
         fault: Fault,
+        /// Whether the site's last real answer was a 401 or 403.
+        #[serde(default)]
+        follows_auth_error: bool,
     },
 }
 
@@ -87,6 +90,7 @@ impl<'a> Answer<'a> {
                 cause,
                 retry_after,
                 fault: Fault::Site,
+                follows_auth_error: false,
             },
             may_pass: marker.is_none() && retry_after.is_none() && status != 429,
         }
@@ -99,6 +103,18 @@ impl Setback {
             cause: cause.into(),
             retry_after: None,
             fault,
+            follows_auth_error: false,
+        }
+    }
+
+    /// Whether the site's last real answer, this one or one before it, was a 401 or 403.
+    pub fn is_after_auth_error(&self) -> bool {
+        match *self {
+            Self::Unavailable { .. } => false,
+            Self::AuthError { .. } => true,
+            Self::Failed {
+                follows_auth_error, ..
+            } => follows_auth_error,
         }
     }
 }

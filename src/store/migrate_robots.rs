@@ -42,6 +42,7 @@ fn copy_rows(db: &Connection) -> rusqlite::Result<()> {
             cause,
             retry_after: Some(from_nanos(left)),
             fault: Fault::Site,
+            follows_auth_error: false,
         });
         let setback_at = setback.as_ref().map(|_| now);
         let setback = setback.as_ref().map(to_json);
@@ -80,6 +81,7 @@ mod tests {
             cause: "a 429".into(),
             retry_after: Some(Duration::from_secs(3600)),
             fault: Fault::Site,
+            follows_auth_error: false,
         };
         assert!(busy.is_inherited && busy.setback.unwrap().1 == expected);
         assert_eq!(shared.text(busy.good.unwrap().digest).await.unwrap(), b"A");
