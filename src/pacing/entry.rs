@@ -135,6 +135,7 @@ impl QueueEntry {
                 ..Forecast::default()
             }));
         }
+        self.handle.confirm_stop().await;
         let slot = match self.reserve(terms, progress)? {
             Some(slot) => self.clear_with_store(slot, terms, progress).await?,
             None => None,
@@ -310,10 +311,12 @@ impl QueueEntry {
         // A host with no gap for anyone is spared the turn in the store, unless it has a floor.
         let has_gap =
             || !terms.longest_gap.is_zero() || !handle.queue.lock().history.floor(now()).is_zero();
-        if !has_gap() {
+        let mut needs_a_turn = has_gap();
+        if !needs_a_turn {
             handle.refresh().await;
+            needs_a_turn = has_gap() || handle.queue.lock().is_paced_elsewhere;
         }
-        if let Some(store) = handle.store.as_ref().filter(|_| has_gap()) {
+        if let Some(store) = handle.store.as_ref().filter(|_| needs_a_turn) {
             let (queue, progress) = (handle.queue.clone(), progress.clone());
             let has_stalled = move || queue.lock().in_flight.has_stalled(now(), &progress);
             let busy_since = self.store_wait.and_then(|wait| wait.busy_since);

@@ -43,7 +43,27 @@ impl QueueHandle {
             // Only the store can tell which process gets the probe.
             state.history.is_fresh(now()) && !self.is_stopped(&state)
         };
-        if !will_do && let Some(snapshot) = store.admit(&self.site, &self.requester).await {
+        if !will_do
+            && let Some((is_admitted, snapshot)) = store.admit(&self.site, &self.requester).await
+        {
+            let mut state = self.queue.lock();
+            state.is_paced_elsewhere = !is_admitted;
+            state.history.adopt(snapshot);
+        }
+    }
+
+    /// Reads the history again before an old copy refuses, since another process's probe may have
+    /// ended the stop.
+    pub async fn confirm_stop(&self) {
+        let Some(store) = &self.store else {
+            return;
+        };
+        let is_in_doubt = {
+            let state = self.queue.lock();
+            self.is_stopped(&state) && !state.history.is_fresh(now())
+        };
+        // Boxed, so that all other requests are spared its memory.
+        if is_in_doubt && let Ok((_, snapshot)) = Box::pin(store.look(&self.site)).await {
             self.queue.lock().history.adopt(snapshot);
         }
     }
@@ -98,6 +118,7 @@ impl Watch {
             is_answered: false,
         };
         let handle = &watch.handle;
+        handle.confirm_stop().await;
         let mut verdict = handle.check(&handle.queue.lock(), now());
         if verdict.is_ok() {
             handle.refresh().await;

@@ -77,6 +77,8 @@ struct State {
     awaiting_hours: Lanes,
     in_flight: InFlight,
     history: LocalHistory,
+    /// Whether the store wants a turn taken even by a request that has no gap.
+    is_paced_elsewhere: bool,
 }
 
 /// One queue at this moment.
@@ -166,6 +168,24 @@ impl Pacer {
             state.in_flight.pace.hear(now(), Duration::ZERO, pause);
             state.lanes.wake_first();
         }
+    }
+
+    /// What is left of a pause that this process knows of.
+    pub fn pause_left_here(&self, config: &Config, host: &Host) -> Duration {
+        let queue = self.queues.get(&config.queue_of(host));
+        let until = queue.and_then(|queue| queue.lock().in_flight.pace.paused_until());
+        until.map_or(Duration::ZERO, |until| until - now())
+    }
+
+    /// What is left of a pause that any process knows of, as far as the store can be read.
+    pub async fn pause_left(&self, config: &Config, host: &Host) -> Duration {
+        let mut left = Duration::ZERO;
+        if let Some(store) = &self.store
+            && let Ok((stored, _)) = store.look(&Site::of(config, host)).await
+        {
+            left = stored;
+        }
+        left.max(self.pause_left_here(config, host))
     }
 
     pub fn status(&self, key: &QueueKey) -> Option<QueueStatus> {

@@ -230,10 +230,12 @@ impl Store {
         }
     }
 
-    /// The history, for a request that takes no turn here. If a probe is due, that request is it.
-    pub async fn admit(&self, site: &Site, requester: &Requester) -> Option<Snapshot> {
+    /// Whether a request with no gap may go without a turn, and the history. If it may and a probe
+    /// is due, that request is it.
+    pub async fn admit(&self, site: &Site, requester: &Requester) -> Option<(bool, Snapshot)> {
         let admit = Change::Admit(requester.clone());
-        Some(self.ask(site, admit, None).await.ok()?.1)
+        let (answer, snapshot) = self.ask(site, admit, None).await.ok()?;
+        Some((answer == Answer::Yes, snapshot))
     }
 
     /// What is left of a pause, and the history.

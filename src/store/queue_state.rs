@@ -45,7 +45,7 @@ pub enum Change {
         terms: Terms,
         requester: Requester,
     },
-    /// Asks the history alone, for a request that takes no turn in the store.
+    /// Lets a request with no gap go without a turn, unless it is barred or others take turns there.
     Admit(Requester),
     /// The answer to a request that was held to `gap`.
     Answered {
@@ -125,7 +125,14 @@ impl<'a> QueueState<'a> {
                 }
                 self.history.stops.let_through(now, requester);
             }
-            Change::Admit(ref requester) => self.history.stops.let_through(now, requester),
+            Change::Admit(ref requester) => {
+                self.history.stops.let_through(now, requester);
+                // Another name's copy of robots.txt, or another host of the queue, has set a gap.
+                let has_ledger = |place: usize| self.documents[place].text.is_some();
+                if has_ledger(QUEUE) || has_ledger(host) {
+                    return BARRED;
+                }
+            }
             Change::Answered {
                 ref answer,
                 gap,

@@ -102,6 +102,29 @@ fn a_stop_holds_with_or_without_a_gap(store: &Store) {
     }
 }
 
+fn a_stop_ends_everywhere_with_the_probe(store: &Store) {
+    let [first, second] = pair(store, "pace.delay = '10ms'\npace.rest = '1s'");
+    let site = Site::http("a.test", "");
+    site.on("/wall", [reply(430, &[], "")]);
+    assert_eq!(first.outcomes(&site, ["/wall"; 3]), ["430"; 3]);
+    std::thread::sleep(ms(1100));
+    let (gate, mut probe) = first.occupy(&site);
+    assert_eq!(second.outcomes(&site, ["/"]), ["site-refusing"]);
+    gate.open();
+    assert_eq!(probe.response().outcome(), "200");
+    std::thread::sleep(ms(1000));
+    assert_eq!(second.outcomes(&site, ["/"]), ["200"]);
+}
+
+fn a_host_with_no_gap_keeps_that_of_its_queue(store: &Store) {
+    let [first, second] = pair(store, "");
+    let slow = Site::http("a.test", "User-agent: *\nCrawl-delay: 1");
+    let free = Site::http("www.a.test", "");
+    assert_eq!(first.outcomes(&slow, ["/"]), ["200"]);
+    assert_eq!(second.outcomes(&free, ["/"]), ["200"]);
+    assert_paced([slow.pages(), free.pages()].concat(), ms(1000), 2);
+}
+
 fn a_client_that_leaves_is_never_sent(store: &Store) {
     let ([first, second], site) = (pair(store, "pace.delay = '10ms'"), Site::http("a.test", ""));
     let (gate, _busy) = first.occupy(&site);
@@ -161,6 +184,8 @@ on_every_store!(
     a_site_and_its_www_keep_one_gap,
     a_floor_holds,
     a_stop_holds_with_or_without_a_gap,
+    a_stop_ends_everywhere_with_the_probe,
+    a_host_with_no_gap_keeps_that_of_its_queue,
     a_client_that_leaves_is_never_sent,
     a_stalled_response_gives_up_its_slot
 );
