@@ -16,6 +16,7 @@ use super::{Copies, Wanted, trail};
 use crate::http::{Fields, RequestHead, Target};
 use crate::pacing::Pacer;
 use crate::rules::challenge::challenge;
+use crate::rules::clients::Mode;
 use crate::rules::identity::OWN_USER_AGENT;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
@@ -29,6 +30,11 @@ const MAX_REDIRECTS: usize = 10;
 pub trait Fetch: Send + Sync + 'static {
     /// An error is crawlgate's own trouble, and says nothing about the site.
     fn fetch(&self, job: &Job) -> impl Future<Output = Result<Fetched, Refusal>> + Send;
+
+    /// How long a fetch would have to wait for a pause to end.
+    fn pause_left(&self, _: Wanted) -> impl Future<Output = Duration> + Send {
+        std::future::ready(Duration::ZERO)
+    }
 }
 
 /// One fetch that is to be made.
@@ -94,6 +100,17 @@ impl Fetch for Fetcher {
             outcome: session.try_with_retries().await?,
             is_nginx: session.is_nginx,
         })
+    }
+
+    async fn pause_left(&self, wanted: Wanted<'_>) -> Duration {
+        match wanted.mode {
+            Mode::Enforce => {
+                self.pacer
+                    .pause_left(wanted.config, &wanted.origin.host)
+                    .await
+            }
+            Mode::Report => Duration::ZERO,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::body::{self, Text};
 use super::fetch::{Fetcher, Job};
@@ -79,14 +79,22 @@ impl Hop<'_> {
             let permit = self.permit(&progress).await?;
             let config = permit.settings.config.clone();
             let host = &self.target.origin.host;
-            let mut _place = None;
+            let mut place = None;
             if config.entry(host).is_paced() {
-                let place = lines.wait(
+                let wait = lines.wait(
                     config.queue_of(host),
                     pacer.store.as_ref(),
                     self.job.deadline,
                 );
-                _place = Some(place.await.map_err(Miss::Ours)?);
+                place = Some(wait.await.map_err(Miss::Ours)?);
+            }
+            if self.obeys_pauses(&config) {
+                let pause = pacer.pause_left(&config, host).await;
+                if !pause.is_zero() {
+                    drop((permit, place));
+                    self.wait_out(pause).await?;
+                    continue;
+                }
             }
 
             let began = now();
@@ -108,6 +116,24 @@ impl Hop<'_> {
                 }
             }
         }
+    }
+
+    fn obeys_pauses(&self, config: &Config) -> bool {
+        self.job.wanted.mode == Mode::Enforce && config.entry(&self.target.origin.host).is_paced()
+    }
+
+    async fn wait_out(&self, pause: Duration) -> Result<(), Miss> {
+        if now() + pause > self.job.deadline {
+            let cause = format!(
+                "{} is paused for another {}, and its robots.txt cannot be fetched before then",
+                self.target.origin.host,
+                duration(pause)
+            );
+            let refusal = Reason::WaitTooLong.because(cause).retry_after(pause);
+            return Err(Miss::Ours(refusal));
+        }
+        sleep(pause).await;
+        Ok(())
     }
 
     async fn permit(&self, progress: &Arc<Progress>) -> Result<RobotsPermit<'_>, Miss> {
@@ -271,7 +297,13 @@ impl Permit for RobotsPermit<'_> {
 
     async fn confirm(&mut self, has_dialled: bool) -> bool {
         let Some(page) = &mut self.page else {
-            return true;
+            let config = &self.settings.config;
+            let pause = self
+                .hop
+                .fetcher
+                .pacer
+                .pause_left_here(config, &self.hop.target.origin.host);
+            return pause.is_zero() || !self.hop.obeys_pauses(config);
         };
         if let Some(slot) = &mut page.slot
             && !slot.confirm(has_dialled).await

@@ -1,7 +1,7 @@
 //! Brings one name's copy up to date: from another process if one has fetched it, or else from the site.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::body::Text;
 use super::copy::{AgentCopy, File, Standing};
@@ -11,6 +11,9 @@ use crate::progress::now;
 use crate::rules::decision::FetchResult;
 use crate::rules::robots::digest_of;
 use crate::rules::robots_fetch::{Fault, Setback};
+
+/// A shorter pause is waited out, so that no page can follow it on the strength of an expired copy.
+const LONG_PAUSE: Duration = Duration::from_secs(5);
 
 /// One refresh's own copy, since the cache may evict the one that has to stand in.
 struct Draft {
@@ -43,6 +46,16 @@ impl<F: Fetch> RobotsCache<F> {
             if let Some(standing) = self.adopt(wanted, &mut draft).await {
                 return standing;
             }
+        }
+
+        // No page goes during a pause, so the expired copy decides only refusals and the cache's hits.
+        if draft.copy.stand_in(now()).is_some()
+            && self.fetcher.pause_left(wanted).await > LONG_PAUSE
+            && let Some(standing) = draft
+                .copy
+                .last_standing(now(), wanted.config, wanted.origin)
+        {
+            return standing;
         }
 
         let validators = draft.copy.file().map(|file| file.validators.clone());

@@ -209,6 +209,20 @@ fn a_retry_after_on_robots_txt_pauses_the_pages_of_other_names_too() {
 }
 
 #[test]
+fn a_paused_queue_is_not_asked_for_robots_txt_and_its_expired_copy_still_refuses() {
+    let proxy = Proxy::start("robots.ttl = 0");
+    let (site, www) = (Site::http("a.test", PRIVATE), Site::http("www.a.test", ""));
+    site.on("/brief", [reply(429, &["Retry-After: 1"], "")]);
+    site.on("/long", [reply(429, &["Retry-After: 3600"], "")]);
+    assert_eq!(proxy.outcomes(&site, ["/brief", "/long"]), ["429"; 2]);
+    assert!(site.fetches()[1].at >= site.pages()[0].at + ms(1000));
+    assert_eq!(proxy.get(&site, "/private/a").outcome(), "robots-disallow");
+    assert_eq!(outcome_as(&proxy, &site, "Another"), "wait-too-long");
+    assert_eq!(proxy.get(&www, "/").outcome(), "wait-too-long");
+    assert_eq!((site.fetches().len(), www.fetches().len()), (2, 0));
+}
+
+#[test]
 fn a_304_renews_a_copy_that_an_earlier_process_stored_and_gives_the_record_its_text() {
     let site = site_that_answers("a.test", [reply(200, &["ETag: \"1\""], PRIVATE)]);
     site.then("/robots.txt", [reply(304, &[], "")]);
