@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 
-use super::retry_after::{longest_wait, wait_for_number};
+use super::retry_after::{wait_for_number, waits};
 use crate::http::Fields;
 
 /// The draft's first form, and the custom that it grew from.
@@ -17,15 +17,29 @@ const PAIRS: [(&str, &str); 2] = [
 
 /// How long until every quota that is spent has been reset. `None` if none is spent and has a reset.
 pub fn until_reset(fields: &Fields, now: SystemTime) -> Option<Duration> {
-    let in_pairs = PAIRS
-        .into_iter()
-        .filter(|(remaining, _)| fields.items(remaining).any(is_zero))
-        .filter_map(|(_, reset)| longest_wait(fields, reset, now));
+    let in_pairs = PAIRS.into_iter().filter_map(|(remaining, reset)| {
+        let are_spent: Vec<_> = fields.items(remaining).map(is_zero).collect();
+        longest_of_spent(&are_spent, waits(fields, reset, now))
+    });
     let in_one_header = fields
         .all("RateLimit")
         .flat_map(resets_of_spent_quotas)
         .filter_map(|reset| wait_for_number(reset, fields, now));
     in_pairs.chain(in_one_header).max()
+}
+
+/// Lists of equal length describe several quotas, one in each position.
+fn longest_of_spent(are_spent: &[bool], resets: Vec<Duration>) -> Option<Duration> {
+    if are_spent.len() != resets.len() {
+        return resets
+            .into_iter()
+            .max()
+            .filter(|_| are_spent.contains(&true));
+    }
+    let quotas = resets.into_iter().zip(are_spent);
+    quotas
+        .filter_map(|(reset, is_spent)| is_spent.then_some(reset))
+        .max()
 }
 
 fn is_zero(value: &[u8]) -> bool {
@@ -95,6 +109,8 @@ mod tests {
             ),
             ("RateLimit-Remaining: 0\nX-RateLimit-Reset: 50".into(), None),
             (pair("0", "50"), Some(50)),
+            (pair("0, 900", "120, 9000"), Some(120)),
+            (pair("0, 900", "120"), Some(120)),
             (pair("0.0", "1800000040"), Some(40)),
             (pair("0", "2027-01-15T08:00:20Z"), Some(20)),
             (pair("0", "1700000000"), Some(0)),

@@ -14,19 +14,28 @@ const LARGEST_DELAY: f64 = 1e9;
 
 /// How long the site asks to be left alone. Of several values the longest counts.
 pub fn retry_after(fields: &Fields, now: SystemTime) -> Option<Duration> {
-    longest_wait(fields, "Retry-After", now)
+    waits(fields, "Retry-After", now).into_iter().max()
 }
 
-/// The longest wait in the headers of this name. Each holds seconds, a Unix time or a date.
-pub fn longest_wait(fields: &Fields, name: &str, now: SystemTime) -> Option<Duration> {
-    let wait = |value| {
+/// The waits in the headers of this name, in order. Each holds a date, or a list of seconds or Unix times.
+pub fn waits(fields: &Fields, name: &str, now: SystemTime) -> Vec<Duration> {
+    let read = |value| {
         let text = str::from_utf8(value).ok()?.trim();
-        match text.parse() {
-            Ok(number) => wait_for_number(number, fields, now),
-            Err(_) => Some(wait_until(unix_time(date(text)?), fields, now)),
+        if let Some(date) = date(text) {
+            return Some(vec![wait_until(unix_time(date), fields, now)]);
         }
+        let wait = |item| wait_for_number(number(item)?, fields, now);
+        text.split(',').map(wait).collect()
     };
-    fields.all(name).filter_map(wait).max()
+    fields.all(name).filter_map(read).flatten().collect()
+}
+
+/// A number, which may have too many digits for its type.
+fn number(text: &str) -> Option<f64> {
+    let text = text.trim();
+    let number: f64 = text.parse().ok()?;
+    let is_in_digits = text.ends_with(|last: char| last.is_ascii_digit() || last == '.');
+    is_in_digits.then_some(number.min(f64::MAX))
 }
 
 /// The wait for a number of seconds or a Unix time. `None` if it is negative or not finite.
@@ -94,6 +103,8 @@ mod tests {
         for (value, seconds) in [
             ("120", Some(120.0)),
             ("1.5", Some(1.5)),
+            ("60, 120", Some(120.0)),
+            ("1e999", Some(86_400.0)),
             ("99999999999999999999999", Some(86_400.0)),
             ("Sun, 06 Nov 1994 08:01:00 GMT", Some(60.0)),
             ("Sun, 06 Nov 1994 07:00:00 GMT", Some(0.0)),

@@ -13,10 +13,8 @@ const MAX_AUTHORITY: usize = 300;
 /// The gap of `10`, `10s`, `10 seconds`, `[10]` or `1,5`.
 pub fn crawl_delay(value: &[u8]) -> Option<Duration> {
     let text = String::from_utf8_lossy(value).to_ascii_lowercase();
-    let text = text
-        .trim_start_matches(['[', '(', '<', '"', '\''])
-        .trim_end_matches([']', ')', '>', '"', '\'', ';'])
-        .trim();
+    let text = text.replace(['[', ']', '(', ')', '<', '>', '"', '\''], " ");
+    let text = text.trim_end_matches([' ', ';', '.']).trim();
     let amount = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let seconds_each = match &text[amount.len()..] {
         "" => 1.0,
@@ -190,6 +188,8 @@ mod tests {
             ("10s", 10.0),
             ("10 Seconds", 10.0),
             ("[10]", 10.0),
+            ("[10] seconds", 10.0),
+            ("10 sec.", 10.0),
             ("[ 2 min ]", 120.0),
             ("\"3\";", 3.0),
             ("500ms", 0.5),
