@@ -34,6 +34,8 @@ struct Counts {
     hits: u64,
     refused: u64,
     pages: u64,
+    /// The pages that were the job's own requests for robots.txt.
+    robots_files: u64,
     groups: Vec<Group>,
     group_numbers: HashMap<(String, Cause), usize>,
     /// From a lost URL's hash to its group, until the URL is fetched after all.
@@ -94,7 +96,7 @@ impl Observer for Tally {
             counts.allowed += 1;
             if decision.is_hit() {
                 counts.hits += 1;
-                counts.pages += u64::from(matches!(decision.status(), Some(200..400)));
+                counts.add_page(decision, matches!(decision.status(), Some(200..400)));
             } else if let Some(target) = &decision.target {
                 counts.add_answer(&target.origin.host, decision.with_site.unwrap_or_default());
             }
@@ -177,7 +179,7 @@ impl Tally {
         ));
         Summary {
             requests,
-            pages: counts.pages,
+            pages: counts.pages(),
             refused,
             lost,
             unfinished: counts.unfinished.values().sum(),
@@ -195,13 +197,30 @@ impl Tally {
 }
 
 impl Counts {
+    fn add_page(&mut self, decision: &Decision, is_page: bool) {
+        let path = decision
+            .target
+            .as_ref()
+            .map(|target| target.path_and_query());
+        self.pages += u64::from(is_page);
+        self.robots_files += u64::from(is_page && path == Some("/robots.txt"));
+    }
+
+    /// robots.txt counts only if it was all that the job wanted, since Scrapy asks for it by itself.
+    fn pages(&self) -> u64 {
+        if self.robots_files == self.requests {
+            return self.pages;
+        }
+        self.pages - self.robots_files
+    }
+
     fn add_site_answer(&mut self, decision: &Decision, url: Option<u64>) {
         let (Some(answer), Some(target)) = (&decision.answer, &decision.target) else {
             return;
         };
         self.site_errors.add(&target.origin.host, answer);
         let is_passed_on = matches!(decision.ending, Ending::Allowed(Some(200..400)));
-        self.pages += u64::from(is_passed_on && answer.challenge.is_none());
+        self.add_page(decision, is_passed_on && answer.challenge.is_none());
         let url = url.filter(|_| decision.can_be_lost());
         let loss = decision.site_loss();
         if let Some((loss, url)) = loss.zip(url) {

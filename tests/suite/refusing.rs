@@ -351,6 +351,9 @@ mod runs {
         let nothing = [("/404", &[][..]), ("/private/x", &[])];
         run(&home, &site, &flags, &nothing).assert_exit(1, &["2 requests"]);
         assert_eq!(run(&home, &site, &["--quiet"], &nothing).stderr, "");
+        let only_rules = [("/robots.txt", &[][..]), ("/404", &[])];
+        run(&home, &site, &flags, &only_rules).assert_exit(1, &["2 requests"]);
+        assert_eq!(run(&home, &site, &flags, &only_rules[..1]).code, Some(0));
         let one_page = run(&home, &site, &flags, &[("/404", &[]), ("/301", &[])]);
         assert_eq!((one_page.code, &*one_page.stderr), (Some(0), ""));
         site.on("/wall", [reply(200, &["cf-mitigated: challenge"], "")]);
