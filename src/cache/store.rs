@@ -102,20 +102,20 @@ impl Store {
         self.index()?.totals()
     }
 
-    /// Drops one host's copies or all, and says what they were. Damage makes it drop all.
-    pub fn clear(&mut self, host: Option<&str>) -> Result<Totals> {
+    /// Drops one host's copies or all, and says what they were. `None` if it dropped all, uncounted.
+    pub fn clear(&mut self, host: Option<&str>) -> Result<Option<Totals>> {
         if let Some(host) = host
             && self.index_path().try_exists()?
         {
             match self.clear_host(host) {
                 Err(error) if is_damage(&error) => {}
-                cleared => return cleared,
+                cleared => return cleared.map(Some),
             }
         }
         // It needs no index, which on a full disk cannot even be opened.
         let held = match self.totals() {
             Err(OpenError::Newer) => return Err(OpenError::Newer),
-            held => held.unwrap_or_default(),
+            held => held.ok(),
         };
         self.discard()?;
         self.remove_discarded();

@@ -51,13 +51,17 @@ impl CacheCommand {
         let mut store = Store::new(config.state_dir()?);
         let totals = match self.action {
             Some(Action::Clear) => store.clear(self.host.as_deref()),
-            None => store.totals(),
+            None => store.totals().map(Some),
         };
-        let totals = totals.map_err(|error| Failure::usage(store.describe(&error)))?;
+        let counted = totals.map_err(|error| Failure::usage(store.describe(&error)))?;
+        let totals = counted.unwrap_or_default();
         let Totals { entries, bytes } = totals;
         let amount = format!("{} ({})", count_of(entries, "page"), size(bytes as u64));
         let line = match (self.format, self.action) {
             (Format::Json, _) => serde_json::to_string(&totals).unwrap_or_default(),
+            _ if counted.is_none() => {
+                "Dropped the whole cache, whose index could not be read.".into()
+            }
             (Format::Text, Some(Action::Clear)) => format!("Dropped {amount}."),
             (Format::Text, None) => format!(
                 "The cache in {} holds {amount}, and may grow to {}.",

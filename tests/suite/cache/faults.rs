@@ -83,6 +83,11 @@ fn a_damaged_index_costs_a_fetch() {
         });
     });
     assert_costs_one_fetch("empty", false, |home| home.write(INDEX, ""));
+    assert_costs_one_fetch("cleared", false, |home| {
+        change_files(home.path("state/cache"), |content| content.fill(7));
+        let said = home.call(&["cache", "clear", "b.test"]);
+        assert!(said.ok().starts_with("Dropped the whole cache"));
+    });
 }
 
 /// SQLite has no checksums, so a changed byte may leave a file that it finds sound.
