@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::launch::{Adapters, DEFAULT_NO_PROXY, Environment, Trust};
 use crate::rules::clients::Client;
 use crate::rules::identity::{Agent, OWN_USER_AGENT};
-use crate::rules::proxy_url::{Protocol, ProxyUrl};
+use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::robots::{MAX_BODY, unpack};
 use crate::saved::read_at_most;
 
@@ -46,18 +46,6 @@ impl Bypass {
         }
         Ok(Environment::new(proxy, &self.no_proxy, trust, &adapters))
     }
-}
-
-/// Not a value parser, because clap would repeat the URL and its secret in the error.
-pub fn parse_proxy(text: &str) -> Result<ProxyUrl, Failure> {
-    let proxy = ProxyUrl::parse(text)
-        .ok()
-        .filter(|proxy| proxy.protocol == Protocol::Http);
-    proxy.ok_or_else(|| {
-        Failure::usage(
-            "--proxy is not a crawlgate's URL; write it like http://name:secret@gate.example:9309",
-        )
-    })
 }
 
 /// The entry for `--client`. `None` for the name of a `run` that only a permit knows.

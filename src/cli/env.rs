@@ -1,7 +1,7 @@
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::arguments::{Bypass, parse_proxy};
+use super::arguments::Bypass;
+use super::team::Team;
 use super::{Common, print, say};
 use crate::failure::Failure;
 use crate::launch::{self, Format};
@@ -10,6 +10,9 @@ use crate::tls::Authority;
 use crate::{app, config};
 
 /// Print the environment that points any client at `serve`
+///
+/// With --proxy and no --ca, the CA is the one that the proxy serves if it is on this machine, and
+/// else this config's own.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   eval \"$(crawlgate env)\"
@@ -20,15 +23,8 @@ pub struct Env {
     #[arg(long, value_enum, default_value_t, help = "The syntax to print")]
     format: Format,
 
-    /// The proxy's URL, instead of the config's listen
-    #[arg(long, value_name = "URL")]
-    proxy: Option<String>,
-
-    /// That proxy's CA certificate
-    ///
-    /// Default: the one that it serves if it is on this machine, else this config's own.
-    #[arg(long, value_name = "FILE", requires = "proxy")]
-    ca: Option<PathBuf>,
+    #[command(flatten)]
+    team: Team,
 
     #[command(flatten)]
     bypass: Bypass,
@@ -40,8 +36,8 @@ pub struct Env {
 impl Env {
     pub fn run(self) -> Result<ExitCode, Failure> {
         let config = config::load(&self.common.overrides())?;
-        let other = self.proxy.as_deref().map(parse_proxy).transpose()?;
-        let others_ca = match (&other, &self.ca) {
+        let other = self.team.url()?;
+        let others_ca = match (&other, &self.team.ca) {
             (Some(proxy), Some(path)) => Some(launch::read_ca(path, proxy)?),
             (Some(proxy), None) => app::block_on(async { Ok(launch::fetch_ca(proxy).await) })?,
             (None, _) => None,

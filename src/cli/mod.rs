@@ -15,6 +15,7 @@ mod presets;
 mod report;
 mod run;
 mod serve;
+mod team;
 mod token;
 mod validate;
 

@@ -1,4 +1,4 @@
-//! Using a proxy that runs elsewhere.
+//! A running proxy's CA, and the pages that it serves to anyone.
 
 use std::io;
 use std::path::Path;
@@ -11,16 +11,13 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::failure::Failure;
-use crate::http::Host;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::saved::{certificates, read_text};
 use crate::text::shorten;
-use crate::tls::{self, TRIAL_HOST};
-use crate::upstream::{open_tunnel, within};
+use crate::upstream::within;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_PAGE: usize = 256 * 1024;
@@ -29,37 +26,6 @@ pub fn read_ca(path: &Path, proxy: &ProxyUrl) -> Result<Vec<CertificateDer<'stat
     let pem = read_text(path).map_err(|error| error.to_string());
     let ca = pem.and_then(|pem| certificates(&pem).ok_or("it holds no PEM certificate".into()));
     ca.map_err(|fault| wrong_ca(path, &fault, proxy))
-}
-
-/// Tries what the command will do, so that a fault shows once and with its cure. No site is contacted.
-pub async fn check_team_proxy(
-    proxy: &ProxyUrl,
-    ca: &[CertificateDer<'static>],
-    ca_path: &Path,
-) -> Result<(), Failure> {
-    let host = Host::Name(TRIAL_HOST.into());
-    let unusable = |error: io::Error| {
-        Failure::other(format!(
-            "cannot use the proxy {proxy}: {error}; check --proxy, and that crawlgate serve runs there"
-        ))
-    };
-    let tunnel = within(PATIENCE, async {
-        open_tunnel(connect(proxy).await?, proxy, &host, 443).await
-    })
-    .await
-    .map_err(unusable)?;
-    let setup = tls::client_config(ca.iter().cloned())
-        .and_then(|config| Ok((config, tls::server_name(&host)?)));
-    let (config, name) = setup.map_err(|error| Failure::other(error.to_string()))?;
-    match within(PATIENCE, TlsConnector::from(config).connect(name, tunnel)).await {
-        Ok(_) => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(wrong_ca(
-            ca_path,
-            &format!("it is not the proxy's CA ({error})"),
-            proxy,
-        )),
-        Err(error) => Err(unusable(error)),
-    }
 }
 
 /// Only from this machine: across a network, anyone on the way could swap the certificate.
@@ -103,7 +69,7 @@ async fn connect(proxy: &ProxyUrl) -> io::Result<TcpStream> {
     TcpStream::connect((proxy.host.bare(), proxy.port)).await
 }
 
-fn wrong_ca(path: &Path, fault: &str, proxy: &ProxyUrl) -> Failure {
+pub fn wrong_ca(path: &Path, fault: &str, proxy: &ProxyUrl) -> Failure {
     Failure::usage(format!(
         "cannot use --ca {}: {fault}; ask the proxy's owner for its ca.pem, or get it from {proxy}/ca.pem",
         path.display()

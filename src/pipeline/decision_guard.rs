@@ -27,10 +27,10 @@ pub struct DecisionGuard<'a> {
 }
 
 impl<'a> DecisionGuard<'a> {
-    pub fn open(cx: &'a Context, peer: &Peer, method: &Method) -> Self {
-        let decision = Decision::new(peer.name.clone(), cx.run.clone(), method.clone());
+    pub fn open(cx: &'a Context, peer: &'a Peer, method: &Method) -> Self {
+        let decision = Decision::new(peer.name.clone(), peer.run_id(cx), method.clone());
         Self {
-            observer: &cx.observer,
+            observer: peer.observer(cx),
             decision: Some(decision.into()),
             opened: Instant::now(),
             waiting_since: None,

@@ -9,10 +9,11 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::form;
+use super::{Context, form};
 use crate::config::Config;
 use crate::http::{Origin, RequestHead};
 use crate::rules::clients::{self, Client, Credentials};
+use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
 use crate::rules::refusal::{Reason, Refusal};
 
@@ -23,6 +24,8 @@ pub struct Peer {
     pub name: Arc<str>,
     /// The intercepted CONNECT through which its requests come.
     pub inside: Option<Inside>,
+    /// Set if a `run --proxy` has claimed the connection.
+    pub run: Option<Box<RemoteRun>>,
     /// Whether the connection is one more than `max_connections` allows.
     pub is_past_the_limit: bool,
     /// Whether it had closed its side by the time that the current request was read.
@@ -30,6 +33,13 @@ pub struct Peer {
     /// Cancelled at shutdown. Each connection has its own, so that they contend for no lock.
     pub stopping: CancellationToken,
     last_agent: Mutex<Arc<Agent>>,
+}
+
+/// A `run` on another machine, which follows its own decisions.
+pub struct RemoteRun {
+    pub id: Arc<str>,
+    /// It stands in for the proxy's observer, and tells that one too.
+    pub observer: Arc<dyn Observer>,
 }
 
 /// What the requests inside a CONNECT inherit from it.
@@ -49,11 +59,23 @@ impl Peer {
             address,
             name: name.unwrap_or_else(|| address.to_string().into()),
             inside: None,
+            run: None,
             is_past_the_limit: false,
             has_hung_up: false,
             stopping,
             last_agent: Mutex::default(),
         }
+    }
+
+    /// Who learns of this connection's decisions.
+    pub fn observer<'a>(&'a self, cx: &'a Context) -> &'a Arc<dyn Observer> {
+        self.run.as_ref().map_or(&cx.observer, |run| &run.observer)
+    }
+
+    /// The id of the `run` whose connection it is.
+    pub fn run_id(&self, cx: &Context) -> Option<Arc<str>> {
+        let remote = self.run.as_ref().map(|run| &run.id);
+        remote.or(cx.run.as_ref()).cloned()
     }
 
     /// Where its CONNECT led.

@@ -37,8 +37,8 @@ pub struct Batch {
     pub unrecorded: Vec<(Host, i64)>,
     pub sightings: Vec<Sighting>,
     pub fetches: Vec<Fetch>,
-    /// The id and the client of a run that has started.
-    pub run: Option<(String, String)>,
+    /// The id and the client of each run that has started.
+    pub runs: Vec<(String, String)>,
     /// How many decisions were lost before they got here.
     pub dropped: u64,
 }
@@ -51,7 +51,7 @@ impl Batch {
             && self.unrecorded.is_empty()
             && self.sightings.is_empty()
             && self.fetches.is_empty()
-            && self.run.is_none()
+            && self.runs.is_empty()
             && self.dropped == 0
     }
 }
@@ -64,7 +64,7 @@ pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()>
 
 /// Stores a batch within the caller's transaction.
 pub fn store_batch(db: &Connection, batch: &Batch, now: i64) -> Result<()> {
-    if let Some((id, client)) = &batch.run {
+    for (id, client) in &batch.runs {
         db.execute(
             "INSERT OR IGNORE INTO runs VALUES (?1, ?2, ?3, ?3)",
             params![id, client, now],

@@ -75,6 +75,9 @@ pub trait Observer: Send + Sync {
     #[allow(dead_code, reason = "nothing reports them yet")]
     fn asked_for_robots(&self, _request: &RobotsRequest) {}
 
+    /// A `run --proxy` has begun to use this process.
+    fn run_started(&self, _id: &str, _client: &str) {}
+
     /// Something that no decision tells of.
     fn unfinished(&self, _host: &Host, _what: Unfinished) {}
 }
@@ -139,6 +142,12 @@ impl Observer for Observers {
 
     fn held(&self, so_far: &Decision) {
         self.iter().for_each(|observer| observer.held(so_far));
+    }
+
+    fn run_started(&self, id: &str, client: &str) {
+        for observer in self {
+            observer.run_started(id, client);
+        }
     }
 
     fn unfinished(&self, host: &Host, what: Unfinished) {

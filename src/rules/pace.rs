@@ -55,7 +55,7 @@ impl Terms {
 }
 
 /// What lay before a request when it began to wait.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Forecast {
     pub gap: Duration,
     /// Until the host's very next turn, at least.

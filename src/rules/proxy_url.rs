@@ -15,6 +15,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Protocol {
     Http,
+    /// Only a team's crawlgate is reached this way.
+    Https,
     Socks5,
 }
 
@@ -29,17 +31,30 @@ pub struct ProxyUrl {
 }
 
 impl ProxyUrl {
-    /// The error never repeats the text, which may hold a secret.
+    /// A parent's URL. The error never repeats the text, which may hold a secret.
     pub fn parse(text: &str) -> Result<Self, String> {
+        Self::parse_as(text, [Protocol::Http, Protocol::Socks5])
+    }
+
+    /// The URL of a team's crawlgate.
+    pub fn parse_team(text: &str) -> Option<Self> {
+        Self::parse_as(text, [Protocol::Http, Protocol::Https]).ok()
+    }
+
+    fn parse_as(text: &str, protocols: [Protocol; 2]) -> Result<Self, String> {
         let (scheme, rest) = text
             .trim()
             .split_once("://")
             .unwrap_or(("http", text.trim()));
-        let (protocol, default_port) = match &*scheme.to_ascii_lowercase() {
-            "http" => (Protocol::Http, 80),
-            "socks5" | "socks5h" => (Protocol::Socks5, 1080),
-            _ => return Err("a proxy's URL starts with http:// or socks5://".into()),
+        let known = match &*scheme.to_ascii_lowercase() {
+            "http" => Some((Protocol::Http, 80)),
+            "https" => Some((Protocol::Https, 443)),
+            "socks5" | "socks5h" => Some((Protocol::Socks5, 1080)),
+            _ => None,
         };
+        let (protocol, default_port) = known
+            .filter(|(protocol, _)| protocols.contains(protocol))
+            .ok_or("a proxy's URL starts with http:// or socks5://")?;
         let (userinfo, authority) = rest
             .rsplit_once('@')
             .map_or((None, rest), |(userinfo, rest)| (Some(userinfo), rest));
@@ -96,10 +111,10 @@ impl ProxyUrl {
 
 impl fmt::Display for ProxyUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.protocol == Protocol::Http {
-            "http"
-        } else {
-            "socks5"
+        let scheme = match self.protocol {
+            Protocol::Http => "http",
+            Protocol::Https => "https",
+            Protocol::Socks5 => "socks5",
         };
         write!(f, "{scheme}://{}:{}", self.host, self.port)
     }

@@ -52,7 +52,7 @@ pub enum Outcome {
 }
 
 /// Where an answer stands in a streak of refusals.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 pub enum Counted {
     /// It may yet lead to a stop.
     Refusal,

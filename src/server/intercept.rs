@@ -91,9 +91,7 @@ async fn accept_tls(
 pub fn warn_of_distrust(proxy: &Proxy, peer: &Peer, host: &Host, what_happened: &str) {
     // `run --proxy` tries a handshake for this name, and reports the result itself.
     if !matches!(host, Host::Name(name) if **name == *TRIAL_HOST) {
-        proxy
-            .context
-            .observer
+        peer.observer(&proxy.context)
             .unfinished(host, Unfinished::Handshake);
         tracing::warn!(
             client = &*peer.name,

@@ -5,6 +5,7 @@ mod client_socket;
 mod connection;
 mod intercept;
 mod listener;
+pub mod own;
 mod own_pages;
 mod own_tls;
 mod relay;
@@ -34,6 +35,7 @@ pub struct Proxy {
     context: Context,
     authority: Authority,
     browsers: Browsers,
+    feeds: own::Feeds,
     /// The name of the one client that a `run` has.
     client_name: Option<Arc<str>>,
     connections: TaskTracker,
@@ -73,6 +75,7 @@ impl Proxy {
             context,
             authority,
             browsers: Browsers::default(),
+            feeds: own::Feeds::default(),
             client_name,
             connections: TaskTracker::new(),
             stopping: CancellationToken::new(),

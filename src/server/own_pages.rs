@@ -2,20 +2,22 @@
 
 use http::{Method, StatusCode};
 
-use super::Proxy;
+use super::{Proxy, own};
 use crate::config::Config;
 use crate::http::{RequestHead, Response};
 use crate::pipeline::{PLAIN_TEXT, Peer, page};
 use crate::rules::host_policy::Action;
 
 /// The page that a request asks for, if it is one of these. It makes no decision.
-pub fn find(proxy: &Proxy, peer: &Peer, head: &RequestHead) -> Option<Response> {
+pub fn find(proxy: &Proxy, peer: &mut Peer, head: &RequestHead) -> Option<Response> {
     if !peer.asks_directly(head)
         || peer.is_past_the_limit
         || !matches!(head.method, Method::GET | Method::HEAD)
     {
         return None;
     }
+    // A run's own proxy has one client, whose decisions are in its own record.
+    let has_own_pages = proxy.client_name.is_none();
     match head.target.split('?').next()? {
         "/healthz" => {
             let (is_healthy, text) = proxy.health();
@@ -24,7 +26,11 @@ pub fn find(proxy: &Proxy, peer: &Peer, head: &RequestHead) -> Option<Response> 
             } else {
                 StatusCode::SERVICE_UNAVAILABLE
             };
-            Some(page(status, PLAIN_TEXT, format!("{text}\n")))
+            let mut page = page(status, PLAIN_TEXT, format!("{text}\n"));
+            if has_own_pages {
+                page.head.fields.append(own::OFFER, "1");
+            }
+            Some(page)
         }
         "/ca.pem" => Some(page(
             StatusCode::OK,
@@ -36,6 +42,7 @@ pub fn find(proxy: &Proxy, peer: &Peer, head: &RequestHead) -> Option<Response> 
             peer.client(&config, peer.credentials(head).as_ref()).ok()?;
             Some(page(StatusCode::OK, PLAIN_TEXT, tunnels(&config)))
         }
+        path if has_own_pages && path.starts_with("/own/") => Some(own::answer(proxy, peer, head)),
         _ => None,
     }
 }

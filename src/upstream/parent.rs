@@ -26,7 +26,7 @@ pub async fn open_tunnel<S: Stream>(
     host: &Host,
     port: u16,
 ) -> io::Result<S> {
-    if proxy.protocol == Protocol::Http {
+    if proxy.protocol != Protocol::Socks5 {
         // Boxed, or hyper's state would enlarge every request that might dial.
         Box::pin(http_connect(&mut stream, proxy, &format!("{host}:{port}"))).await?;
         return Ok(stream);

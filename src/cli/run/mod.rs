@@ -5,9 +5,9 @@ mod command;
 mod commentary;
 mod counts;
 mod status_line;
+mod team;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +19,9 @@ use self::command::{Exit, Launch, lost_track};
 use self::commentary::Commentary;
 use self::counts::Counts;
 use self::status_line::StatusLine;
-use super::arguments::{Bypass, parse_agent, parse_proxy};
+use self::team::TeamRun;
+use super::arguments::{Bypass, parse_agent};
+use super::team::Team;
 use super::{Common, say};
 use crate::app::{self, Workers};
 use crate::config::{self, Config, LogConfig, LogFormat, Overrides};
@@ -93,24 +95,19 @@ pub struct Run {
     verbose: bool,
 
     /// The client's name in decisions [default: the script's]
-    #[arg(long)]
+    #[arg(long, conflicts_with = "proxy")]
     name: Option<String>,
 
     /// Skip robots.txt for a host of your own, for this run
-    #[arg(long, value_name = "HOST=REASON", value_parser = parse_exemption)]
+    #[arg(long, value_name = "HOST=REASON", value_parser = parse_exemption, conflicts_with = "proxy")]
     exempt: Vec<(HostPattern, String)>,
 
     /// Whether requests that write, or carry a key, go unchecked [default: the config's]
     #[arg(long, value_name = "check|pass", value_parser = parse_api_calls, conflicts_with = "proxy")]
     api_calls: Option<ApiCalls>,
 
-    /// Use a team's proxy instead, with no summary
-    #[arg(long, value_name = "URL", requires = "ca", conflicts_with_all = ["fail_on", "exempt", "name", "verbose"])]
-    proxy: Option<String>,
-
-    /// That proxy's CA certificate
-    #[arg(long, value_name = "FILE", requires = "proxy")]
-    ca: Option<PathBuf>,
+    #[command(flatten)]
+    team: Team,
 
     #[command(flatten)]
     bypass: Bypass,
@@ -170,41 +167,25 @@ impl Run {
         log::init(self.log_config(&config));
         app::warn_about(&config);
         let workers = Workers::start()?;
-        let team = self.proxy.as_deref().zip(self.ca.as_deref());
+        let team = self.team.proxy()?;
         // Before signals are caught, so that Ctrl-C can still end a long try.
         let team = team
-            .map(|(proxy, ca)| self.launch_for_team(&workers, &config, proxy, ca))
+            .map(|proxy| {
+                workers
+                    .handle()
+                    .block_on(TeamRun::prepare(&self, &config, proxy))
+            })
             .transpose()?;
         let mut supervisor = workers
             .handle()
             .block_on(async { Supervisor::new() })
             .map_err(lost_track)?;
         let exit_code = match team {
-            Some(launch) => {
-                launch
-                    .run(&workers, &mut supervisor)
-                    .inspect(|_| drop(workers))?
-                    .code
-            }
+            Some(team) => team.run(workers, &mut supervisor)?,
             None => self.behind_own_proxy(workers, &mut supervisor, config)?,
         };
         supervisor.follow_ctrl_c();
         Ok(exit_code.into())
-    }
-
-    fn launch_for_team(
-        &self,
-        workers: &Workers,
-        config: &Config,
-        proxy: &str,
-        ca_path: &Path,
-    ) -> Result<Launch<'_>, Failure> {
-        let proxy = parse_proxy(proxy)?;
-        let ca = launch::read_ca(ca_path, &proxy)?;
-        workers
-            .handle()
-            .block_on(launch::check_team_proxy(&proxy, &ca, ca_path))?;
-        Launch::new(self, config, &proxy, &ca)
     }
 
     fn behind_own_proxy(

@@ -62,7 +62,7 @@ impl Recorder {
     /// `run` is the id and the client of a run. The database is opened off this thread too.
     pub fn start(path: PathBuf, config: RecordConfig, run: Option<(String, String)>) -> Arc<Self> {
         let pending = Batch {
-            run,
+            runs: Vec::from_iter(run),
             ..Batch::default()
         };
         let state = State {
@@ -266,6 +266,14 @@ impl Observer for Recorder {
             let fetch = Fetch::new(request);
             let bytes = fetch.url.len() + fetch.user_agent.len() + 600;
             self.gather(bytes, MAX_PENDING_BYTES, |batch| batch.fetches.push(fetch));
+        }
+    }
+
+    fn run_started(&self, id: &str, client: &str) {
+        if self.state.lock().config.kept != Kept::Nothing {
+            let add = |batch: &mut Batch| batch.runs.push((id.into(), client.into()));
+            // Without room, its first decision still makes it known.
+            self.gather(600, ROOM_FOR_TEXTS, add);
         }
     }
 

@@ -262,9 +262,9 @@ fn a_teams_proxy_is_tried_before_the_command_starts() {
         )
     };
     let ended = run(&team.url(), "team.pem");
-    assert_eq!(
-        (ended.ok().trim(), &*ended.stderr),
-        (&*team.url().replace("//", "//ann:hush@"), "")
+    assert!(
+        ended.ok().starts_with("http://ann:hush@127.0.0.1:") && ended.stderr.is_empty(),
+        "{ended:?}"
     );
     for (ended, code, saying) in [
         (
@@ -282,7 +282,7 @@ fn a_teams_proxy_is_tried_before_the_command_starts() {
             2,
             "holds no PEM certificate",
         ),
-        (run("https://a.test", "team.pem"), 2, "write it like"),
+        (run("socks5://a.test", "team.pem"), 2, "write it like"),
     ] {
         ended.assert_exit(code, &[saying]);
         assert!(
