@@ -119,3 +119,58 @@ fn why_idle(permit: &PermitEntry, hosts: &Entries) -> Option<String> {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::config::Config;
+
+    fn read(keys: &str) -> Result<Config, String> {
+        let text = format!("[[permits]]\n{keys}\n[[clients]]\nname = 'ann'\nfrom = '10.0.0.0/8'");
+        Config::from_text(&text).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_fault_names_its_line_and_its_cure() {
+        for (keys, place, cure) in [
+            ("match = 'a.test'", "1: permits", "add reason"),
+            ("match = 'a.test'\nreason = ' '", "1: permits", "add reason"),
+            ("reason = 'x'", "1: permits", "add match"),
+            ("reason = 'x'\nmatch = []", "3: permits.match", "empty"),
+            ("reason = 'x'\nmatch = '*'", "3: permits.match", "name the"),
+        ] {
+            let error = read(keys).unwrap_err();
+            assert!(error.contains(place) && error.contains(cure), "{error}");
+        }
+        for (key, value, cure) in [
+            ("paths", "[]", "leave the key out"),
+            ("paths", "['']", "like \"/catalogue/\""),
+            ("paths", "'https://a.test/x'", "the path alone"),
+            ("clients", "[]", "leave the key out"),
+            ("clients", "['Ann']", "one of ann"),
+            ("until", "'31.03.2027'", "like \"2027-03-31\""),
+            ("until", "2027-03-31T10:00:00", "like \"2027-03-31\""),
+            ("until", "2027", "like \"2027-03-31\""),
+        ] {
+            let error = read(&format!("match = 'a.test'\nreason = 'x'\n{key} = {value}"));
+            let error = error.unwrap_err();
+            let place = format!("/etc/config.toml:4: permits.{key}: ");
+            assert!(error.starts_with(&place) && error.contains(cure), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_permit_that_does_nothing_is_valid_with_a_warning() {
+        for (keys, warning) in [
+            ("until = 2999-03-31", None),
+            ("until = '2020-03-31'", Some("ended with 2020-03-31")),
+            (
+                "[[hosts]]\nmatch = '*.test'\naction = 'block'",
+                Some("does nothing there"),
+            ),
+        ] {
+            let config = read(&format!("match = 'a.test'\nreason = 'x'\n{keys}")).unwrap();
+            assert_eq!(config.warnings.len(), usize::from(warning.is_some()));
+            assert!(warning.is_none_or(|words| config.warnings[0].contains(words)));
+        }
+    }
+}

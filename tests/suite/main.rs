@@ -14,6 +14,7 @@ mod env;
 mod faults;
 mod forwarding;
 mod framing;
+mod grants;
 mod harness;
 mod hosts;
 mod http2;

@@ -1,5 +1,6 @@
 //! [`answer`] on a paused clock, against a site in memory.
 
+mod grants;
 mod promises;
 mod waiting;
 mod world;
