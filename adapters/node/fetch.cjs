@@ -13,7 +13,7 @@ const GLOBAL_DISPATCHERS = [1, 2].map((n) => Symbol.for(`undici.globalDispatcher
 
 /** @type {WeakMap<AbortSignal, number>} When each time-out signal fires. */
 const deadlines = new WeakMap();
-/** @type {WeakMap<AbortSignal, AbortSignal[]>} What each signal of `AbortSignal.any` is made of. */
+/** @type {WeakMap<AbortSignal, AbortSignal[]>} What the signal of `any` or a Request follows. */
 const sources = new WeakMap();
 /** @type {AsyncLocalStorage<Call>} */
 const calls = new AsyncLocalStorage();
@@ -30,20 +30,45 @@ function adapt() {
   if ("any" in AbortSignal) {
     wrap(AbortSignal, "any", (any, _, args) => {
       const signal = any(...args);
-      const parts = Array.isArray(args[0]) ? args[0].flatMap(partsOf) : [];
-      if (parts.some((part) => deadlines.has(part))) sources.set(signal, parts);
+      if (Array.isArray(args[0])) noteSources(signal, args[0]);
       return signal;
     });
   }
+  // Without this variable, newer Nodes have not loaded the class, and a mere look would load it.
+  if (process.env.NODE_USE_ENV_PROXY === "1") watchRequests();
   wrap(globalThis, "fetch", (fetch, _, args) => {
     const call = harmless("fetch", () => {
       // A dispatcher that is passed in may come from any version of the undici package.
       if (args[1]?.dispatcher) return undefined;
       globalDispatchers().forEach(watch);
-      return new Call(args[1]);
+      return new Call(signalOf(args));
     });
     return call ? call.run(fetch, args) : fetch(...args);
   });
+}
+
+/** Has each new Request note its signal's source, since it keeps only a signal of its own. */
+function watchRequests() {
+  const own = Object.getOwnPropertyDescriptor(globalThis, "Request");
+  const set = (/** @type {unknown} */ value) =>
+    Object.defineProperty(globalThis, "Request", { value, writable: true });
+  const get = () => {
+    const watching = new Proxy(own?.value ?? own?.get?.call(globalThis), {
+      construct(real, args, subclass) {
+        const request = Reflect.construct(real, args, subclass);
+        harmless("fetch", () => {
+          const given = signalOf(args);
+          if (given) noteSources(request.signal, [given]);
+        });
+        return request;
+      },
+    });
+    watching.prototype.constructor = watching;
+    set(watching);
+    return watching;
+  };
+  if (own?.get) Object.defineProperty(globalThis, "Request", { get, set });
+  else if (own) get();
 }
 
 /** One call of `fetch`, with all the hops of its redirects. */
@@ -54,9 +79,9 @@ class Call {
   /** @type {Deadline | undefined} */
   deadline;
 
-  /** @param {any} init */
-  constructor(init) {
-    const parts = init?.signal && !init.signal.aborted ? partsOf(init.signal) : [];
+  /** @param {AbortSignal | null | undefined} signal */
+  constructor(signal) {
+    const parts = signal && !signal.aborted ? partsOf(signal) : [];
     if (parts.some((part) => deadlines.has(part))) this.deadline = new Deadline(parts);
   }
 
@@ -65,7 +90,7 @@ class Call {
    * @param {any[]} args
    */
   async run(fetch, args) {
-    const given = this.deadline ? [args[0], withSignal(args[1], this.deadline.signal)] : args;
+    const given = this.deadline ? [args[0], withSignal(args, this.deadline.signal)] : args;
     const response = await calls.run(this, fetch, ...given);
     if (this.hold?.timedOut(response.headers.get(proxy.REASON))) {
       await response.body?.cancel();
@@ -184,6 +209,24 @@ function held(call, options, headersMs) {
 }
 
 /**
+ * The signal that counts among the arguments of `fetch` or of `new Request`.
+ * @param {any[]} args
+ * @returns {AbortSignal | null | undefined}
+ */
+function signalOf([input, init]) {
+  return init?.signal === undefined ? input?.signal : init.signal;
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {AbortSignal[]} followed
+ */
+function noteSources(signal, followed) {
+  const parts = followed.flatMap(partsOf);
+  if (parts.some((part) => deadlines.has(part))) sources.set(signal, parts);
+}
+
+/**
  * @param {AbortSignal} signal
  * @returns {AbortSignal[]}
  */
@@ -192,11 +235,14 @@ function partsOf(signal) {
 }
 
 /**
- * A view and not a copy, since `init` may have getters, as a Request does.
- * @param {any} init
+ * The options of a call, with another signal. A view and not a copy, since they may have getters.
+ * @param {any[]} args
  * @param {AbortSignal} signal
  */
-function withSignal(init, signal) {
+function withSignal([input, given], signal) {
+  // Any option at all would make a Request forget these two.
+  const isBare = require("node:util").isDeepStrictEqual(given ?? {}, {});
+  const init = isBare ? { referrer: input.referrer, referrerPolicy: input.referrerPolicy } : given;
   return new Proxy(
     {},
     { get: (_, key) => (key === "signal" ? signal : init[key]), has: (_, key) => key in init },

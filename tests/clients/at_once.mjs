@@ -6,10 +6,10 @@ const [client, seconds, ...urls] = process.argv.slice(2);
 const ms = seconds === "default" ? undefined : seconds * 1000;
 const require = createRequire(import.meta.url);
 
-function withFetch(makeSignal) {
+function withFetch(makeSignal, send = fetch) {
   return async (url) => {
     try {
-      const response = await fetch(url, ms && { signal: makeSignal() });
+      const response = await send(url, ms && { signal: makeSignal() });
       await response.text();
       return response.status;
     } catch (error) {
@@ -39,8 +39,13 @@ const CLIENTS = {
   "axios-no-redirects": () => withAxios(require("axios"), { maxRedirects: 0 }),
   "axios-old": () => withAxios(require("axios-old")),
   fetch: () => withFetch(() => AbortSignal.timeout(ms)),
-  "fetch-any": () =>
-    withFetch(() => AbortSignal.any([AbortSignal.timeout(ms), new AbortController().signal])),
+  "fetch-request": () =>
+    withFetch(
+      () => AbortSignal.any([AbortSignal.timeout(ms), new AbortController().signal]),
+      (...args) => fetch(new Request(...args)),
+    ),
 };
 const get = await CLIENTS[client]();
+// Node 20 loads `fetch` on its first call, which on a busy machine uses up that call's time-out.
+if (client.startsWith("fetch")) await fetch("data:,");
 console.log((await Promise.all(urls.map(get))).join(" "));

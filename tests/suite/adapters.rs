@@ -130,7 +130,7 @@ libraries! {
     scrapy: "python3" "scrapy";
     scrapy_old: "python3.9" "scrapy";
     fetch: "node" "fetch";
-    fetch_with_any_signal: "node" "fetch-any";
+    fetch_with_any_signal_in_a_request: "node" "fetch-request";
     fetch_on_node_20: "node20" "fetch";
     fetch_on_node_26: "node26" "fetch";
     axios: "node" "axios";
@@ -160,11 +160,28 @@ fn a_call_with_the_default_time_out_or_none_waits_past_max_wait() {
     at_the_same_time(clients, |client| assert_waits(client, "default"));
 }
 
-/// `PAGES=200 CRAWL_DELAY_MS=2000` makes the queues outlast the defaults of 300 s.
+/// `PAGES=200 CRAWL_DELAY_MS=2000` makes the queue outlast the defaults of 300 s.
+fn assert_gets_every_page_once(client: Client, timeout: &str, flags: &[&str]) {
+    let (count, gap) = (setting("PAGES", 15), ms(setting("CRAWL_DELAY_MS", 500)));
+    let robots = format!("User-agent: *\nCrawl-delay: {}", gap.as_secs_f64());
+    let site = Site::https("a.test", &robots);
+    let urls: Vec<_> = (0..count).map(|n| site.url(&format!("/{n}"))).collect();
+    let ended = run(&Home::new(""), flags, &command(client, timeout, &urls));
+    assert_eq!(ended.ok().trim(), vec!["200"; urls.len()].join(" "));
+    let pages = site.pages();
+    let shortest = pages.windows(2).map(|pair| pair[1].at - pair[0].at).min();
+    let took = pages[pages.len() - 1].at - pages[0].at;
+    println!(
+        "{client:?} {flags:?}: {} pages in {took:?}, at least {shortest:?} apart",
+        pages.len()
+    );
+    assert_eq!(BTreeSet::from_iter(site.paths()).len(), urls.len());
+    assert_paced(pages, gap, urls.len());
+}
+
 #[test]
 #[ignore = "needs the clients that .ci/run installs"]
 fn concurrent_scripts_get_every_page_once_at_the_sites_pace() {
-    let (count, gap) = (setting("PAGES", 15), ms(setting("CRAWL_DELAY_MS", 500)));
     let scripts = [
         (("python3", "httpx"), "default"),
         (("python3", "httpx-semaphore"), "default"),
@@ -173,21 +190,15 @@ fn concurrent_scripts_get_every_page_once_at_the_sites_pace() {
         (("node", "fetch"), "default"),
     ];
     at_the_same_time(scripts, |(client, timeout)| {
-        let robots = format!("User-agent: *\nCrawl-delay: {}", gap.as_secs_f64());
-        let site = Site::https("a.test", &robots);
-        let urls: Vec<_> = (0..count).map(|n| site.url(&format!("/{n}"))).collect();
-        let ended = run(&Home::new(""), &[], &command(client, timeout, &urls));
-        assert_eq!(ended.ok().trim(), vec!["200"; urls.len()].join(" "));
-        let pages = site.pages();
-        let shortest = pages.windows(2).map(|pair| pair[1].at - pair[0].at).min();
-        let took = pages[pages.len() - 1].at - pages[0].at;
-        println!(
-            "{client:?}: {} pages in {took:?}, at least {shortest:?} apart",
-            pages.len()
-        );
-        assert_eq!(BTreeSet::from_iter(site.paths()).len(), urls.len());
-        assert_paced(pages, gap, urls.len());
+        assert_gets_every_page_once(client, timeout, &[])
     });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs user namespaces, and python3 with aiohttp"]
+fn concurrent_scripts_wait_under_capture_too() {
+    assert_gets_every_page_once(("python3", "aiohttp"), "default", &["--capture"]);
 }
 
 #[test]
@@ -262,6 +273,27 @@ fn a_scripts_own_abort_still_ends_the_wait() {
     let command = ["node", "--input-type=module", "-e", script, &site.url("/")];
     let ended = run(&Home::new(""), &[], &command.map(String::from));
     assert_eq!((ended.ok(), site.pages().len()), ("enough\n", 1));
+}
+
+#[test]
+#[ignore = "needs Node 20, 24 and 26 as node20, node and node26"]
+fn a_request_with_a_time_out_keeps_its_class_its_referrer_and_its_body() {
+    at_the_same_time(["node20", "node", "node26"], |node| {
+        let site = Site::http("a.test", "User-agent: *\nCrawl-delay: 4");
+        let script = "const url = process.argv[1];
+            await fetch(url);
+            class Own extends Request {}
+            const options = { method: 'POST', body: 'text', referrer: `${url}from` };
+            const request = new Own(url, { ...options, signal: AbortSignal.timeout(3000) });
+            const { status } = await fetch(request);
+            console.log(status, request instanceof Own, new Request(url).constructor === Request);";
+        let command = [node, "--input-type=module", "-e", script, &site.url("/")];
+        let ended = run(&Home::new(""), &[], &command.map(String::from));
+        assert_eq!(ended.ok(), "200 true true\n");
+        let page = site.pages().pop().unwrap();
+        assert_eq!(page.header("referer"), Some(&*site.url("/from")));
+        assert_eq!(page.header("content-length"), Some("4"));
+    });
 }
 
 /// What a program prints in the environment of `env`, with no proxy running.
