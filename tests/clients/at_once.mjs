@@ -42,7 +42,7 @@ const CLIENTS = {
   "fetch-request": () =>
     withFetch(
       () => AbortSignal.any([AbortSignal.timeout(ms), new AbortController().signal]),
-      (...args) => fetch(new Request(...args)),
+      (...args) => fetch(new globalThis.Request(...args)),
     ),
 };
 const get = await CLIENTS[client]();
