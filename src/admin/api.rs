@@ -7,12 +7,15 @@ use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
+use super::hosts::{self, LiveHosts};
 use super::query::Query;
+use super::queues::Queues;
 use super::{Admin, Problem};
 use crate::record::{self, DAY, Period, Reader};
 use crate::text::printable_json;
 
 pub async fn hosts(State(admin): State<Arc<Admin>>, query: Query) -> Result<Response, Problem> {
+    admin.list_store().await;
     admin
         .read_record(move |admin, reader| list_hosts(admin, &reader?, &query))
         .await
@@ -35,20 +38,26 @@ fn list_hosts(admin: &Admin, reader: &Reader, query: &Query) -> Result<Response,
         ..Period::default()
     };
     let limit = query.limit()?;
-    let mut hosts = admin.host_views(reader.report(&period)?.hosts);
     // By name, because any other order would shift between pages.
-    hosts.retain(|view| Some(&*view.report.host) > query.text("cursor"));
-    hosts.sort_by(|a, b| a.report.host.cmp(&b.report.host));
-    let next = (hosts.len() > limit).then(|| hosts[limit - 1].report.host.clone());
-    hosts.truncate(limit);
+    let after = query.text("cursor").unwrap_or_default();
+    let queues = Queues::new(admin);
+    let recorded = reader.hosts_by_name(&period, after, limit + 1)?;
+    let mut names = LiveHosts::new(admin, &queues).around(recorded);
+    names.retain(|name| &**name > after);
+    names.sort();
+    let next = (names.len() > limit).then(|| names[limit - 1].clone());
+    names.truncate(limit);
+    let report = reader.report_on(&period, names.clone())?;
+    let hosts = hosts::views(reader, &queues, &names, &report.hosts)?;
     Ok(json_response(&json!({"hosts": hosts, "next": next})))
 }
 
 fn list_decisions(reader: &Reader, query: &Query) -> Result<Response, Problem> {
     query.allow_only(&[
-        "since", "until", "host", "client", "job", "run", "decision", "reason", "limit", "cursor",
+        "since", "until", "host", "client", "job", "run", "decision", "reason", "status", "gaps",
+        "limit", "cursor",
     ])?;
-    let (decisions, next) = query.decisions(reader)?;
+    let (decisions, next) = query.decisions(reader, query.filter()?)?;
     Ok(json_response(
         &json!({"decisions": decisions, "next": next.map(|next| next.to_string())}),
     ))

@@ -1,88 +1,85 @@
 //! Each host as the record has it, joined with its queue at this moment.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use serde::{Serialize, Serializer};
-use serde_json::json;
+use serde::Serialize;
 
 use super::Admin;
+use super::queues::{QueueView, Queues};
 use crate::config::Kept;
-use crate::http::Host;
-use crate::pacing::QueueStatus;
-use crate::record::HostReport;
-use crate::rules::stop::Stopped;
+use crate::record::{self, HostReport, Reader};
 
-/// All but the report is that of the host's whole queue, as far as this process knows.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct HostView {
     #[serde(flatten)]
     pub report: HostReport,
-    /// `None` for a host that this process has not paced.
-    pub queue: Option<String>,
-    pub delay_ms: Option<i64>,
-    pub floor_ms: i64,
+    /// What its latest robots.txt asks for.
+    pub asked_ms: Option<i64>,
+    #[serde(flatten)]
+    pub queue: QueueView,
+}
+
+/// The views of the hosts in `names`, in that order. One that has none of `reports` gets an empty one.
+pub fn views(
+    reader: &Reader,
+    queues: &Queues,
+    names: &[String],
+    reports: &[HostReport],
+) -> record::Result<Vec<HostView>> {
+    let reports: HashMap<_, _> = reports
+        .iter()
+        .map(|report| (&report.host, report))
+        .collect();
+    let view = |name: &String| {
+        let report = reports.get(name).map(|&report| report.clone());
+        Ok(HostView {
+            report: report.unwrap_or_else(|| HostReport::empty(name.clone())),
+            asked_ms: reader.asked_gap(name)?,
+            queue: queues.of(name),
+        })
+    };
+    names.iter().map(view).collect()
+}
+
+/// The hosts that are listed for their queues, whatever the record has of them.
+pub struct LiveHosts {
+    /// Those with a queue, a pause or a stop, the longest queue first.
+    pub first: Vec<String>,
+    /// Those with a request in flight, or all that are paced if not every decision is recorded.
+    pub last: Vec<String>,
+    /// How many requests wait, in all.
     pub waiting: usize,
-    pub in_flight: usize,
-    pub pause_ms: i64,
-    #[serde(serialize_with = "serialize_stops")]
-    pub stops: Vec<Stopped>,
 }
 
-impl HostView {
-    pub fn new(report: HostReport, status: Option<&QueueStatus>) -> Self {
-        let Some(status) = status else {
-            return Self {
-                report,
-                ..Self::default()
-            };
-        };
-        Self {
-            report,
-            queue: Some(status.key.to_string()),
-            delay_ms: status.gap.map(|gap| gap.as_millis() as i64),
-            floor_ms: status.floor.as_millis() as i64,
-            waiting: status.waiting,
-            in_flight: status.in_flight,
-            pause_ms: status.pause.as_millis() as i64,
-            stops: status.stops.clone(),
-        }
-    }
-
-    fn needs_a_look(&self) -> bool {
-        self.waiting > 0 || self.pause_ms > 0 || !self.stops.is_empty()
-    }
-}
-
-fn serialize_stops<S: Serializer>(stops: &[Stopped], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(stops.iter().map(|stop| {
-        json!({"client": stop.client, "said": stop.said, "rest_ms": stop.rest_left.as_millis() as i64})
-    }))
-}
-
-impl Admin {
-    pub(super) fn host_view(&self, report: HostReport) -> HostView {
-        let key = Host::parse(&report.host).map(|host| self.proxy.config().queue_of(&host));
-        let status = key.and_then(|key| self.proxy.pacer().status(&key));
-        HostView::new(report, status.as_ref())
-    }
-
-    /// Those with a queue, a pause or a stop first, and then the busiest.
-    pub(super) fn host_views(&self, reports: Vec<HostReport>) -> Vec<HostView> {
-        let mut views: Vec<_> = reports
-            .into_iter()
-            .map(|report| self.host_view(report))
-            .collect();
-        let recorded: HashSet<_> = views.iter().map(|view| view.report.host.clone()).collect();
-        let has_record = self.proxy.config().record.kept == Kept::All;
-        for status in self.proxy.pacer().statuses() {
-            let view = HostView::new(HostReport::empty(status.host.to_string()), Some(&status));
-            let is_active = view.needs_a_look() || view.in_flight > 0;
-            if (is_active || !has_record) && !recorded.contains(&view.report.host) {
-                views.push(view);
+impl LiveHosts {
+    pub fn new(admin: &Admin, queues: &Queues) -> Self {
+        let has_record = admin.proxy.config().record.kept == Kept::All;
+        let mut first = Vec::new();
+        let mut last = Vec::new();
+        let mut waiting = 0;
+        for queue in queues.all() {
+            waiting += queue.waiting;
+            let Some(host) = &queue.host else { continue };
+            if queue.needs_a_look() {
+                first.push((Reverse(queue.waiting), host.to_string()));
+            } else if queue.in_flight > 0 || !has_record {
+                last.push(host.to_string());
             }
         }
-        views.sort_by_key(|view| Reverse((view.needs_a_look(), view.report.figures.requests)));
-        views
+        first.sort();
+        last.sort();
+        Self {
+            first: first.into_iter().map(|(_, host)| host).collect(),
+            last,
+            waiting,
+        }
+    }
+
+    /// `busiest` with these hosts around it, and each name once.
+    pub fn around(self, busiest: Vec<String>) -> Vec<String> {
+        let mut seen = std::collections::HashSet::new();
+        let all = [self.first, busiest, self.last].into_iter().flatten();
+        all.filter(|host| seen.insert(host.clone())).collect()
     }
 }

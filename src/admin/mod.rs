@@ -3,10 +3,14 @@
 mod access;
 mod api;
 mod hosts;
+mod owner;
 mod pages;
 mod query;
+mod queues;
 mod readings;
 mod routes;
+mod search;
+mod show;
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -22,6 +26,8 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+pub use self::owner::{OwnersPage, PageError};
+use self::queues::StoreListings;
 use crate::http::Stream;
 use crate::metrics::Metrics;
 use crate::record::{self, Reader, RecordError, Recorder};
@@ -40,6 +46,9 @@ pub struct Admin {
     metrics: Arc<Metrics>,
     recorder: Arc<Recorder>,
     queries: Arc<Semaphore>,
+    /// One owner's page is written at a time.
+    owners_pages: Arc<Semaphore>,
+    listings: StoreListings,
 }
 
 /// A status, and a line that says what to do.
@@ -74,6 +83,8 @@ impl Admin {
             metrics,
             recorder,
             queries: Arc::new(Semaphore::new(MAX_QUERIES)),
+            owners_pages: Arc::new(Semaphore::new(1)),
+            listings: StoreListings::default(),
         })
     }
 

@@ -8,7 +8,7 @@ use http::StatusCode;
 use http::request::Parts;
 use url::form_urlencoded;
 
-use super::Problem;
+use super::{Problem, search};
 use crate::record::{self, Cursor, Filter, Reader, Row};
 
 const MAX_LIMIT: usize = 1000;
@@ -69,7 +69,7 @@ impl Query {
         Ok(self.get("limit", parse)?.unwrap_or(100))
     }
 
-    /// This query with one parameter changed, as a link.
+    /// This query with one parameter changed, as a link to its first page unless that is `cursor`.
     pub fn with(&self, name: &str, value: &str) -> String {
         let others = self
             .0
@@ -84,21 +84,34 @@ impl Query {
         )
     }
 
-    /// The page of decisions that it asks for.
-    pub fn decisions(&self, reader: &Reader) -> Result<(Vec<Row>, Option<Cursor>), Problem> {
-        let filter = Filter {
-            since: self.get("since", record::parse_time)?,
-            until: self.get("until", record::parse_time)?,
-            host: self.get("host", record::parse_host)?,
+    /// The decisions that it asks for.
+    pub fn filter(&self) -> Result<Filter, Problem> {
+        let since = self.get("since", record::parse_time)?;
+        let until = self.get("until", record::parse_time)?;
+        let is_short = |text: &str| (text == "short").then_some(()).ok_or("write short");
+        Ok(Filter {
+            since,
+            until: record::whole_day_if_same(since, until),
+            host: self.get("host", search::parse_host)?,
             client: self.text("client").map(str::to_owned),
             run: self.text("run").map(str::to_owned),
             job: self.text("job").map(str::to_owned),
             decision: self.get("decision", record::parse_decision)?,
             reason: self.get("reason", record::parse_reason)?,
             status: self.get("status", record::parse_status)?,
+            short_gaps: self.get("gaps", is_short)?.is_some(),
             ..Filter::default()
-        };
-        let (cursor, limit) = (self.get("cursor", str::parse)?, self.limit()?);
+        })
+    }
+
+    /// The page that it asks for, of the decisions that meet `filter`.
+    pub fn decisions(
+        &self,
+        reader: &Reader,
+        filter: Filter,
+    ) -> Result<(Vec<Row>, Option<Cursor>), Problem> {
+        let cursor = self.get("cursor", str::parse)?;
+        let limit = self.limit()?;
         Ok(reader
             .resolve_run(filter)?
             .map(|filter| reader.page(&filter, cursor, limit))

@@ -3,16 +3,34 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Admin;
+use super::queues::{QueueView, Queues};
 use crate::metrics::Reading;
+
+#[derive(Default)]
+struct QueueSums {
+    waiting: usize,
+    most_waiting: usize,
+    in_flight: usize,
+    paused: usize,
+    stops: usize,
+}
+
+impl QueueSums {
+    fn add(&mut self, queue: &QueueView) {
+        self.waiting += queue.waiting;
+        self.most_waiting = self.most_waiting.max(queue.waiting);
+        self.in_flight += queue.in_flight;
+        self.paused += usize::from(queue.pause_ms > 0);
+        self.stops += queue.stops.len();
+    }
+}
 
 impl Admin {
     pub(super) fn readings(&self) -> Vec<Reading> {
-        let (hosts, (origins, cached_bytes), recorder) = (
-            self.proxy.pacer().statuses(),
-            self.proxy.robots().copies.size(),
-            &self.recorder,
-        );
-        let waiting = || hosts.iter().map(|status| status.waiting);
+        let (origins, cached_bytes) = self.proxy.robots().copies.size();
+        let recorder = &self.recorder;
+        let mut queues = QueueSums::default();
+        Queues::new(self).all().for_each(|queue| queues.add(&queue));
         let load = |counter: &AtomicU64| counter.load(Ordering::Relaxed) as f64;
         vec![
             (
@@ -23,30 +41,27 @@ impl Admin {
             (
                 "crawlgate_queue_depth",
                 "Requests waiting for their turn.",
-                waiting().sum::<usize>() as f64,
+                queues.waiting as f64,
             ),
             (
                 "crawlgate_queue_depth_max",
                 "Requests waiting at the busiest host.",
-                waiting().max().unwrap_or(0) as f64,
+                queues.most_waiting as f64,
             ),
             (
                 "crawlgate_requests_in_flight",
                 "Paced requests that hold a slot.",
-                hosts.iter().map(|status| status.in_flight).sum::<usize>() as f64,
+                queues.in_flight as f64,
             ),
             (
                 "crawlgate_hosts_paused",
                 "Hosts that asked for a pause.",
-                hosts
-                    .iter()
-                    .filter(|status| !status.pause.is_zero())
-                    .count() as f64,
+                queues.paused as f64,
             ),
             (
                 "crawlgate_stops",
                 "Clients that are stopped, counted for each queue.",
-                hosts.iter().map(|status| status.stops.len()).sum::<usize>() as f64,
+                queues.stops as f64,
             ),
             (
                 "crawlgate_robots_cache_origins",

@@ -12,11 +12,11 @@ use http::header::{
     ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, WWW_AUTHENTICATE,
     X_CONTENT_TYPE_OPTIONS,
 };
-use http::{Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 
 use super::pages::{self, Page};
 use super::query::Query;
-use super::{Admin, Problem, access, api};
+use super::{Admin, Problem, access, api, owner};
 use crate::record;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
@@ -32,7 +32,12 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/", page(Page::Overview))
         .route("/hosts", page(Page::Hosts))
         .route("/hosts/{host}", get(host_page))
+        .route("/hosts/{host}/report", get(owners_page))
+        .route("/clients", page(Page::Clients))
+        .route("/clients/{client}", get(client_page))
         .route("/decisions", page(Page::Decisions))
+        .route("/decisions/{id}", get(decision_page))
+        .route("/losses", page(Page::Losses))
         .route("/style.css", style)
         .route("/refresh.js", script)
         .route("/icon.svg", icon)
@@ -61,12 +66,42 @@ async fn host_page(
     host: Result<Path<String>, PathRejection>,
     query: Query,
 ) -> Result<Html<String>, Problem> {
-    let Path(host) = host.map_err(|_| not_found())?;
-    let host = record::parse_host(&host).map_err(|_| not_found())?;
-    render_page(admin, Page::Host(host), query).await
+    render_page(admin, Page::Host(host_in(host)?), query).await
+}
+
+async fn owners_page(
+    State(admin): State<Arc<Admin>>,
+    host: Result<Path<String>, PathRejection>,
+    query: Query,
+) -> Result<Response, Problem> {
+    owner::respond(admin, host_in(host)?, query).await
+}
+
+fn host_in(path: Result<Path<String>, PathRejection>) -> Result<String, Problem> {
+    let Path(host) = path.map_err(|_| not_found())?;
+    record::parse_host(&host).map_err(|_| not_found())
+}
+
+async fn client_page(
+    State(admin): State<Arc<Admin>>,
+    name: Result<Path<String>, PathRejection>,
+    query: Query,
+) -> Result<Html<String>, Problem> {
+    let Path(name) = name.map_err(|_| not_found())?;
+    render_page(admin, Page::Client(name), query).await
+}
+
+async fn decision_page(
+    State(admin): State<Arc<Admin>>,
+    id: Result<Path<i64>, PathRejection>,
+    query: Query,
+) -> Result<Html<String>, Problem> {
+    let Path(id) = id.map_err(|_| not_found())?;
+    render_page(admin, Page::Decision(id), query).await
 }
 
 async fn render_page(admin: Arc<Admin>, page: Page, query: Query) -> Result<Html<String>, Problem> {
+    admin.list_store().await;
     let markup = admin
         .read_record(move |admin, reader| Ok(pages::render(admin, reader, &page, &query)))
         .await?;
@@ -74,6 +109,7 @@ async fn render_page(admin: Arc<Admin>, page: Page, query: Query) -> Result<Html
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse, Problem> {
+    admin.list_store().await;
     let text = admin.metrics.render(&admin.readings());
     let text = text.map_err(Problem::internal)?;
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
@@ -115,9 +151,11 @@ async fn finish_response(request: Request, next: Next) -> impl IntoResponse {
             (status, advice, format!("crawlgate: {message}\n")).into_response()
         };
     }
+    // The owner's page brings a policy of its own.
+    let policy = response.headers_mut().entry(CONTENT_SECURITY_POLICY);
+    policy.or_insert(HeaderValue::from_static(POLICY));
     let headers = [
         (CACHE_CONTROL, "no-store"),
-        (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
     (headers, response)

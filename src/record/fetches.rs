@@ -67,7 +67,6 @@ pub fn add(db: &Connection, fetches: &[Fetch]) -> Result<()> {
 
 impl Reader {
     /// Visits the fetches that the filter's `host`, `since` and `until` let through, oldest first.
-    #[allow(dead_code, reason = "no page shows it yet")]
     pub fn each_fetch<B>(
         &self,
         filter: &Filter,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::changes::NO_RULE_CHANGED;
 use super::report::ClientReport;
-use super::{HostReport, Report, show_time};
+use super::{HostReport, LossCause, Report, show_time};
 use crate::http::Host;
 use crate::rules::presets::{APIS, looks_like_an_api};
 use crate::text::count_of;
@@ -21,6 +21,8 @@ pub struct Item {
     /// A host, or a client.
     pub subject: String,
     pub is_host: bool,
+    /// For a client's lost URLs, their cause and how many they are.
+    pub loss: Option<(LossCause, i64)>,
     pub detail: String,
 }
 
@@ -30,6 +32,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             .map(|host| Item {
                 subject: host.host.clone(),
                 is_host: true,
+                loss: None,
                 detail: detail(host),
             })
             .collect()
@@ -39,6 +42,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             .map(|client| Item {
                 subject: client.client.clone(),
                 is_host: false,
+                loss: None,
                 detail: detail(client),
             })
             .collect()
@@ -96,24 +100,13 @@ pub fn findings(report: &Report) -> Vec<Finding> {
         ),
         finding(
             "Jobs that lose pages",
-            "Raise the job's time-out, or send fewer at once. crawlgate log --client NAME --lost lists the pages and says why.",
-            clients(
-                |client| client.lost - client.turned_away,
-                |client| {
-                    format!(
-                        "{} never fetched",
-                        count_of(client.lost - client.turned_away, "URL")
-                    )
-                },
-            ),
+            "crawlgate log --client NAME --lost lists the pages.",
+            losses(report, |cause| !cause.is_the_sites()),
         ),
         finding(
             "Pages that sites did not serve",
-            "They answered with a challenge, a refusal or an error. crawlgate log --client NAME --lost lists the pages, to try again later and more slowly.",
-            clients(
-                |client| client.turned_away,
-                |client| format!("{} never fetched", count_of(client.turned_away, "URL")),
-            ),
+            "crawlgate log --client NAME --lost lists the pages, to try again later and more slowly.",
+            losses(report, LossCause::is_the_sites),
         ),
         finding(
             "Sites that answer 429",
@@ -224,6 +217,31 @@ fn weightiest<T>(all: &[T], weight: fn(&T) -> i64) -> impl Iterator<Item = &T> {
     concerned.into_iter()
 }
 
+/// An item for each client and cause, since each cause has a cure of its own.
+fn losses(report: &Report, is_wanted: fn(LossCause) -> bool) -> Vec<Item> {
+    let mut items = Vec::new();
+    for client in &report.clients {
+        for (code, &count) in &client.losses {
+            let Some(cause) = LossCause::from_code(code).filter(|&cause| is_wanted(cause)) else {
+                continue;
+            };
+            let urls = count_of(count, "URL");
+            items.push(Item {
+                subject: client.client.clone(),
+                is_host: false,
+                loss: Some((cause, count)),
+                detail: format!(
+                    "{urls} never fetched: {}. {}.",
+                    cause.in_words(),
+                    cause.cure()
+                ),
+            });
+        }
+    }
+    items.sort_by_key(|item| Reverse(item.loss.map(|(_, count)| count)));
+    items
+}
+
 fn turned_away(host: &HostReport) -> String {
     let challenges = (host.challenges > 0).then(|| count_of(host.challenges, "challenge"));
     let stopped =
@@ -267,6 +285,7 @@ fn suggested_entries(report: &Report) -> Vec<Item> {
         Some(Item {
             subject: host.clone(),
             is_host: true,
+            loss: None,
             detail,
         })
     };
@@ -286,6 +305,7 @@ fn changed_rules(report: &Report) -> Vec<Item> {
         Some(Item {
             subject: version.host.clone(),
             is_host: true,
+            loss: None,
             detail: format!("on {day}, {change}"),
         })
     };

@@ -9,8 +9,11 @@ mod fetches;
 mod findings;
 mod gaps;
 mod insert;
+mod lookups;
+mod losses;
 mod lost_urls;
 mod prune;
+mod ranking;
 mod reader;
 mod recorder;
 mod report;
@@ -18,24 +21,31 @@ mod robots;
 mod row;
 mod savings;
 mod schema;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod totals;
 mod unstored;
+mod works;
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 pub use self::arguments::{
-    parse_decision, parse_host, parse_host_pattern, parse_reason, parse_status, parse_time,
+    parse_decision, parse_end, parse_host, parse_host_pattern, parse_reason, parse_status,
+    parse_time, whole_day_if_same,
 };
-pub use self::findings::{Finding, findings};
+pub use self::fetches::Fetch;
+pub use self::findings::{Finding, Item, findings};
+pub use self::losses::LossCause;
 pub use self::reader::{Cursor, Filter, Reader};
 pub use self::recorder::Recorder;
-pub use self::report::{Counts, HostReport, Report};
+pub use self::report::{ClientReport, Counts, HostReport, Report};
 pub use self::robots::Version;
 pub use self::row::{Row, show_gap, show_time};
+pub use self::survey::MAX_RANKED;
 pub use self::totals::Period;
+pub use self::works::{MAX_SEARCHED, WorkList};
 
 /// Times are milliseconds since 1970.
 pub const HOUR: i64 = 3_600_000;

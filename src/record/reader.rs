@@ -9,11 +9,19 @@ use std::str::FromStr;
 
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+use serde_json::json;
 
-use super::row::{COLUMNS, Row};
+use super::row::{COLUMNS, GAP_TOLERANCE_MS, Row};
 use super::{HOUR, Result, schema, unstored};
 
 const AT_A_TIME: i64 = 20_000;
+/// Names the hours from one to another. SQLite then seeks a host in each, where a range would make it
+/// read every host's sums.
+const IN_EACH_HOUR: &str = "hour IN (
+    WITH RECURSIVE hours (one) AS (
+        SELECT (SELECT min(hour) FROM totals WHERE hour >= ?)
+        UNION ALL SELECT (SELECT min(hour) FROM totals WHERE hour > one) FROM hours WHERE one NOT NULL)
+    SELECT one FROM hours WHERE one <= ?)";
 
 pub struct Reader {
     path: PathBuf,
@@ -26,6 +34,8 @@ pub struct Filter {
     pub until: Option<i64>,
     /// One host, or `*.` and the parent of subdomains.
     pub host: Option<String>,
+    /// Any of these hosts.
+    pub hosts: Option<Vec<String>>,
     pub client: Option<String>,
     /// An id, or `last`.
     pub run: Option<String>,
@@ -34,6 +44,8 @@ pub struct Filter {
     pub reason: Option<String>,
     /// What the client was answered.
     pub status: Option<RangeInclusive<u16>>,
+    /// Only those that came sooner after the one before than the site asked.
+    pub short_gaps: bool,
     /// With what report mode would have refused.
     pub refused: bool,
     /// Only [`Reader::each`] heeds it.
@@ -67,7 +79,7 @@ struct Window {
 #[derive(Clone, Default)]
 pub(super) struct Conditions {
     clauses: Vec<&'static str>,
-    values: Vec<Value>,
+    pub values: Vec<Value>,
 }
 
 impl Conditions {
@@ -113,11 +125,22 @@ impl fmt::Display for Conditions {
 }
 
 impl Filter {
-    /// On the columns that decisions and totals share.
-    pub(super) fn on_kind(&self) -> Conditions {
+    /// On the column `host`.
+    pub(super) fn on_host(&self) -> Conditions {
+        let list = self.hosts.as_ref().map(|hosts| json!(hosts).to_string());
         Conditions::default()
             .and_host(&self.host)
-            .and("client = ?", self.client.clone())
+            .and("host IN (SELECT value FROM json_each(?))", list)
+    }
+
+    /// On the columns `host` and `client`.
+    pub(super) fn on_whose(&self) -> Conditions {
+        self.on_host().and("client = ?", self.client.clone())
+    }
+
+    /// On the columns that decisions and totals share.
+    pub(super) fn on_kind(&self) -> Conditions {
+        self.on_whose()
             .and("decision = ?", self.decision.clone())
             .and("reason = ?", self.reason.clone())
             .and(
@@ -133,6 +156,10 @@ impl Filter {
             .and("run = ?", self.run.clone())
             .and("job = ?", self.job.clone())
             .and(
+                "gap_ms + ? < crawl_delay_ms",
+                self.short_gaps.then_some(GAP_TOLERANCE_MS),
+            )
+            .and(
                 "status >= ?",
                 self.status.as_ref().map(|range| *range.start()),
             )
@@ -144,9 +171,23 @@ impl Filter {
 
     pub(super) fn on_totals(&self) -> Conditions {
         let hour = |time: Option<i64>| time.map(|time| time.div_euclid(HOUR));
-        self.on_kind()
-            .and("hour >= ?", hour(self.since))
-            .and("hour <= ?", hour(self.until))
+        self.on_hours(hour(self.since), hour(self.until))
+            .and("short_gaps > ?", self.short_gaps.then_some(0))
+    }
+
+    /// On the hourly sums from the hour `first` to `last`.
+    pub(super) fn on_hours(&self, first: Option<i64>, last: Option<i64>) -> Conditions {
+        let hours = (first.unwrap_or(i64::MIN), last.unwrap_or(i64::MAX));
+        let is_one_host = self
+            .host
+            .as_ref()
+            .is_some_and(|host| !host.starts_with('*'));
+        let clause = if is_one_host || self.hosts.is_some() {
+            IN_EACH_HOUR
+        } else {
+            "hour BETWEEN ? AND ?"
+        };
+        self.on_kind().and_pair(clause, Some(hours))
     }
 }
 
@@ -352,16 +393,12 @@ impl Reader {
     }
 
     fn latest_hour(&self, filter: &Filter, at_most: i64) -> Result<Option<i64>> {
-        // One bound, because SQLite would seek by only one of two.
-        let at_most = filter
-            .until
-            .map_or(at_most, |until| at_most.min(until.div_euclid(HOUR)));
+        let until = filter.until.unwrap_or(i64::MAX);
         let conditions = Filter {
-            until: None,
+            until: Some(until.min(at_most.saturating_mul(HOUR))),
             ..filter.clone()
         }
-        .on_totals()
-        .and("hour <= ?", Some(at_most));
+        .on_totals();
         let mut query = self.db.prepare_cached(&format!(
             "SELECT hour FROM totals {conditions} ORDER BY hour DESC LIMIT 1"
         ))?;

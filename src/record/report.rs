@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use super::answers::Answers;
-use super::reader::Conditions;
 use super::robots::{self, Version};
 use super::row::serialize_time;
 use super::savings::Savings;
@@ -71,9 +70,9 @@ pub struct ClientReport {
     pub lost: i64,
     pub lacks_contact: i64,
     pub unauthenticated: i64,
-    /// Of those that are lost, the ones that a site refused or failed to serve.
+    /// From the code of each [`LossCause`](super::LossCause) to how many URLs were lost to it.
     #[serde(skip)]
-    pub turned_away: i64,
+    pub losses: BTreeMap<String, i64>,
 }
 
 impl HostReport {
@@ -129,20 +128,22 @@ impl HostReport {
 }
 
 impl ClientReport {
-    fn add(&mut self, total: &Total) {
-        let count = total.figures.requests;
+    pub(super) fn add(&mut self, decision: &str, reason: &str, count: i64, lacks_contact: i64) {
         self.requests += count;
-        self.lacks_contact += total.figures.lacks_contact;
-        self.unauthenticated += if total.reason == Reason::AuthRequired.code() {
-            count
-        } else {
-            0
-        };
-        match total.decision {
+        self.lacks_contact += lacks_contact;
+        if reason == Reason::AuthRequired.code() {
+            self.unauthenticated += count;
+        }
+        match decision {
             "refused" => self.refused += count,
             "would-refuse" => self.would_refuse += count,
             _ => {}
         }
+    }
+
+    pub(super) fn add_loss(&mut self, cause: &str) {
+        self.lost += 1;
+        *self.losses.entry(cause.into()).or_default() += 1;
     }
 }
 
@@ -164,7 +165,6 @@ impl Reader {
             since: period.since,
             ..Report::default()
         };
-        let step = if period.is_fine { 60_000 } else { super::HOUR };
         self.each_total(period, |sum| {
             let total = match sum {
                 Sum::Decisions(total) => total,
@@ -177,37 +177,28 @@ impl Reader {
                 }
             };
             update(&mut hosts, total.host, |host| host.add(total));
-            update(&mut clients, total.client, |client| client.add(total));
+            update(&mut clients, total.client, |client| {
+                let Figures {
+                    requests,
+                    lacks_contact,
+                    ..
+                } = total.figures;
+                client.add(total.decision, total.reason, requests, lacks_contact);
+            });
             if let Some(word) = WORDS.iter().position(|word| *word == total.decision) {
                 report
                     .timeline
-                    .entry(total.time - total.time.rem_euclid(step))
+                    .entry(period.bar_of(total.time))
                     .or_default()[word] += total.figures.requests;
             }
         })?;
 
-        let conditions = period
-            .filter()
-            .on_kind()
-            .and("time >= ?", Some(period.since))
-            .and("time <= ?", period.until);
-        let mut losses = self.db.prepare(&format!(
-            "SELECT host, client, count(*), count(*) FILTER (WHERE EXISTS (
-                SELECT 1 FROM decisions WHERE id = decision_id
-                    AND (reason = '{}' OR (reason IS NULL AND status NOT NULL))))
-             FROM losses {conditions} GROUP BY client, run, host",
-            Reason::SiteRefusing.code()
-        ))?;
-        for loss in losses.query_map(conditions.values(), |row| {
-            <(String, String, i64, i64)>::try_from(row)
-        })? {
-            let (host, client, count, turned_away) = loss?;
-            update(&mut hosts, &host, |host| host.lost += count);
-            update(&mut clients, &client, |client| {
-                client.lost += count;
-                client.turned_away += turned_away;
+        self.each_loss(&period.filter(), |loss| {
+            update(&mut hosts, loss.host, |host| host.lost += 1);
+            update(&mut clients, loss.client, |client| {
+                client.add_loss(loss.cause)
             });
-        }
+        })?;
         for version in self.changes(period)? {
             if let Some(host) = hosts.get_mut(&version.host) {
                 host.robots_changes += 1;
@@ -235,10 +226,11 @@ impl Reader {
     }
 
     fn changes(&self, period: &Period) -> Result<Vec<Version>> {
-        let conditions = Conditions::default()
+        let conditions = period
+            .filter()
+            .on_host()
             .and("first_seen >= ?", Some(period.since))
-            .and("first_seen <= ?", period.until)
-            .and_host(&period.host);
+            .and("first_seen <= ?", period.until);
         let query = format!(
             "SELECT {} FROM robots_versions {conditions} AND change NOT NULL ORDER BY id",
             robots::COLUMNS

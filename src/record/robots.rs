@@ -143,11 +143,11 @@ fn text(db: &Connection, digest: i64) -> Result<String> {
 }
 
 impl Reader {
-    /// Newest first. Beyond the latest few hundred, only the one with this digest.
+    /// Newest first. Beyond the latest few hundred, only the one with this id or digest.
     pub fn versions(&self, host: &str, also: Option<i64>) -> Result<Vec<Version>> {
         let query = format!(
             "SELECT * FROM (SELECT {COLUMNS} FROM robots_versions WHERE host = ?1 ORDER BY id DESC LIMIT {MAX_VERSIONS})
-             UNION SELECT * FROM (SELECT {COLUMNS} FROM robots_versions WHERE host = ?1 AND digest = ?2 LIMIT 1) ORDER BY id DESC"
+             UNION SELECT * FROM (SELECT {COLUMNS} FROM robots_versions WHERE host = ?1 AND ?2 IN (id, digest) LIMIT 1) ORDER BY id DESC"
         );
         Ok(self
             .db
@@ -157,7 +157,6 @@ impl Reader {
     }
 
     /// The version by which a request was judged: its origin's, with that text, at that time.
-    #[allow(dead_code, reason = "no page shows it yet")]
     pub fn version_of(&self, row: &Row) -> Result<Option<Version>> {
         // The fetch may have been recorded a little later, or by another process only much later.
         let mut query = self.db.prepare_cached(&format!(

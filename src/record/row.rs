@@ -13,7 +13,7 @@ pub const COLUMNS: &str = "id, time, client, run, method, url, agent, decision, 
 pub const COLUMN_COUNT: usize = 22;
 
 /// Clocks are read a moment apart from the sending itself.
-const GAP_TOLERANCE_MS: i64 = 5;
+pub const GAP_TOLERANCE_MS: i64 = 5;
 
 /// A decision. Its JSON is what commands and the API print, and what replicas exchange.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -151,6 +151,12 @@ impl Row {
             user_agent: row.get(20)?,
             bytes: row.get(21)?,
         })
+    }
+
+    /// Whether the site answered with a challenge.
+    pub fn was_challenged(&self) -> bool {
+        let cause = self.cause.as_deref().unwrap_or_default();
+        cause.starts_with("a challenge (")
     }
 
     /// The URL up to its path.

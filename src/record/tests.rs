@@ -213,7 +213,7 @@ fn findings_name_what_to_act_on() {
             .collect::<Vec<_>>(),
         [
             "Refused day after day: a.test 2 of 2 refused, on 2 days (robots-disallow)",
-            "Jobs that lose pages: job 1 URL never fetched",
+            "Jobs that lose pages: job 1 URL never fetched: the client left while it waited for its turn. Raise the job's time-out, or send fewer at once.",
             "Sites that answer 429: busy.test 1 of 1 request",
             "robots.txt changed: a.test on 2024-10-04, added \"Disallow: /\"",
             "Report mode would have refused: new.test 1 of 1 request (robots-disallow)",

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::answers::{self, Answers};
-use super::reader::{Filter, Reader};
+use super::reader::{Conditions, Filter, Reader, Stretch};
 use super::row::{COLUMN_COUNT, COLUMNS, Row};
 use super::savings::{self, Savings};
 use super::{HOUR, Result};
@@ -16,6 +16,8 @@ pub struct Period {
     pub client: Option<String>,
     /// As in a [`Filter`].
     pub host: Option<String>,
+    /// Any of these hosts.
+    pub hosts: Option<Vec<String>>,
     /// Counts every hour row by row, for a chart by the minute.
     pub is_fine: bool,
 }
@@ -60,6 +62,14 @@ pub struct Total<'a> {
     /// The reason of an exemption or a permit.
     pub exemption: Option<&'a str>,
     pub figures: Figures,
+}
+
+/// A stretch of a period, and where its figures are.
+pub(super) enum Part {
+    /// In `decisions`.
+    Rows(Conditions),
+    /// In the tables of hourly sums.
+    Hours(Conditions),
 }
 
 /// One part of a period's figures.
@@ -116,12 +126,19 @@ impl<'a> Total<'a> {
 }
 
 impl Period {
+    /// The start of the minute or hour of the timeline that a time is in.
+    pub(super) fn bar_of(&self, time: i64) -> i64 {
+        let step = if self.is_fine { 60_000 } else { HOUR };
+        time - time.rem_euclid(step)
+    }
+
     pub(super) fn filter(&self) -> Filter {
         Filter {
             since: Some(self.since),
             until: self.until,
             client: self.client.clone(),
             host: self.host.clone(),
+            hosts: self.hosts.clone(),
             ..Filter::default()
         }
     }
@@ -130,24 +147,45 @@ impl Period {
 impl Reader {
     /// Visits the totals hour by hour, oldest first, and each host's answers and savings in any order.
     pub(super) fn each_total(&self, period: &Period, mut visit: impl FnMut(Sum)) -> Result<()> {
-        let first_whole_hour = (period.since + HOUR - 1)
-            .div_euclid(HOUR)
-            .max(self.first_unpruned_hour()?);
+        for part in self.parts(period)? {
+            match part {
+                Part::Rows(conditions) => self.each_row(&conditions, &mut visit)?,
+                Part::Hours(conditions) => self.each_hour(&conditions, &mut visit)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Divides a period into its whole hours and the rest, oldest first.
+    pub(super) fn parts(&self, period: &Period) -> Result<Vec<Part>> {
+        let by_row = |filter: Filter| -> Result<Vec<Part>> {
+            let part = |stretch: &Stretch| Part::Rows(stretch.within(filter.on_decisions()));
+            Ok(self.stretches(&filter)?.iter().map(part).collect())
+        };
+        let first_whole_hour =
+            self.first_unpruned_hour((period.since + HOUR - 1).div_euclid(HOUR))?;
         let last_whole_hour = period.until.map(|until| (until + 1).div_euclid(HOUR) - 1);
         if period.is_fine || last_whole_hour.is_some_and(|last| last < first_whole_hour) {
-            return self.each_row(&period.filter(), &mut visit);
+            return by_row(period.filter());
         }
-        let before = Filter {
+        let mut parts = by_row(Filter {
             until: Some(first_whole_hour * HOUR - 1),
             ..period.filter()
-        };
-        self.each_row(&before, &mut visit)?;
-
-        let conditions = period
+        })?;
+        let whole_hours = period
             .filter()
-            .on_kind()
-            .and("hour >= ?", Some(first_whole_hour))
-            .and("hour <= ?", last_whole_hour);
+            .on_hours(Some(first_whole_hour), last_whole_hour);
+        parts.push(Part::Hours(whole_hours));
+        if let Some(last_whole_hour) = last_whole_hour {
+            parts.extend(by_row(Filter {
+                since: Some((last_whole_hour + 1) * HOUR),
+                ..period.filter()
+            })?);
+        }
+        Ok(parts)
+    }
+
+    fn each_hour(&self, conditions: &Conditions, visit: &mut impl FnMut(Sum)) -> Result<()> {
         let mut query = self
             .db
             .prepare(&format!("SELECT * FROM totals {conditions} ORDER BY hour"))?;
@@ -155,53 +193,41 @@ impl Reader {
         while let Some(row) = rows.next()? {
             visit(Sum::Decisions(&Total::read(row)?));
         }
-        self.each_hours_answers(&conditions, |host, answers| {
+        self.each_hours_answers(conditions, |host, answers| {
             visit(Sum::Answers(host, answers))
         })?;
-        self.each_hours_savings(&conditions, |host, savings| {
+        self.each_hours_savings(conditions, |host, savings| {
             visit(Sum::Savings(host, savings))
-        })?;
-
-        let Some(last_whole_hour) = last_whole_hour else {
-            return Ok(());
-        };
-        let after = Filter {
-            since: Some((last_whole_hour + 1) * HOUR),
-            ..period.filter()
-        };
-        self.each_row(&after, &mut visit)
+        })
     }
 
     /// Visits each matching decision as a sum of its own.
-    fn each_row(&self, filter: &Filter, visit: &mut impl FnMut(Sum)) -> Result<()> {
-        for stretch in self.stretches(filter)? {
-            let conditions = stretch.within(filter.on_decisions());
-            let mut query = self.db.prepare_cached(&format!(
-                "SELECT {COLUMNS}, lacks_contact, {}, {} FROM decisions {conditions}",
-                answers::COLUMNS,
-                savings::COLUMNS
-            ))?;
-            let mut rows = query.query(conditions.values())?;
-            while let Some(row) = rows.next()? {
-                let decision = Row::read(row)?;
-                let total = Total::of(&decision.map_text(String::as_str), row.get(COLUMN_COUNT)?);
-                visit(Sum::Decisions(&total));
-                if let Some(answers) = Answers::of_row(row, COLUMN_COUNT + 1)? {
-                    visit(Sum::Answers(total.host, answers));
-                }
-                if let Some(savings) = Savings::of_row(row, COLUMN_COUNT + 3)? {
-                    visit(Sum::Savings(total.host, savings));
-                }
+    fn each_row(&self, conditions: &Conditions, visit: &mut impl FnMut(Sum)) -> Result<()> {
+        let mut query = self.db.prepare_cached(&format!(
+            "SELECT {COLUMNS}, lacks_contact, {}, {} FROM decisions {conditions}",
+            answers::COLUMNS,
+            savings::COLUMNS
+        ))?;
+        let mut rows = query.query(conditions.values())?;
+        while let Some(row) = rows.next()? {
+            let decision = Row::read(row)?;
+            let total = Total::of(&decision.map_text(String::as_str), row.get(COLUMN_COUNT)?);
+            visit(Sum::Decisions(&total));
+            if let Some(answers) = Answers::of_row(row, COLUMN_COUNT + 1)? {
+                visit(Sum::Answers(total.host, answers));
+            }
+            if let Some(savings) = Savings::of_row(row, COLUMN_COUNT + 3)? {
+                visit(Sum::Savings(total.host, savings));
             }
         }
         Ok(())
     }
 
-    /// The oldest hour's totals still count its decisions that have been pruned.
-    fn first_unpruned_hour(&self) -> Result<i64> {
-        let query =
-            "SELECT coalesce(min(hour) + (min(first_id) NOT IN (SELECT id FROM decisions)), 0)
-                     FROM totals WHERE hour = (SELECT min(hour) FROM totals)";
-        Ok(self.db.query_row(query, [], |row| row.get(0))?)
+    /// `hour`, or the next that is whole. The oldest hour's totals still count decisions that have been pruned.
+    fn first_unpruned_hour(&self, hour: i64) -> Result<i64> {
+        let query = "SELECT coalesce(min(hour) + (min(first_id) NOT IN (SELECT id FROM decisions)), ?1)
+            FROM totals WHERE hour = (SELECT min(hour) FROM totals)
+                AND (SELECT min(hour) FROM totals) >= ?1 AND (SELECT min(id) FROM decisions) IS NOT 1";
+        Ok(self.db.query_row(query, [hour], |row| row.get(0))?)
     }
 }

@@ -19,6 +19,8 @@ use crate::rules::stop::{Outcome, Requester};
 /// The places of a queue's documents. Those of its other hosts' ledgers follow.
 const HISTORY: usize = 0;
 pub const QUEUE: usize = 1;
+/// What the key of a queue's history has before the queue's name.
+pub const HISTORY_PREFIX: &str = "history:";
 
 /// A store keeps nothing for no time at all.
 const KEPT_AT_LEAST: Duration = Duration::from_secs(1);
@@ -70,7 +72,7 @@ pub struct QueueState<'a> {
 
 /// The keys of the documents that every queue has. No host's name has a colon after a letter.
 pub fn keys_of(queue: &QueueKey) -> Vec<String> {
-    vec![format!("history:{queue}"), queue.to_string()]
+    vec![format!("{HISTORY_PREFIX}{queue}"), queue.to_string()]
 }
 
 impl Site {

@@ -87,10 +87,15 @@ impl Valkey {
         })
     }
 
-    fn connect(&self) -> Result<Link, RedisError> {
-        let mut connection = self.client.get_connection_with_timeout(TIMEOUT)?;
+    fn open_connection(&self) -> Result<Connection, RedisError> {
+        let connection = self.client.get_connection_with_timeout(TIMEOUT)?;
         connection.set_read_timeout(Some(TIMEOUT))?;
         connection.set_write_timeout(Some(TIMEOUT))?;
+        Ok(connection)
+    }
+
+    fn connect(&self) -> Result<Link, RedisError> {
+        let mut connection = self.open_connection()?;
         let info: Option<InfoDict> = match redis::cmd("INFO").query(&mut connection) {
             // An ACL may forbid it.
             Err(error) if error.code().is_some_and(|code| code != "NOAUTH") => None,
@@ -149,6 +154,43 @@ impl Valkey {
             },
             texts,
         ))
+    }
+
+    /// Visits each document with the store's time and its key. It writes nothing.
+    pub fn each_document(
+        &self,
+        visit: &mut dyn FnMut(Duration, &str, &str),
+    ) -> Result<(), RedisError> {
+        let connection = &mut self.open_connection()?;
+        let ((seconds, micros), offset): ((u64, u64), Option<u64>) = redis::pipe()
+            .cmd("TIME")
+            .hget(EPOCH_KEY, "offset")
+            .query(connection)?;
+        let now =
+            Duration::from_secs(seconds) + Duration::from_micros(micros + offset.unwrap_or(0));
+        let mut cursor = 0;
+        loop {
+            let keys: Vec<String>;
+            (cursor, keys) = redis::cmd("SCAN")
+                .arg(cursor)
+                .arg(&["MATCH", &format!("{HOST_KEY}*"), "COUNT", "1000"])
+                .query::<(u64, _)>(connection)?;
+            if !keys.is_empty() {
+                let texts: Vec<Option<Vec<u8>>> =
+                    redis::cmd("MGET").arg(&keys).query(connection)?;
+                for (key, text) in keys.iter().zip(texts) {
+                    let text = text.unwrap_or_default();
+                    visit(
+                        now,
+                        key.trim_start_matches(HOST_KEY),
+                        &String::from_utf8_lossy(&text),
+                    );
+                }
+            }
+            if cursor == 0 {
+                return Ok(());
+            }
+        }
     }
 
     /// Removes from `left` each group that is done.

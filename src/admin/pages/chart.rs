@@ -2,14 +2,15 @@
 
 use maud::{Markup, html};
 
-use super::range::Range;
-use super::tables::number;
+use super::links::Scope;
+use crate::admin::show::number;
 use crate::record::{Counts, DAY, Report};
 use crate::rules::decision::WORDS;
 
 const HEIGHT: f64 = 100.0;
 
-pub fn chart(report: &Report, range: Range) -> Markup {
+pub fn chart(report: &Report, scope: Scope) -> Markup {
+    let range = scope.range;
     let mut bars = vec![Counts::default(); (range.length / range.step) as usize];
     for (time, counts) in &report.timeline {
         if let Some(bar) = bars.get_mut(((time - report.since) / range.step) as usize) {
@@ -45,7 +46,7 @@ pub fn chart(report: &Report, range: Range) -> Markup {
             div .x-axis { @for third in 0..3 { span { (label(bars.len() * third / 3)) } } span { "now" } }
             figcaption {
                 @for (word, sum) in sums.filter(|&(_, sum)| sum > 0) {
-                    a .key.(word) href=(format!("/decisions?decision={word}")) { (word) " " b { (number(sum)) } }
+                    a .key.(word) data-key=(word) href=(scope.decisions(&[("decision", word)])) { (word) " " b { (number(sum)) } }
                 }
             }
         }

@@ -1,43 +1,80 @@
 //! The decisions, filtered.
 
+use http::StatusCode;
 use maud::{Markup, html};
 
-use super::{Context, tables};
+use super::forms::{choice, field, field_if_filled};
+use super::{Context, links, rows};
 use crate::admin::Problem;
+use crate::admin::show::time;
+use crate::record::{self, Filter};
 use crate::rules::decision::WORDS;
 use crate::rules::refusal::Reason;
 
-pub fn page(Context { reader, query, .. }: &Context) -> Result<Markup, Problem> {
-    let field = |name: &str, label: &str, hint: &str| html! { label { (label) input name=(name) value=[query.text(name)] placeholder=(hint); } };
-    let choice = |name: &str, label: &str, options: &[&str]| {
-        html! {
-            label { (label) select name=(name) {
-                option value="" { "any" }
-                @for option in options { option selected[query.text(name) == Some(option)] { (option) } }
-            } }
-        }
-    };
+pub fn page(context: &Context) -> Result<Markup, Problem> {
+    let query = context.query;
     Ok(html! {
         div .heading { h1 { "Decisions" } }
         form {
-            (field("host", "Host", "shop.example"))
-            (field("client", "Client", "any"))
-            (choice("decision", "Decision", &WORDS))
-            (choice("reason", "Reason", &Reason::ALL.map(Reason::code)))
-            (field("since", "Since", "24h or 2026-03-17"))
-            (field("until", "Until", "now"))
+            (field(query, "host", "Host", "shop.example or *.shop.example"))
+            (choice(query, "client", "Client", &context.reader.client_names()?))
+            (field(query, "job", "Job", "any"))
+            (field_if_filled(query, "run", "Run"))
+            (choice(query, "decision", "Decision", &WORDS))
+            (choice(query, "reason", "Reason", &Reason::ALL.map(Reason::code)))
+            (field(query, "status", "Status", "429 or 5xx"))
+            (choice(query, "gaps", "Gaps", &["short"]))
+            (field(query, "since", "Since (UTC)", "24h or 2026-03-17 14:00"))
+            (field(query, "until", "Until (UTC)", "now"))
             button { "Filter" }
         }
-        section #content data-live {
+        section {
             // A mistyped filter keeps the form, so that it can be corrected.
-            @match query.decisions(reader) {
+            @match list(context) {
+                Ok(list) => (list),
                 Err(Problem(_, message)) => p .notice.bad role="alert" { (message) },
-                Ok((rows, _)) if rows.is_empty() => p .empty { "No decision matches." },
-                Ok((rows, next)) => {
-                    (tables::decisions(&rows))
-                    @if let Some(next) = next { a .more href=(query.with("cursor", &next.to_string())) { "Older decisions" } }
+            }
+        }
+    })
+}
+
+fn list(context: &Context) -> Result<Markup, Problem> {
+    let query = context.query;
+    let filter = Filter {
+        until: query.get("until", record::parse_end)?,
+        ..query.filter()?
+    };
+    let period = describe_period(&filter)?;
+    let (rows, next) = query.decisions(context.reader, filter)?;
+    Ok(html! {
+        @if let Some(period) = period { p #period .dim { (period) } }
+        @if rows.is_empty() {
+            p .empty {
+                "No decision matches."
+                @if let Some(host) = query.text("host") {
+                    " " a href=(links::with_query("/hosts", &[("search", host), ("range", "30d")])) { "Search for hosts like this one" }
                 }
             }
+        } @else {
+            (rows::table(&rows, context.range))
+        }
+        @if let Some(next) = next { a .more href=(query.with("cursor", &next.to_string())) { "Older decisions" } }
+    })
+}
+
+/// Says how the typed times were read.
+fn describe_period(filter: &Filter) -> Result<Option<String>, Problem> {
+    Ok(match (filter.since, filter.until) {
+        (None, None) => None,
+        (Some(since), None) => Some(format!("Since {} UTC", time(since))),
+        (None, Some(until)) => Some(format!("Until {} UTC", time(until))),
+        (Some(since), Some(until)) => {
+            let period = format!("From {} to {} UTC", time(since), time(until));
+            if since > until {
+                let fault = format!("{period} is no period. Put the earlier time in Since.");
+                return Err(Problem(StatusCode::BAD_REQUEST, fault));
+            }
+            Some(period)
         }
     })
 }

@@ -1,26 +1,41 @@
 //! The dashboard. maud escapes every value, and the content policy allows no inline script.
+//!
+//! `refresh.js` keeps a page up to date in place. It matches an element with its fresh copy by its
+//! `id` or `data-key`, so whatever can move or come between others has one.
 
 mod chart;
+mod clients;
+mod decision;
 mod decisions;
+mod findings;
+mod forms;
 mod host;
+mod hosts;
+mod links;
+mod losses;
+mod notices;
 mod overview;
 mod range;
-mod tables;
-
-use std::sync::atomic::Ordering;
+mod robots;
+mod rows;
 
 use maud::{DOCTYPE, Markup, html};
 
+use self::range::Range;
+use super::hosts::{HostView, views};
 use super::query::Query;
+use super::queues::Queues;
 use super::{Admin, Problem};
-use crate::config::Kept;
-use crate::record::{self, Reader};
+use crate::record::{self, Reader, Report};
+use crate::text::printable;
 
 /// What every page is made from.
 struct Context<'a> {
     admin: &'a Admin,
     reader: &'a Reader,
+    queues: &'a Queues<'a>,
     query: &'a Query,
+    range: Range,
 }
 
 #[derive(Clone)]
@@ -28,7 +43,17 @@ pub enum Page {
     Overview,
     Hosts,
     Host(String),
+    Clients,
+    Client(String),
     Decisions,
+    Decision(i64),
+    Losses,
+}
+
+impl Context<'_> {
+    fn host_views(&self, names: &[String], report: &Report) -> record::Result<Vec<HostView>> {
+        views(self.reader, self.queues, names, &report.hosts)
+    }
 }
 
 impl Page {
@@ -36,8 +61,11 @@ impl Page {
         match self {
             Self::Overview => "Overview",
             Self::Hosts => "Hosts",
-            Self::Host(host) => host,
+            Self::Clients => "Clients",
+            Self::Host(name) | Self::Client(name) => name,
             Self::Decisions => "Decisions",
+            Self::Decision(_) => "Decision",
+            Self::Losses => "Lost URLs",
         }
     }
 
@@ -46,39 +74,47 @@ impl Page {
         match self {
             Self::Overview => "/",
             Self::Hosts | Self::Host(_) => "/hosts",
-            Self::Decisions => "/decisions",
+            Self::Clients | Self::Client(_) => "/clients",
+            Self::Decisions | Self::Decision(_) | Self::Losses => "/decisions",
         }
     }
 }
 
 /// Renders a whole page. A record that cannot be read is a notice on it.
 pub fn render(admin: &Admin, reader: record::Result<Reader>, page: &Page, query: &Query) -> Markup {
+    let queues = Queues::new(admin);
     let content = reader.map_err(Problem::from).and_then(|reader| {
         let context = Context {
             admin,
             reader: &reader,
+            queues: &queues,
             query,
+            range: Range::of(query),
         };
         match page {
             Page::Overview => overview::page(&context),
-            Page::Hosts => overview::all_hosts(&context),
+            Page::Hosts => hosts::page(&context),
             Page::Host(host) => host::page(&context, host),
+            Page::Clients => clients::list(&context),
+            Page::Client(name) => clients::page(&context, name),
             Page::Decisions => decisions::page(&context),
+            Page::Decision(id) => decision::page(&context, *id),
+            Page::Losses => losses::page(&context),
         }
     });
     let content = content
         .unwrap_or_else(|Problem(_, message)| html! { p .notice.bad role="alert" { (message) } });
-    layout(admin, page, &content)
+    layout(admin, &queues, page, &content)
 }
 
-fn layout(admin: &Admin, page: &Page, content: &Markup) -> Markup {
+fn layout(admin: &Admin, queues: &Queues, page: &Page, content: &Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (page.title()) " · crawlgate" }
+                title { (printable(page.title())) " · crawlgate" }
                 link rel="icon" href="/icon.svg";
                 link rel="stylesheet" href="/style.css";
                 script src="/refresh.js" defer {}
@@ -87,7 +123,7 @@ fn layout(admin: &Admin, page: &Page, content: &Markup) -> Markup {
                 header {
                     a .brand href="/" { img src="/icon.svg" alt=""; span { "crawlgate" } }
                     nav {
-                        @for (href, name) in [("/", "Overview"), ("/hosts", "Hosts"), ("/decisions", "Decisions")] {
+                        @for (href, name) in [("/", "Overview"), ("/hosts", "Hosts"), ("/clients", "Clients"), ("/decisions", "Decisions")] {
                             @let is_here = href == page.section();
                             a href=(href) aria-current=[is_here.then_some("page")] { (name) }
                         }
@@ -95,40 +131,11 @@ fn layout(admin: &Admin, page: &Page, content: &Markup) -> Markup {
                     button #pause type="button" hidden { "Live" }
                 }
                 main {
-                    div #notices data-live { (notices(admin)) }
+                    div #notices { (notices::notices(admin, queues)) }
                     (content)
                 }
                 footer { "crawlgate " (env!("CARGO_PKG_VERSION")) " · pace store: " (admin.proxy.pacer().store.as_ref().map_or("memory", |store| &store.name)) " · times are in UTC · " a href="/metrics" { "metrics" } }
             }
-        }
-    }
-}
-
-fn notices(admin: &Admin) -> Markup {
-    let (config, dropped) = (
-        admin.proxy.config(),
-        admin.recorder.dropped.load(Ordering::Relaxed),
-    );
-    html! {
-        @if let Some(store) = &admin.proxy.pacer().store {
-            @if let Some(fault) = store.fault() {
-                @let cost = if store.refuses_when_down() { "paced requests are refused" } else { "this process paces alone" };
-                p .notice.bad role="alert" { "The pace store " (store.name) " is down, so " (cost) ": " (fault) "." }
-            }
-        }
-        @if let Some(fault) = admin.recorder.fault() {
-            p .notice.bad role="alert" { "Decisions are not being stored, though requests are still checked and paced: " (fault) "." }
-        }
-        @if dropped > 0 {
-            p .notice.bad { (tables::number(dropped as i64)) " decisions could not be stored since this process started." }
-        }
-        @if let Some(whom) = config.who_is_only_reported() {
-            p .notice { "Report mode for " (whom) ": nothing is paced, and what would be refused is forwarded." }
-        }
-        @match config.record.kept {
-            Kept::All => {}
-            Kept::Refused => p .notice { "Only refusals are recorded. Set " code { "[log] record = \"all\"" } " to see every request." },
-            Kept::Nothing => p .notice { "The record is off. Set " code { "[log] record = \"all\"" } " to see requests here." },
         }
     }
 }

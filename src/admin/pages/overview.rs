@@ -1,116 +1,67 @@
-//! The first page, and the list of all hosts.
+//! The first page.
 
 use maud::{Markup, html};
 
-use super::range::Range;
-use super::tables::{self, number};
-use super::{Context, chart};
+use super::links::{self, Scope};
+use super::{Context, chart, findings, hosts, rows};
 use crate::admin::Problem;
-use crate::record::{Filter, Finding, findings};
+use crate::admin::hosts::LiveHosts;
+use crate::admin::show::{self, number};
+use crate::record::Filter;
+use crate::rules::decision::WORDS;
 use crate::rules::proxy_url::ProxyUrl;
-use crate::text::{printable, shorten};
 
 const FEW: usize = 8;
-const ITEMS_PER_FINDING: usize = 3;
-const HOSTS_PER_PAGE: usize = 100;
 
-pub fn page(
-    Context {
+pub fn page(context: &Context) -> Result<Markup, Problem> {
+    let &Context {
         admin,
         reader,
         query,
-    }: &Context,
-) -> Result<Markup, Problem> {
-    let range = Range::of(query);
-    let mut report = reader.report(&range.period(None))?;
+        range,
+        ..
+    } = context;
+    let scope = Scope::all(range);
+    let live = LiveHosts::new(admin, context.queues);
+    let waiting = live.waiting as i64;
+    let urgent = live.first.iter().take(FEW).cloned().collect();
+    let survey = reader.survey(&scope.period(), FEW, urgent)?;
+    let report = &survey.report;
+    let mut names = live.around(report.hosts.iter().map(|host| host.host.clone()).collect());
+    let host_count = survey.host_count.map(|count| count.max(names.len()));
+    names.truncate(FEW);
     let (latest, _) = reader.page(&Filter::default(), None, FEW)?;
-    let (findings, hosts) = (
-        findings(&report),
-        admin.host_views(std::mem::take(&mut report.hosts)),
-    );
-    if latest.is_empty() && hosts.is_empty() {
-        return Ok(
-            html! { div #content data-live { (first_steps(&ProxyUrl::local(admin.proxy_address), !admin.proxy.config().clients.is_empty())) } },
-        );
+    if latest.is_empty() && names.is_empty() {
+        let proxy = ProxyUrl::local(admin.proxy_address);
+        let needs_credentials = !admin.proxy.config().clients.is_empty();
+        return Ok(first_steps(&proxy, needs_credentials));
     }
-    let sum = |figure: fn(&_) -> i64| number(report.clients.iter().map(figure).sum());
+    let sum = |is_counted: fn(&str) -> bool| -> i64 {
+        let counts = report
+            .timeline
+            .values()
+            .flat_map(|bar| WORDS.iter().zip(bar));
+        counts
+            .filter(|(word, _)| is_counted(word))
+            .map(|(_, count)| count)
+            .sum()
+    };
+    let lost = report.clients.iter().map(|client| client.lost).sum();
     Ok(html! {
         div .heading { h1 { "Overview" } (range.picker(query)) }
-        div #content data-live {
-            @if report.dropped > 0 { p .notice.bad { (number(report.dropped)) " decisions of this period are missing, because they could not be stored." } }
-            (tables::tiles(&[
-                ("Requests", sum(|client| client.requests)),
-                ("Refused", sum(|client| client.refused)),
-                ("Lost", sum(|client| client.lost)),
-                ("Waiting now", number(admin.proxy.pacer().statuses().iter().map(|queue| queue.waiting as i64).sum())),
-            ]))
-            @if let Some(spared) = report.cache.in_words() { p .dim { (spared) } }
-            section { h2 { "Requests over time" } (chart::chart(&report, range)) }
-            section {
-                h2 { "Hosts" a href=(format!("/hosts?range={}", range.name)) { "All " (number(hosts.len() as i64)) } }
-                (tables::hosts(&hosts[..hosts.len().min(FEW)]))
-            }
-            @if !findings.is_empty() {
-                section { h2 { "Needs a look" } div .findings { @for one in &findings { (finding(one)) } } }
-            }
-            section { h2 { "Latest decisions" a href="/decisions" { "All" } } (tables::decisions(&latest)) }
+        @if report.dropped > 0 { p #dropped .notice.bad { (number(report.dropped)) " decisions of this period are missing, because they could not be stored." } }
+        dl .tiles {
+            (links::tile("Requests", sum(|_| true), scope.decisions(&[])))
+            (links::tile("Refused", sum(|word| word == "refused"), scope.refusals()))
+            (links::tile("Lost", lost, scope.losses(&[])))
+            (show::tile("Waiting now", &number(waiting), None))
         }
+        @if let Some(spared) = report.cache.in_words() { p .dim { (spared) } }
+        section #chart { h2 { "Requests over time" } (chart::chart(report, scope)) }
+        section #hosts { (hosts::heading(host_count, scope)) (hosts::table(&context.host_views(&names, report)?, scope)) }
+        (findings::section(report, scope))
+        section #latest { h2 { "Latest decisions" a href="/decisions" { "All" } } (rows::table(&latest, range)) }
     })
-}
-
-pub fn all_hosts(
-    Context {
-        admin,
-        reader,
-        query,
-    }: &Context,
-) -> Result<Markup, Problem> {
-    let (range, search) = (Range::of(query), query.text("search").unwrap_or_default());
-    let mut hosts = admin.host_views(reader.report(&range.period(None))?.hosts);
-    let wanted = search.to_lowercase();
-    hosts.retain(|view| view.report.host.contains(&wanted));
-    let skipped = query
-        .get("cursor", str::parse::<usize>)?
-        .unwrap_or(0)
-        .min(hosts.len());
-    let end = hosts.len().min(skipped + HOSTS_PER_PAGE);
-    Ok(html! {
-        div .heading { h1 { "Hosts" } (range.picker(query)) }
-        form {
-            label { "Name contains" input type="search" name="search" value=(search); }
-            input type="hidden" name="range" value=(range.name);
-            button { "Search" }
-        }
-        section #content data-live {
-            @if hosts.is_empty() { p .empty { "No host matches in this period." } } @else { (tables::hosts(&hosts[skipped..end])) }
-            @if end < hosts.len() { a .more href=(query.with("cursor", &end.to_string())) { "Next hosts" } }
-        }
-    })
-}
-
-fn finding(
-    Finding {
-        title,
-        advice,
-        items,
-    }: &Finding,
-) -> Markup {
-    html! {
-        div {
-            h3 { (title) }
-            ul { @for item in items.iter().take(ITEMS_PER_FINDING) {
-                li {
-                    @if item.is_host { (tables::host_link(&item.subject)) }
-                    @else { a href=(tables::decisions_of("client", &item.subject)) { (printable(&item.subject)) } }
-                    ": " (printable(&shorten(&item.detail, 160)))
-                }
-            } }
-            p .dim {
-                (advice)
-                @if items.len() > ITEMS_PER_FINDING { " " code { "crawlgate report" } " has " (number((items.len() - ITEMS_PER_FINDING) as i64)) " more." }
-            }
-        }
-    }
 }
 
 fn first_steps(proxy: &ProxyUrl, needs_credentials: bool) -> Markup {

@@ -97,6 +97,7 @@ impl Log {
             ));
         }
         let (mut reader, failed) = open_record(&config)?;
+        let until = record::whole_day_if_same(since, until);
         let since =
             since.or((run.is_none() && until.is_none()).then(|| record::now() - record::DAY));
         let filter = Filter {
@@ -110,7 +111,7 @@ impl Log {
             status,
             refused,
             lost,
-            decision: None,
+            ..Filter::default()
         };
         let no_run = || {
             Failure::other(format!(
