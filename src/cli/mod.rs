@@ -2,6 +2,7 @@
 
 mod adapters;
 mod arguments;
+mod block;
 mod ca;
 mod cache;
 mod check;
@@ -52,6 +53,8 @@ enum Command {
     Explain(explain::Explain),
     Log(log::Log),
     Report(report::ReportCommand),
+    Block(block::BlockCommand),
+    Unblock(block::Unblock),
     Cache(cache::CacheCommand),
     Token(token::Token),
     Key(key::Key),
@@ -108,6 +111,8 @@ pub fn main() -> ExitCode {
         Command::Explain(command) => command.run(),
         Command::Log(command) => command.run(),
         Command::Report(command) => command.run(),
+        Command::Block(command) => command.run(),
+        Command::Unblock(command) => command.run(),
         Command::Cache(command) => command.run(),
         Command::Token(command) => command.run(),
         Command::Presets(command) => command.run(),

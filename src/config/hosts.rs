@@ -23,6 +23,7 @@ const ENTRY_KEYS: &[&str] = &[
     "shared_pace",
     "stop_after",
     "rest",
+    "max_per_day",
     "hours",
     "on_auth_error",
     "cache_fresh",
@@ -102,10 +103,11 @@ pub fn entries(root: &Table, per: Per, warnings: &mut Vec<String>) -> Result<(En
             || entry.assets.is_some()
             || entry.hours.is_some()
             || entry.stop_after.is_some()
-            || entry.rest.is_some();
+            || entry.rest.is_some()
+            || entry.max_per_day.is_some();
         if sets_timing && matches!(entry.action, Action::Tunnel | Action::Block) {
             warnings.push(item.remark(
-                "tunnelled and blocked hosts are not paced, so this entry's pace has no effect",
+                "tunnelled and blocked hosts are not paced or counted, so this entry's pace has no effect",
             ));
         }
         let sets_anything = sets_timing
@@ -154,6 +156,7 @@ fn entry(table: &Table) -> Result<HostEntry> {
         shared_pace: table.get("shared_pace", switch)?.unwrap_or(false),
         stop_after: table.get("stop_after", count_from(0))?,
         rest: table.get("rest", duration)?,
+        max_per_day: table.get("max_per_day", count_from(1))?,
         hours: table.get("hours", |value| value.parsed(Hours::parse))?,
         cache_fresh: table.get("cache_fresh", duration)?,
         on_auth_error: table.get("on_auth_error", values::on_auth_error)?,

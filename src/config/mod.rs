@@ -35,6 +35,7 @@ pub use self::values::{parse_agent, parse_duration};
 use crate::http::{Host, HostPattern};
 use crate::rules::address::AddressPolicy;
 use crate::rules::api_call::ApiCalls;
+use crate::rules::blocks::Blocks;
 use crate::rules::clients::{Client, Mode, SecretHash};
 use crate::rules::host_policy::{Action, HostEntry, OnAuthError};
 use crate::rules::hours::Hours;
@@ -43,6 +44,7 @@ use crate::rules::permits::Permits;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::purpose::Purpose;
 use crate::rules::queue::{Grouping, Per, QueueKey};
+use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::stop::StopRules;
 use crate::rules::visit::Assets;
 use crate::saved::read_text;
@@ -87,6 +89,10 @@ pub struct Config {
     pub permits: Permits,
     hosts: hosts::Entries,
     grouping: Grouping,
+    /// Whether anything sets `max_per_day` or `max_requests`.
+    pub has_budgets: bool,
+    /// They come from the store and not from the file, but take effect as a reload does.
+    pub blocks: Arc<Blocks>,
     /// Settings that are valid but probably not meant.
     pub warnings: Vec<String>,
 }
@@ -114,6 +120,9 @@ pub struct PaceConfig {
     /// Stands in for `max_wait` for a request that has a `Crawlgate-Timeout`.
     pub max_hold: Duration,
     pub max_queue: usize,
+    pub max_per_day: Option<usize>,
+    /// From `run --max-requests`.
+    pub max_requests: Option<usize>,
     pub hours: Option<Hours>,
     pub store: StoreChoice,
     pub on_store_down: OnStoreDown,
@@ -201,6 +210,7 @@ static NO_ENTRY: HostEntry = HostEntry {
     shared_pace: false,
     stop_after: None,
     rest: None,
+    max_per_day: None,
     hours: None,
     on_auth_error: None,
     cache_fresh: None,
@@ -214,6 +224,20 @@ impl Config {
             .matching(host)
             .next()
             .map_or(&NO_ENTRY, |entry| entry)
+    }
+
+    pub fn with_blocks(self, blocks: Arc<Blocks>) -> Self {
+        Self { blocks, ..self }
+    }
+
+    /// The refusal for a host that `crawlgate block` or its own entry has blocked.
+    pub fn block_on(&self, host: &Host) -> Option<Refusal> {
+        self.blocks.refusal(host).or_else(|| {
+            let entry = Some(self.entry(host)).filter(|entry| entry.action == Action::Block)?;
+            let reason = entry.reason.as_ref().map(|reason| format!(": {reason}"));
+            let cause = format!("{host} is blocked{}", reason.unwrap_or_default());
+            Some(Reason::HostBlocked.because(cause))
+        })
     }
 
     /// The queue in which requests to this host wait.

@@ -19,6 +19,7 @@ pub struct Overrides {
     pub store: Option<Override>,
     pub delay: Option<Duration>,
     pub assets: Option<Assets>,
+    pub max_requests: Option<usize>,
     /// Replaces both `user_agent` and `robots_name`.
     pub agent: Option<Agent>,
 }

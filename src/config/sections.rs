@@ -56,6 +56,9 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
     let (hosts, grouping) = hosts::entries(&root, pace.per, &mut warnings)?;
     let identity = identity(&root, overrides, &mut warnings)?;
     let clients = clients::entries(&root, identity.fixed.as_ref())?;
+    let has_budgets = pace.max_per_day.or(pace.max_requests).is_some()
+        || hosts.iter().any(|(_, entry)| entry.max_per_day.is_some())
+        || clients.iter().any(|client| client.max_per_day.is_some());
     let mut config = Config {
         api_calls: root
             .get("api_calls", values::api_calls)?
@@ -77,6 +80,8 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         clients,
         hosts,
         grouping,
+        has_budgets,
+        blocks: Default::default(),
         warnings,
     };
     config.settle_exposure().map_err(|(key, fault)| {
@@ -179,6 +184,7 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
             "max_wait",
             "max_hold",
             "max_queue",
+            "max_per_day",
             "stop_after",
             "rest",
             "hours",
@@ -215,6 +221,8 @@ fn pace(root: &Table, overrides: &Overrides, warnings: &mut Vec<String>) -> Resu
         max_wait,
         max_hold: table.get("max_hold", duration)?.unwrap_or(max_hold),
         max_queue: table.get("max_queue", count_from(0))?.unwrap_or(1000),
+        max_per_day: table.get("max_per_day", count_from(1))?,
+        max_requests: overrides.max_requests,
         stop_after: table.get("stop_after", count_from(0))?.unwrap_or(20),
         rest: table
             .get("rest", duration)?

@@ -7,7 +7,7 @@ use http::Method;
 use jiff::Timestamp;
 
 use super::lookup::CachedLookup;
-use super::{Question, Restraints, Ruling};
+use super::{Budgets, Question, Restraints, Ruling};
 use crate::cache::Cache;
 use crate::http::Target;
 use crate::progress::now;
@@ -30,6 +30,7 @@ pub struct Gate {
     /// The page cache, which also keeps the rules for an offline run.
     pub cache: Arc<Cache>,
     pub restraints: Restraints,
+    pub budgets: Arc<Budgets>,
     /// The time of day, which a test ties to its paused clock.
     pub wall_clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
 }

@@ -1,6 +1,7 @@
 //! From a request to a verdict: the one path that the proxy, `check` and `explain` share.
 
 mod allowed;
+mod budgets;
 mod grant;
 mod lookup;
 mod restraints;
@@ -13,6 +14,7 @@ use http::Method;
 use jiff::Timestamp;
 
 pub use self::allowed::{Allowed, Case, Gate};
+pub use self::budgets::Budgets;
 pub use self::grant::grant_for;
 pub use self::lookup::{FreshLookup, OneOff, SiteLookup, fetcher};
 pub use self::restraints::Restraints;
@@ -180,20 +182,14 @@ impl Question<'_> {
         })
     }
 
-    /// The host's entry, its address, the identity, and then robots.txt: the first to refuse answers.
+    /// A block, the host's address, the identity, and then robots.txt: the first to refuse answers.
     async fn rules_to_obey(
         &self,
         lookup: &impl SiteLookup,
     ) -> Result<Option<Arc<Robots>>, Refusal> {
         let origin = &self.target.origin;
-        let entry = self.config.entry(&origin.host);
-        if entry.action == Action::Block {
-            let reason = entry
-                .reason
-                .as_ref()
-                .map(|reason| format!(": {reason}"))
-                .unwrap_or_default();
-            return Err(Reason::HostBlocked.because(format!("{} is blocked{reason}", origin.host)));
+        if let Some(refusal) = self.config.block_on(&origin.host) {
+            return Err(refusal);
         }
         lookup.judge_address(self.config, origin).await?;
         if self.action() != Action::Enforce {

@@ -58,6 +58,8 @@ pub enum BodyError {
     Broken(String),
     /// Its sender was silent for this long.
     Silent(Duration),
+    /// Its site was blocked meanwhile.
+    Blocked(String),
 }
 
 impl Body {
@@ -173,7 +175,7 @@ impl Size {
 impl fmt::Display for BodyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Broken(cause) => f.write_str(cause),
+            Self::Broken(cause) | Self::Blocked(cause) => f.write_str(cause),
             Self::Silent(limit) => write!(f, "nothing came for {}", duration(*limit)),
         }
     }

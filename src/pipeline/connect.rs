@@ -54,6 +54,9 @@ pub async fn open(
     let entry = config.entry(&origin.host);
     if entry.action == Action::Tunnel {
         decision.set_sender(&Agent::default(), entry);
+        if let Some(refusal) = config.block_on(&origin.host) {
+            return Err(refusal);
+        }
         if config.cache.is_offline {
             let cause = format!(
                 "{} is tunnelled unread, so nothing of it is kept",

@@ -200,6 +200,9 @@ fn explain_cut(decision: &Decision, error: &BodyError) -> Refusal {
     let cause = format!("the body was cut short: {error}");
     match *error {
         BodyError::Broken(_) => Reason::UpstreamProtocol.because(cause),
+        BodyError::Blocked(_) => Reason::HostBlocked
+            .because(cause)
+            .cured_by("Skip this site"),
         BodyError::Silent(silence) if decision.timeout.is_some_and(|own| own < silence) => {
             Reason::UpstreamTimeout
                 .because(cause)

@@ -58,6 +58,7 @@ impl<'a> Forwarder<'a> {
         let config = permit.case().settings.config.clone();
         let mut reader = AnswerReader::new(self.request);
         reader.watch(&cx.pacer, permit.case(), decision).await;
+        let charge = cx.gate.charge(permit.case(), decision).await?;
         let screen = Screen::of(permit.case());
         let mut outgoing = Outgoing {
             head: headers::finish_request(&self.request.head, permit.allowed()),
@@ -79,6 +80,9 @@ impl<'a> Forwarder<'a> {
             return Ok(None);
         };
         decision.sent(user_agent);
+        if let Some(charge) = charge {
+            charge.spend();
+        }
         let is_paced = slot.is_some();
         let response = SeeThrough::new(receive(exchange, slot, reader, fetch), progress, is_paced);
         let response = response.map_ok(|(response, heard)| {

@@ -36,7 +36,7 @@ pub use self::peer::{Inside, Peer, RemoteRun};
 pub use self::respond::{PLAIN_TEXT, page, refusal as refusal_page};
 use self::waiter::Waiter;
 use crate::cache::Cache;
-use crate::gate::{Gate, Restraints, fetcher};
+use crate::gate::{Budgets, Gate, Restraints, fetcher};
 use crate::http::{Request, Response, ResponseHead};
 use crate::pacing::Pacer;
 use crate::robots_cache::RobotsCache;
@@ -66,6 +66,7 @@ impl Context {
         let shared_robots = store.as_ref().and_then(|store| store.shared_robots.clone());
         let cache = Cache::new(upstream.clone(), shared_robots);
         let fetch_observers: Observers = vec![observer.clone(), cache.clone()];
+        let budgets = Budgets::new(store.clone());
         let pacer = Arc::new(Pacer::new(store));
         let robots = RobotsCache::new(
             fetcher(upstream.clone(), pacer.clone()),
@@ -76,6 +77,7 @@ impl Context {
                 restraints: Restraints::new(pacer.clone(), robots.clone()),
                 robots,
                 cache,
+                budgets,
                 wall_clock: Box::new(Timestamp::now),
             },
             pacer,
@@ -135,6 +137,7 @@ async fn handle(
         if let Some(hit) = cache.lookup(cx, &request, &allowed, decision).await? {
             return Ok(hit);
         }
+        cx.gate.check_budgets(allowed.case()).await?;
         // The pace.
         let permit = peer
             .unless_stopping(pin!(cache.turn(&mut waiter, allowed, decision)))

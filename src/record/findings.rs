@@ -7,6 +7,7 @@ use super::report::ClientReport;
 use super::{HostReport, LossCause, Report, show_time};
 use crate::http::Host;
 use crate::rules::presets::{APIS, looks_like_an_api};
+use crate::rules::refusal::Reason;
 use crate::text::count_of;
 
 /// One kind of trouble. There is none without items.
@@ -70,6 +71,27 @@ pub fn findings(report: &Report) -> Vec<Finding> {
             "Sites that turn you away",
             "Ask the site's operator for access, or slow down with a longer delay. crawlgate explain URL says who is stopped there.",
             hosts(|host| host.challenges + host.stopped(), turned_away),
+        ),
+        finding(
+            "Blocked hosts that jobs still ask for",
+            "Drop them from the jobs. crawlgate log --reason host-blocked says which jobs, and why each host is blocked.",
+            hosts(
+                |host| host.with_reason(Reason::HostBlocked),
+                |host| count_of(host.with_reason(Reason::HostBlocked), "request"),
+            ),
+        ),
+        finding(
+            "Budgets that ran out",
+            "Fetch less, or raise max_per_day or --max-requests. crawlgate log --reason budget-spent says which budget, and whose requests.",
+            hosts(
+                |host| host.with_reason(Reason::BudgetSpent),
+                |host| {
+                    format!(
+                        "{} past it",
+                        count_of(host.with_reason(Reason::BudgetSpent), "request")
+                    )
+                },
+            ),
         ),
         finding(
             "Refused day after day",

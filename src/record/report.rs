@@ -89,8 +89,12 @@ impl HostReport {
 
     /// How many requests met a stop.
     pub fn stopped(&self) -> i64 {
-        let count = self.reasons.get(Reason::SiteRefusing.code());
-        count.copied().unwrap_or(0)
+        self.with_reason(Reason::SiteRefusing)
+    }
+
+    /// How many decisions have this reason.
+    pub fn with_reason(&self, reason: Reason) -> i64 {
+        self.reasons.get(reason.code()).copied().unwrap_or(0)
     }
 
     fn add_answers(&mut self, answers: Answers) {

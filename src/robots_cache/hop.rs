@@ -139,7 +139,11 @@ impl Hop<'_> {
     async fn permit(&self, progress: &Arc<Progress>) -> Result<RobotsPermit<'_>, Miss> {
         let settings = self.fetcher.upstream.settings();
         let host = &self.target.origin.host;
-        if settings.config.entry(host).action == Action::Block {
+        if let Some(refusal) = settings.config.block_on(host) {
+            // Remembered against the site, it would outlast the block.
+            if *host == self.job.wanted.origin.host {
+                return Err(Miss::Ours(refusal));
+            }
             let cause = format!("it leads to {host}, which is blocked");
             return Err(Miss::lasting(Fault::Config, cause));
         }
@@ -331,7 +335,10 @@ impl Miss {
 
     fn of(refusal: Refusal, may_pass: bool) -> Self {
         let fault = match refusal.reason {
-            Reason::Overloaded | Reason::WaitTooLong | Reason::PaceStoreDown => {
+            Reason::HostBlocked
+            | Reason::Overloaded
+            | Reason::WaitTooLong
+            | Reason::PaceStoreDown => {
                 return Self::Ours(refusal);
             }
             Reason::UpstreamDns

@@ -112,6 +112,8 @@ pub struct Client {
     pub secrets: Vec<SecretHash>,
     pub from: Vec<IpNet>,
     pub mode: Option<Mode>,
+    /// Its own budget at each queue.
+    pub max_per_day: Option<usize>,
     pub api_calls: Option<ApiCalls>,
     pub agent: Option<Agent>,
     /// Replaces the general ones, even if empty.

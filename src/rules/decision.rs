@@ -411,7 +411,9 @@ impl Decision {
     /// False if a rule forbade the URL, or if only a browser's own chores asked for it.
     pub fn can_be_lost(&self) -> bool {
         let is_favicon = |target: &Target| target.path_and_query() == "/favicon.ico";
-        let is_forbidden = |reported: &Refusal| reported.reason != Reason::SiteRefusing;
+        let is_forbidden = |reported: &Refusal| {
+            !matches!(reported.reason, Reason::SiteRefusing | Reason::BudgetSpent)
+        };
         !self.is_asset
             && !self.target.as_ref().is_some_and(is_favicon)
             && !self.reported().is_some_and(is_forbidden)

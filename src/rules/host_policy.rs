@@ -42,6 +42,7 @@ pub struct HostEntry {
     pub shared_pace: bool,
     pub stop_after: Option<usize>,
     pub rest: Option<Duration>,
+    pub max_per_day: Option<usize>,
     pub hours: Option<Hours>,
     pub on_auth_error: Option<OnAuthError>,
     pub cache_fresh: Option<Duration>,

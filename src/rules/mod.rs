@@ -3,6 +3,8 @@
 pub mod address;
 pub mod answer;
 pub mod api_call;
+pub mod blocks;
+pub mod budget;
 pub mod caching;
 pub mod challenge;
 pub mod clients;

@@ -31,6 +31,7 @@ impl Proxy {
         tokio::select! {
             () = self.accept_for_ever(listener) => {}
             () = self.sweep_for_ever() => {}
+            () = self.follow_blocks() => {}
             () = self.stopping.cancelled() => {}
         }
         let connections = &self.connections;

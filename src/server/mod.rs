@@ -1,5 +1,6 @@
 //! The proxy's port: it accepts connections, opens their tunnels, and hands each request to the pipeline.
 
+mod blocks;
 mod browsers;
 mod client_socket;
 mod connection;
@@ -58,13 +59,16 @@ pub struct Job {
 
 impl Proxy {
     pub fn new(
-        config: Config,
+        mut config: Config,
         authority: Authority,
         store: Option<Arc<Store>>,
         observers: Observers,
         job: Option<Job>,
     ) -> Arc<Self> {
         let (client_name, run) = job.map(|job| (job.name, job.run)).unzip();
+        if let Some(store) = &store {
+            config.blocks = store.blocks.borrow().clone();
+        }
         let context = Context::new(
             Upstream::new(config.into()),
             store,
@@ -121,7 +125,9 @@ impl Proxy {
         if let Some(store) = &self.pacer().store {
             store.configure(&config);
         }
-        self.context.upstream.reload(config.into());
+        self.context
+            .upstream
+            .revise(|old| config.with_blocks(old.blocks.clone()));
         *self.failed_reload.lock() = None;
     }
 

@@ -20,7 +20,7 @@ use crate::tls::{HANDSHAKE_RECORD, Hello, HelloReader, names_only_oddly};
 const BUFFER: usize = 16 * 1024;
 const MAX_HELLO: usize = 128 * 1024;
 
-/// Relays an unread tunnel or a WebSocket, until it ends or a new config no longer allows it.
+/// Relays an unread tunnel or a WebSocket, until it ends, or a new config or a block forbids it.
 pub async fn while_allowed(proxy: &Proxy, peer: &Peer, client: ServerConnection, tunnel: Tunnel) {
     let Tunnel {
         origin,
@@ -42,12 +42,13 @@ pub async fn while_allowed(proxy: &Proxy, peer: &Peer, client: ServerConnection,
             Action::Block => false,
         };
         if !is_allowed
+            || settings.config.blocks.covering(&origin.host).is_some()
             || peer.client(&settings.config, credentials.as_ref()).is_err()
             || settings.judge_address(&origin).await.is_err()
         {
             return tracing::warn!(
                 client = &*peer.name,
-                "closed a tunnel to {} that the config no longer allows",
+                "closed a tunnel to {} that the config no longer allows, or that is blocked",
                 origin.host
             );
         }

@@ -7,10 +7,12 @@ use rusqlite::{OptionalExtension, params};
 use super::pace_file::{PaceFile, to_nanos};
 use super::{Backend, Document, Edit, StoreError, sweep};
 
+const READ: &str = "SELECT ledger FROM hosts WHERE host = ?";
+
 impl Backend for PaceFile {
     fn transact(&mut self, groups: &[Vec<String>], edit: &mut Edit) -> Result<(), StoreError> {
         let is_time_to_sweep = self.write(|transaction, moment| {
-            let mut read = transaction.prepare_cached("SELECT ledger FROM hosts WHERE host = ?")?;
+            let mut read = transaction.prepare_cached(READ)?;
             let mut write = transaction.prepare_cached("REPLACE INTO hosts VALUES (?, ?, ?)")?;
             for (index, keys) in groups.iter().enumerate() {
                 let mut documents = Vec::with_capacity(keys.len());
@@ -32,6 +34,13 @@ impl Backend for PaceFile {
             sweep::start(self.path());
         }
         Ok(())
+    }
+
+    fn peek(&mut self, key: &str) -> Result<Option<String>, StoreError> {
+        self.read(|transaction, _| {
+            let mut read = transaction.prepare_cached(READ)?;
+            read.query_row([key], |row| row.get(0)).optional()
+        })
     }
 
     fn heartbeat(&self) -> Duration {

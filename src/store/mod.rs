@@ -1,9 +1,11 @@
-//! The pace that processes share, in SQLite or Valkey.
+//! The pace, the blocks and the budgets that processes share, in SQLite or Valkey.
 //!
 //! The queue stays in the process. Only a request that is free to go there asks the store, and
 //! gets a [`Lease`] or a time to ask again.
 
+mod blocks;
 mod clock;
+mod edits;
 mod lease;
 mod ledger;
 mod local;
@@ -18,14 +20,18 @@ mod valkey;
 mod worker;
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
-use tokio::sync::oneshot;
+use serde::de::DeserializeOwned;
+use tokio::sync::{oneshot, watch};
 
+pub use self::blocks::BlockStore;
+use self::blocks::KnownBlocks;
 pub use self::lease::Lease;
 use self::ledger::{Answer, Step};
 pub use self::lock::Lock;
@@ -35,8 +41,9 @@ pub use self::queue_state::Site;
 pub use self::restraints::{Restraint, Restraints, restraints};
 pub use self::shared_robots::{SharedCopy, SharedFile, SharedRobots};
 use self::worker::{Message, Operation, StallTest};
-use crate::config::{Config, OnStoreDown, StoreChoice};
+use crate::config::{Config, ConfigError, OnStoreDown, StoreChoice};
 use crate::rules::answer::SiteAnswer;
+use crate::rules::blocks::Blocks;
 use crate::rules::history::History;
 use crate::rules::pace::{Feedback, Terms};
 use crate::rules::refusal::{Reason, Refusal};
@@ -52,6 +59,8 @@ pub struct Store {
     pub name: String,
     /// Only the local store keeps robots.txt.
     pub shared_robots: Option<Arc<SharedRobots>>,
+    /// The blocks that are in force, as last seen.
+    pub blocks: watch::Receiver<Arc<Blocks>>,
     messages: mpsc::Sender<Message>,
     health: Arc<Health>,
     process: u64,
@@ -90,6 +99,15 @@ trait Backend: Send {
     /// another process got in between. With no groups, it still proves that writing works.
     fn transact(&mut self, groups: &[Vec<String>], edit: &mut Edit) -> Result<(), StoreError>;
 
+    /// Reads one document. Every process does so often, so it must hold up no writer.
+    fn peek(&mut self, key: &str) -> Result<Option<String>, StoreError> {
+        let mut text = None;
+        self.transact(&[vec![key.into()]], &mut |_, _, documents| {
+            text = documents[0].text.take();
+        })?;
+        Ok(text)
+    }
+
     /// How often to look at a store that nothing else is asking.
     fn heartbeat(&self) -> Duration;
 }
@@ -97,7 +115,7 @@ trait Backend: Send {
 type Edit<'a> = dyn FnMut(usize, Moment, &mut [Document]) + 'a;
 
 /// What is stored under one key.
-struct Document {
+pub struct Document {
     text: Option<String>,
     /// The text to replace it with, and how long to keep that.
     update: Option<(String, Duration)>,
@@ -117,38 +135,27 @@ struct Health(Mutex<Option<String>>);
 impl Store {
     /// `None` for `memory`, where the process's own queue is all there is.
     pub fn open(config: &Config) -> Result<Option<Arc<Self>>, StoreError> {
-        let state_dir = || {
-            config
-                .state_dir()
-                .map_err(|error| StoreError::Unusable(error.to_string()))
+        let Some((name, mut backend)) = connect(config)? else {
+            return Ok(None);
         };
-        let (name, mut backend, shared_robots): (_, Box<dyn Backend>, _) = match &config.pace.store
-        {
-            StoreChoice::Memory => return Ok(None),
-            StoreChoice::Local => {
-                let path = state_dir()?.join(LOCAL_FILE);
-                let shared_robots = Arc::new(SharedRobots::new(path.clone()));
-                (
-                    path.display().to_string(),
-                    Box::new(PaceFile::new(path)),
-                    Some(shared_robots),
-                )
-            }
-            StoreChoice::Valkey(url) => {
-                let valkey = valkey::Valkey::new(url, &config.tls.extra_roots, state_dir()?)?;
-                (url.to_string(), Box::new(valkey), None)
-            }
-        };
+        let mut blocks = KnownBlocks::load(config);
         backend
             .transact(&[], &mut |_, _, _| {})
+            .and_then(|()| blocks.sync_if_due(&mut *backend))
             .map_err(|error| error.at_start_of(&name))?;
+        let shared_robots = match config.pace.store {
+            StoreChoice::Local => Some(Arc::new(SharedRobots::new(local_file(config)?))),
+            _ => None,
+        };
 
         let down = |error: &dyn fmt::Display| StoreError::Down(error.to_string());
         let health = Arc::<Health>::default();
         let store = Self {
             name,
             shared_robots,
-            messages: worker::start(backend, health.clone()).map_err(|error| down(&error))?,
+            blocks: blocks.subscribe(),
+            messages: worker::start(backend, blocks, health.clone())
+                .map_err(|error| down(&error))?,
             health,
             process: getrandom::u64().map_err(|error| down(&error))?,
             leases: AtomicU64::new(0),
@@ -159,9 +166,7 @@ impl Store {
     }
 
     pub fn exists_locally(config: &Config) -> bool {
-        config
-            .state_dir()
-            .is_ok_and(|folder| folder.join(LOCAL_FILE).exists())
+        local_file(config).is_ok_and(|path| path.exists())
     }
 
     pub fn configure(&self, config: &Config) {
@@ -188,14 +193,8 @@ impl Store {
         terms: Terms,
         has_stalled: impl Fn() -> bool + Send + 'static,
     ) -> Result<(Permission, Option<Snapshot>), Refusal> {
-        let refusal = |fault| {
-            let cause = format!("the pace store is down, so no turn can be given: {fault}");
-            Reason::PaceStoreDown
-                .because(cause)
-                .retry_after(RETRY_AFTER)
-        };
         if let Some(fault) = self.fault().filter(|_| self.refuses_when_down()) {
-            return Err(refusal(fault));
+            return Err(refusal(&fault));
         }
         let id = self
             .process
@@ -226,7 +225,7 @@ impl Store {
                     Some(snapshot),
                 ))
             }
-            Err(fault) if self.refuses_when_down() => Err(refusal(fault)),
+            Err(fault) if self.refuses_when_down() => Err(refusal(&fault)),
             // What this request learns reaches the store once it is back.
             Err(_) => Ok((Permission::Granted(lease), None)),
         }
@@ -305,9 +304,6 @@ impl Store {
         change: Change,
         has_stalled: Option<StallTest>,
     ) -> Result<(Answer, Snapshot), String> {
-        if let Some(fault) = self.fault() {
-            return Err(fault);
-        }
         let (reply, answer) = oneshot::channel();
         let operation = Operation {
             site: site.clone(),
@@ -316,7 +312,19 @@ impl Store {
             reply: Some(reply),
             has_stalled,
         };
-        let _ = self.messages.send(Message::Do(operation));
+        self.request(Message::Do(operation), answer).await
+    }
+
+    /// Sends the worker a message, and waits for its answer.
+    async fn request<T>(
+        &self,
+        message: Message,
+        answer: oneshot::Receiver<T>,
+    ) -> Result<T, String> {
+        if let Some(fault) = self.fault() {
+            return Err(fault);
+        }
+        let _ = self.messages.send(message);
         match tokio::time::timeout(PATIENCE, answer).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(_)) => Err(self
@@ -331,6 +339,41 @@ impl Store {
     }
 }
 
+/// The refusal for a request that needs the store while it is down.
+pub fn refusal(fault: &str) -> Refusal {
+    let cause = format!("the pace store is down, so no turn can be given: {fault}");
+    Reason::PaceStoreDown
+        .because(cause)
+        .retry_after(RETRY_AFTER)
+}
+
+/// A store's name, which holds no password, and the way to it.
+type Connected = (String, Box<dyn Backend>);
+
+/// The store that the config names, which has not been asked anything yet. `None` for `memory`.
+fn connect(config: &Config) -> Result<Option<Connected>, StoreError> {
+    Ok(Some(match &config.pace.store {
+        StoreChoice::Memory => return Ok(None),
+        StoreChoice::Local => {
+            let path = local_file(config)?;
+            (path.display().to_string(), Box::new(PaceFile::new(path)))
+        }
+        StoreChoice::Valkey(url) => {
+            let valkey = valkey::Valkey::new(url, &config.tls.extra_roots, state_dir(config)?)?;
+            (url.to_string(), Box::new(valkey))
+        }
+    }))
+}
+
+fn local_file(config: &Config) -> Result<PathBuf, StoreError> {
+    Ok(state_dir(config)?.join(LOCAL_FILE))
+}
+
+fn state_dir(config: &Config) -> Result<&Path, StoreError> {
+    let unusable = |error: ConfigError| StoreError::Unusable(error.to_string());
+    config.state_dir().map_err(unusable)
+}
+
 impl Snapshot {
     /// The time on the history's own clock.
     pub fn clock_at(&self, now: Instant) -> Duration {
@@ -343,7 +386,13 @@ impl Document {
         Self { text, update: None }
     }
 
-    fn replace(&mut self, value: &impl Serialize, keep_for: Duration) {
+    /// Its latest value. `None` if it has none, or one that is damaged.
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        let updated = self.update.as_ref().map(|(text, _)| text);
+        serde_json::from_str(updated.or(self.text.as_ref())?).ok()
+    }
+
+    pub fn replace(&mut self, value: &impl Serialize, keep_for: Duration) {
         let text = serde_json::to_string(value).expect("every key of its maps is text");
         self.update = Some((text, keep_for));
     }

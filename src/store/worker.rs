@@ -8,6 +8,8 @@ use std::{io, thread};
 
 use tokio::sync::oneshot;
 
+use super::blocks::KnownBlocks;
+use super::edits::PendingEdit;
 use super::ledger::{Answer, RENEW_EVERY, Step};
 use super::queue_state::{Change, QUEUE, QueueState, Site, keys_of};
 use super::{Backend, Health, Snapshot, StoreError};
@@ -26,10 +28,11 @@ pub type StallTest = Box<dyn Fn() -> bool + Send>;
 
 #[allow(
     clippy::large_enum_variant,
-    reason = "all but the last message are of the large kind"
+    reason = "nearly all messages are of the large kind"
 )]
 pub enum Message {
     Do(Operation),
+    Edit(Box<dyn PendingEdit>),
     Close(Sender<()>),
 }
 
@@ -104,16 +107,24 @@ struct Tended {
 struct Worker {
     backend: Box<dyn Backend>,
     health: Arc<Health>,
+    blocks: KnownBlocks,
     pending: Vec<Operation>,
+    edits: Vec<Box<dyn PendingEdit>>,
     leases: HashMap<u64, Tended>,
 }
 
-pub fn start(backend: Box<dyn Backend>, health: Arc<Health>) -> io::Result<Sender<Message>> {
+pub(super) fn start(
+    backend: Box<dyn Backend>,
+    blocks: KnownBlocks,
+    health: Arc<Health>,
+) -> io::Result<Sender<Message>> {
     let (sender, messages) = mpsc::channel();
     let worker = Worker {
         backend,
         health,
+        blocks,
         pending: Vec::new(),
+        edits: Vec::new(),
         leases: HashMap::new(),
     };
     thread::Builder::new()
@@ -146,6 +157,7 @@ impl Worker {
                         }
                         self.pending.push(operation);
                     }
+                    Message::Edit(edit) => self.edits.push(edit),
                     Message::Close(done) => {
                         self.close();
                         let _ = done.send(());
@@ -160,12 +172,15 @@ impl Worker {
             let is_due = if is_down {
                 last_commit.elapsed() >= TICK
             } else {
-                self.pending.iter().any(Operation::is_urgent)
+                !self.edits.is_empty()
+                    || self.pending.iter().any(Operation::is_urgent)
                     || last_commit.elapsed() >= self.backend.heartbeat()
             };
             if is_due {
                 self.commit();
                 last_commit = Instant::now();
+            } else if !is_down && let Err(error) = self.blocks.sync_if_due(&mut *self.backend) {
+                self.health.set(Some(error.to_string()));
             }
         }
     }
@@ -213,12 +228,15 @@ impl Worker {
     }
 
     fn commit(&mut self) {
-        let outcome = self.apply_pending();
+        // Blocks go first, so that no turn is granted by a process that has yet to hear of one.
+        let synced = self.blocks.sync_if_due(&mut *self.backend);
+        let outcome = synced.and_then(|()| self.apply_pending());
         self.health
             .set(outcome.as_ref().err().map(StoreError::to_string));
         let Ok(answers) = outcome else {
             return self.keep_backlog();
         };
+        self.edits.drain(..).for_each(PendingEdit::finish);
         for (operation, (answer, snapshot)) in self.pending.drain(..).zip(answers) {
             match (operation.change, answer, operation.has_stalled) {
                 (Change::Take { lease, terms, .. }, Answer::Yes, Some(has_stalled)) => {
@@ -241,10 +259,18 @@ impl Worker {
 
     /// Returns each operation's answer, with its queue's history if somebody waits for it.
     fn apply_pending(&mut self) -> Result<Vec<(Answer, Option<Snapshot>)>, StoreError> {
-        let (groups, plans) = self.plan();
+        let (mut groups, plans) = self.plan();
+        let mut edits = edits_by_key(&mut self.edits);
+        groups.extend(edits.iter().map(|same| vec![same[0].key().into()]));
         let mut answers = vec![(Answer::Yes, None); self.pending.len()];
         self.backend
             .transact(&groups, &mut |group, moment, documents| {
+                if let Some(index) = group.checked_sub(plans.len()) {
+                    for edit in edits[index].iter_mut() {
+                        edit.apply(moment.now, &mut documents[0]);
+                    }
+                    return;
+                }
                 let mut state = QueueState::read(moment, documents);
                 for &Planned { index, host, age } in &plans[group] {
                     answers[index].0 = state.apply(host, age, &self.pending[index].change);
@@ -290,6 +316,7 @@ impl Worker {
 
     /// Questions fail now. News is kept, and pauses longest.
     fn keep_backlog(&mut self) {
+        self.edits.clear();
         self.pending.retain(|operation| !operation.is_fleeting());
         let mut excess = self.pending.len().saturating_sub(MAX_BACKLOG);
         self.pending.retain(|operation| {
@@ -299,4 +326,12 @@ impl Worker {
         });
         self.pending.drain(..excess);
     }
+}
+
+/// The edits of each document, in their order.
+fn edits_by_key(edits: &mut [Box<dyn PendingEdit>]) -> Vec<&mut [Box<dyn PendingEdit>]> {
+    edits.sort_by(|first, second| first.key().cmp(second.key()));
+    edits
+        .chunk_by_mut(|first, second| first.key() == second.key())
+        .collect()
 }

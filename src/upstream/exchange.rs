@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::StatusCode;
+use tokio::time::Instant;
 
 use super::Settings;
 use super::connection::Connection;
@@ -16,13 +17,17 @@ use crate::progress::Progress;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::text::duration;
 
+/// How often an exchange in which nothing moves looks for a block.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
 /// A request on its connection. It borrows nothing, so it can outlive its client.
 pub struct Exchange {
     pub(super) connection: Box<Connection>,
     pub(super) progress: Arc<Progress>,
     pub(super) response_timeout: Duration,
-    /// The settings whose pool may have the connection afterwards.
-    pub(super) pool: Option<Arc<Settings>>,
+    pub(super) settings: Arc<Settings>,
+    /// Whether the settings' pool may have the connection afterwards.
+    pub(super) may_pool: bool,
     pub(super) may_repeat: bool,
 }
 
@@ -33,6 +38,17 @@ pub struct Unanswered {
     pub has_died: bool,
     /// Whether it was a reused one that died, under a request that is safe to send again.
     pub may_repeat: bool,
+}
+
+impl Unanswered {
+    /// A failure that is not the connection's.
+    fn for_good(refusal: Refusal) -> Self {
+        Self {
+            refusal,
+            has_died: false,
+            may_repeat: false,
+        }
+    }
 }
 
 impl Exchange {
@@ -61,6 +77,9 @@ impl Exchange {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(ResponseHead, Size), Unanswered>> {
+        if let Some(refusal) = self.block() {
+            return Poll::Ready(Err(Unanswered::for_good(refusal)));
+        }
         let refusal = match self.connection.poll_head(cx) {
             Poll::Ready(Ok((head, size))) => match self.error_of_parent(&head) {
                 Some(refusal) => refusal,
@@ -78,11 +97,13 @@ impl Exchange {
                 self.timed_out()
             }
         };
-        Poll::Ready(Err(Unanswered {
-            refusal,
-            has_died: false,
-            may_repeat: false,
-        }))
+        Poll::Ready(Err(Unanswered::for_good(refusal)))
+    }
+
+    /// The refusal for a site that has been blocked since the request was written.
+    fn block(&self) -> Option<Refusal> {
+        let blocks = self.settings.latest_blocks.load();
+        blocks.refusal(&self.connection.origin.host)
     }
 
     /// Passed on, a parent's own error would read as the site's, and as a robots.txt with no rules.
@@ -116,7 +137,19 @@ impl Exchange {
     /// Ready once neither body has moved for `response_timeout`.
     fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let deadline = self.progress.last_moved() + self.response_timeout;
+        if Instant::now() + LOOK_EVERY < deadline.into() {
+            self.look_again(cx);
+            return Poll::Pending;
+        }
         self.connection.alarm.poll_until(cx, deadline.into())
+    }
+
+    /// Wakes the task in time to find a block. That costs a request less than to listen for one.
+    fn look_again(&mut self, cx: &mut Context<'_>) {
+        let soon = Instant::now() + LOOK_EVERY;
+        if self.connection.alarm.poll_until(cx, soon).is_ready() {
+            cx.waker().wake_by_ref();
+        }
     }
 
     /// Pools the connection, once the response has been read to its end.
@@ -131,6 +164,7 @@ impl Exchange {
         tokio::spawn(async move {
             let is_over = poll_fn(|cx| match self.connection.poll_upload(cx) {
                 Poll::Ready(()) => Poll::Ready(true),
+                Poll::Pending if self.block().is_some() => Poll::Ready(false),
                 Poll::Pending if self.progress.upload_error().is_some() => Poll::Ready(false),
                 Poll::Pending => self.poll_silence(cx).map(|()| false),
             });
@@ -141,8 +175,8 @@ impl Exchange {
     }
 
     fn release(self) {
-        if let Some(settings) = self.pool {
-            settings.keep(self.connection);
+        if self.may_pool {
+            self.settings.keep(self.connection);
         }
     }
 }
@@ -161,6 +195,9 @@ impl BodySource for Download {
         let Some(exchange) = &mut self.exchange else {
             return Poll::Ready(Ok(Frame::End(Default::default())));
         };
+        if let Some(refusal) = exchange.block() {
+            return Poll::Ready(Err(BodyError::Blocked(refusal.cause)));
+        }
         let polled = exchange.connection.poll_frame(cx)?;
         // The time that the reader took over the last frame is not the site's silence.
         let was_waiting = std::mem::replace(&mut self.is_waiting, polled.is_pending());
@@ -170,6 +207,7 @@ impl BodySource for Download {
         let Poll::Ready(frame) = polled else {
             // An event stream may be quiet for ever, unless a stuck upload hides its client's leaving.
             if self.is_event_stream && !exchange.progress.upload_awaits_site() {
+                exchange.look_again(cx);
                 return Poll::Pending;
             }
             ready!(exchange.poll_silence(cx));

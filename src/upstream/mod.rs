@@ -14,6 +14,7 @@ mod settings;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
 pub use self::dial::{Network, keep_alive, within};
 pub use self::exchange::{Exchange, Unanswered};
@@ -27,6 +28,8 @@ use crate::socket::Descriptor;
 /// A process's way to the sites, under the config that is in force.
 pub struct Upstream {
     settings: ArcSwap<Settings>,
+    /// Held while the settings are replaced, so that no change undoes another.
+    revising: Mutex<()>,
     network: Box<dyn Network>,
 }
 
@@ -37,7 +40,8 @@ impl Upstream {
 
     pub fn on_network(config: Arc<Config>, network: impl Network) -> Self {
         Self {
-            settings: ArcSwap::new(Settings::new(config)),
+            settings: ArcSwap::new(Settings::new(config, Arc::default())),
+            revising: Mutex::default(),
             network: Box::new(network),
         }
     }
@@ -52,8 +56,12 @@ impl Upstream {
     }
 
     /// Puts a new config in force, which voids every permit that was given under the old one.
-    pub fn reload(&self, config: Arc<Config>) {
-        self.settings.swap(Settings::new(config)).retire();
+    pub fn revise(&self, change: impl FnOnce(&Config) -> Config) {
+        let _revising = self.revising.lock();
+        let old = self.settings();
+        let new = Settings::new(change(&old.config).into(), old.latest_blocks.clone());
+        self.settings.store(new);
+        old.retire();
     }
 
     /// Closes the idle connections that are too old, or that their site has closed.

@@ -128,7 +128,8 @@ impl Upstream {
             connection,
             progress: progress.clone(),
             response_timeout: outgoing.response_timeout,
-            pool: may_pool.then_some(settings),
+            settings,
+            may_pool,
             may_repeat: is_reused && is_repeatable,
         };
         Ok(Some((exchange, receipt)))

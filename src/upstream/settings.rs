@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
@@ -11,6 +12,7 @@ use super::pool::Pool;
 use super::resolve::{Resolver, judge_without_dns};
 use crate::config::Config;
 use crate::http::{Host, Origin};
+use crate::rules::blocks::Blocks;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::tls;
 
@@ -19,17 +21,21 @@ pub struct Settings {
     pub config: Arc<Config>,
     pub(super) resolver: Resolver,
     pub(super) pool: Pool,
+    /// The blocks of the newest settings, which also bind the exchanges that began under these.
+    pub(super) latest_blocks: Arc<ArcSwap<Blocks>>,
     tls: OnceCell<TlsConnector>,
     unverified_tls: OnceCell<TlsConnector>,
     replaced: CancellationToken,
 }
 
 impl Settings {
-    pub(super) fn new(config: Arc<Config>) -> Arc<Self> {
+    pub(super) fn new(config: Arc<Config>, latest_blocks: Arc<ArcSwap<Blocks>>) -> Arc<Self> {
+        latest_blocks.store(config.blocks.clone());
         Arc::new(Self {
             config,
             resolver: Resolver::default(),
             pool: Pool::default(),
+            latest_blocks,
             tls: OnceCell::new(),
             unverified_tls: OnceCell::new(),
             replaced: CancellationToken::new(),

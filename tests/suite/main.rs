@@ -2,6 +2,7 @@
 
 mod adapters;
 mod admin;
+mod blocks;
 mod ca;
 mod cache;
 mod capture;

@@ -9,11 +9,11 @@ mod rows;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use self::judge::{Asker, Judge};
 use super::Common;
 use super::arguments::{choose_agent, find_client, parse_agent};
+use super::block::with_blocks;
 use crate::config::Kept;
 use crate::failure::Failure;
 use crate::rules::identity::Agent;
@@ -64,7 +64,8 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let config = Arc::new(config::load(&self.common.overrides())?);
+        let config = config::load(&self.common.overrides())?;
+        let config = with_blocks(config, self.robots.is_some());
         config
             .warnings
             .iter()

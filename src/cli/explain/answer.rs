@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::budgets::Spending;
 use super::history::{Stored, describe_queue};
 use super::permits::{describe_api_calls, describe_permits};
 use crate::gate::{Question, Ruling};
@@ -26,6 +27,7 @@ pub struct Case<'a> {
     pub api_calls: ApiCalls,
     pub client: Option<&'a str>,
     pub stored: Stored,
+    pub spending: Spending,
     /// How robots.txt was got.
     pub trail: Vec<String>,
     /// Whether it came from nginx.
@@ -81,6 +83,7 @@ impl Case<'_> {
                 )),
             ),
             ("The site", self.stored.lines()),
+            ("Budgets", self.spending.lines.clone()),
             ("Hours", self.hours(robots)),
             ("Via", self.via()),
             (
@@ -119,6 +122,9 @@ impl Case<'_> {
         let bars_client =
             |stop: &&Stopped| Some(&*stop.client) == self.client && !stop.rest_left.is_zero();
         let wait = self.verdict.outcome.clone().and_then(|_| {
+            if let Some(spent) = &self.spending.refusal {
+                return Err(spent.clone());
+            }
             if let Some(stop) = self.stored.stops.iter().find(bars_client) {
                 return Err(stop.refusal(&target.origin.host));
             }
@@ -146,7 +152,7 @@ impl Case<'_> {
             )],
             Err(refusal) => vec![
                 format!("refused, {}: {}", refusal.reason.code(), refusal.cause),
-                format!("{}.", refusal.reason.cure()),
+                format!("{}.", refusal.cure),
             ],
         };
         if self.mode == Mode::Report

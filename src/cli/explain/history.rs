@@ -1,5 +1,6 @@
 //! What the store knows of a site's answers: a pause, a floor, and the clients that are stopped.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::{Config, StoreChoice};
@@ -19,23 +20,21 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Creates no store, and with `is_offline` connects to none.
     pub async fn look_up(config: &Config, host: &Host, is_offline: bool) -> Self {
-        let found = match &config.pace.store {
-            _ if !config.entry(host).is_paced() => Ok(Self::default()),
-            StoreChoice::Local if !Store::exists_locally(config) => Ok(Self::default()),
-            StoreChoice::Valkey(_) if is_offline => Err("--robots uses no network".into()),
-            _ => Self::ask(config, host).await,
-        };
+        if !config.entry(host).is_paced() {
+            return Self::default();
+        }
+        let found = Self::ask(config, host, is_offline).await;
         found.unwrap_or_else(|why| Self {
             unknown: Some(why),
             ..Self::default()
         })
     }
 
-    async fn ask(config: &Config, host: &Host) -> Result<Self, String> {
-        let store = Store::open(config).map_err(|error| error.to_string())?;
-        let store = store.ok_or("with store = \"memory\", only a running process has them")?;
+    async fn ask(config: &Config, host: &Host, is_offline: bool) -> Result<Self, String> {
+        let Some(store) = open_store(config, is_offline)? else {
+            return Ok(Self::default());
+        };
         let (pause, snapshot) = store.look(&Site::of(config, host)).await?;
         let mut stops = snapshot.history.stops.list(snapshot.clock);
         if config.stop_rules(host).stop_after == 0 {
@@ -71,6 +70,18 @@ impl Stored {
         }
         lines.extend(self.stops.iter().map(Stopped::to_string));
         lines
+    }
+}
+
+/// The store, or why it cannot tell. It creates none, and with `is_offline` connects to none.
+pub fn open_store(config: &Config, is_offline: bool) -> Result<Option<Arc<Store>>, String> {
+    match &config.pace.store {
+        StoreChoice::Local if !Store::exists_locally(config) => Ok(None),
+        StoreChoice::Valkey(_) if is_offline => Err("--robots uses no network".into()),
+        StoreChoice::Memory => {
+            Err("with store = \"memory\", only a running process has them".into())
+        }
+        _ => Store::open(config).map_err(|error| error.to_string()),
     }
 }
 

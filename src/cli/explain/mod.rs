@@ -1,6 +1,7 @@
 //! `crawlgate explain`: puts one URL to the gate, and keeps what it learnt on the way.
 
 mod answer;
+mod budgets;
 mod history;
 mod permits;
 
@@ -11,9 +12,11 @@ use std::sync::{Arc, OnceLock};
 use http::Method;
 use jiff::Timestamp;
 
+use self::budgets::Spending;
 use self::history::Stored;
 use super::Common;
 use super::arguments::{choose_agent, find_client, parse_agent, read_robots_file};
+use super::block::with_blocks;
 use crate::app;
 use crate::config;
 use crate::failure::Failure;
@@ -55,7 +58,8 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let config = Arc::new(config::load(&self.common.overrides())?);
+        let config = config::load(&self.common.overrides())?;
+        let config = with_blocks(config, self.robots.is_some());
         let target = Target::parse(self.url.trim()).map_err(|fault| {
             Failure::usage(format!(
                 "cannot explain this URL: {fault}; write it like https://shop.example/cart"
@@ -95,12 +99,13 @@ impl Explain {
             agent: &agent,
             purposes,
         };
-        let ((verdict, mut trail), stored) = app::block_on(async {
+        let ((verdict, mut trail), stored, spending) = app::block_on(async {
             let judged = with_trail(question.judge(&lookup)).await;
             let is_offline = self.robots.is_some();
             Ok((
                 judged,
                 Stored::look_up(&config, &target.origin.host, is_offline).await,
+                Spending::look_up(&question, name, config.mode_of(client), is_offline).await,
             ))
         })?;
         trail.extend(
@@ -114,6 +119,7 @@ impl Explain {
             client: self.client.as_deref(),
             api_calls: config.api_calls_of(client),
             stored,
+            spending,
             trail,
             is_nginx: sites.robots.copies.summary(&target.origin).is_nginx,
             standing: lookup.standing.get(),

@@ -72,6 +72,12 @@ pub struct Run {
     #[arg(long, value_name = "DURATION", value_parser = parse_delay, conflicts_with = "proxy")]
     delay: Option<Duration>,
 
+    /// Send at most this many requests to sites, and refuse the rest
+    ///
+    /// robots.txt, answers from the cache, exempt hosts and API calls that pass do not count.
+    #[arg(long, value_name = "N", value_parser = parse_count, conflicts_with = "proxy")]
+    max_requests: Option<usize>,
+
     /// Count a browser's page and its files as one visit
     ///
     /// The files then keep only [pace] asset_delay, and the site's Crawl-delay holds from page to page.
@@ -154,6 +160,7 @@ impl Run {
             .with_listen_flags(Some("127.0.0.1:0".into()), Some("off".into()));
         let mut config = config::load(&Overrides {
             delay: self.delay,
+            max_requests: self.max_requests,
             assets: self.assets_with_page.then_some(Assets::WithPage),
             agent: self.user_agent.clone(),
             ..overrides
@@ -308,6 +315,11 @@ fn show_progress(proxy: Arc<Proxy>, counts: Arc<Counts>) -> Option<StatusLine> {
         let waiting = queues.iter().map(|queue| queue.waiting).sum();
         counts.line(waiting, start.elapsed())
     })
+}
+
+fn parse_count(text: &str) -> Result<usize, &'static str> {
+    let count = text.trim().parse().ok().filter(|&count| count > 0);
+    count.ok_or("write a whole number from 1 up, like 500")
 }
 
 fn parse_delay(text: &str) -> Result<Duration, &'static str> {

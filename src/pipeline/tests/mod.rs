@@ -24,8 +24,7 @@ async fn pages_are_checked_and_then_paced_from_head_to_write() {
 
 #[tokio::test(start_paused = true)]
 async fn a_block_that_comes_during_a_dial_stops_a_page_and_robots_txt_alike() {
-    for (reload_at, outcome, fetches) in [(500, "robots-unreachable", 0), (1500, "host-blocked", 1)]
-    {
+    for (reload_at, outcome, fetches) in [(500, "host-blocked", 0), (1500, "host-blocked", 1)] {
         let world = World::new("", "");
         world.site().dialling = 1000;
         let visits = [Visit::to("/a")];

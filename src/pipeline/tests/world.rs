@@ -128,7 +128,9 @@ impl World {
 
     pub async fn reload_at(&self, time: u64, settings: &str) {
         sleep_until(self.site.start + ms(time)).await;
-        self.context.upstream.reload(config(settings));
+        self.context
+            .upstream
+            .revise(|_| (*config(settings)).clone());
     }
 
     pub async fn change_rules_at(&self, time: u64, rules: &str) {
