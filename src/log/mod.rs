@@ -81,6 +81,7 @@ fn log_decision(decision: &Decision) {
                 job = decision.job.as_deref(),
                 run = decision.run.as_deref(),
                 wait_ms = decision.wait.as_millis() as u64,
+                would_wait_ms = decision.would_wait_ms(),
                 cause = decision.cause(),
             )
         };

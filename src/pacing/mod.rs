@@ -14,6 +14,7 @@ mod in_flight;
 mod lanes;
 #[cfg(test)]
 mod refusal_tests;
+mod shadows;
 mod slot;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,8 @@ use self::holds::{Hold, Holds};
 use self::in_flight::InFlight;
 use self::lanes::Lanes;
 pub use self::lanes::{Place, Rank};
+pub use self::shadows::ShadowEntry;
+use self::shadows::Shadows;
 pub use self::slot::Slot;
 use crate::config::Config;
 use crate::http::{Host, Origin};
@@ -55,6 +58,7 @@ pub struct Pacer {
     /// `None` if the pace is this process's alone.
     pub store: Option<Arc<Store>>,
     pub visits: Mutex<Visits>,
+    pub shadows: Shadows,
     queues: DashMap<QueueKey, Arc<Queue>, foldhash::fast::RandomState>,
     holds: Arc<Holds>,
     max_hosts: usize,
@@ -100,6 +104,7 @@ impl Default for Pacer {
         Self {
             store: None,
             visits: Mutex::default(),
+            shadows: Shadows::default(),
             queues: DashMap::default(),
             holds: Arc::default(),
             max_hosts: MAX_HOSTS,

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Context, Peer, TunnelKind, headers, respond};
 use crate::http::{Body, BodyError, BodySource, Frame, Size};
+use crate::pacing::ShadowEntry;
 use crate::rules::decision::{Decision, Delivery, Ending, LONG_HOLD, Observer, Unfinished};
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason, Refusal};
@@ -24,6 +25,8 @@ pub struct DecisionGuard<'a> {
     waiting_since: Option<Instant>,
     sent_at: Option<Instant>,
     was_held: bool,
+    /// In report mode, the place that the request would have had in its queue.
+    pub shadow: Option<Box<ShadowEntry>>,
 }
 
 impl<'a> DecisionGuard<'a> {
@@ -36,7 +39,13 @@ impl<'a> DecisionGuard<'a> {
             waiting_since: None,
             sent_at: None,
             was_held: false,
+            shadow: None,
         }
+    }
+
+    /// When the request arrived.
+    pub fn opened(&self) -> std::time::Instant {
+        self.opened.into_std()
     }
 
     /// Times a wait for a turn, and tells the observers if it is a long one.
@@ -113,6 +122,9 @@ impl<'a> DecisionGuard<'a> {
     fn report(&mut self) -> Option<Box<Decision>> {
         self.stop_waiting();
         let mut decision = self.decision.take()?;
+        if let Some(shadow) = self.shadow.take() {
+            decision.foreseen = Some(shadow.end());
+        }
         let now = Instant::now();
         decision.elapsed = now - self.opened;
         decision.with_site = self.sent_at.map(|sent| now - sent);

@@ -13,7 +13,7 @@ use super::decision_guard::DecisionGuard;
 use super::identify::SiteRequest;
 use super::see_through::SeeThrough;
 use super::waiter::PagePermit;
-use super::{Answer, Context, Tunnel, TunnelKind, client_timeout, headers};
+use super::{Answer, Context, Tunnel, TunnelKind, client_timeout, foresee, headers};
 use crate::cache::Fetch;
 use crate::config::Config;
 use crate::gate::Screen;
@@ -59,6 +59,7 @@ impl<'a> Forwarder<'a> {
         let mut reader = AnswerReader::new(self.request);
         reader.watch(&cx.pacer, permit.case(), decision).await;
         let charge = cx.gate.charge(permit.case(), decision).await?;
+        foresee::join(cx, self.request, permit.allowed(), decision);
         let screen = Screen::of(permit.case());
         let mut outgoing = Outgoing {
             head: headers::finish_request(&self.request.head, permit.allowed()),

@@ -11,6 +11,7 @@ use crate::progress::Progress;
 use crate::rules::api_call::{ApiCalls, is_api_call};
 use crate::rules::clients::{Credentials, Mode};
 use crate::rules::decision::Decision;
+use crate::rules::foresight::Foreseen;
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::visit::Part;
@@ -130,15 +131,19 @@ pub fn identify<'a>(
     })
 }
 
-/// Refuses a request that belongs to no client, and else puts the client's name in the decision.
+/// Refuses a request that belongs to no client, and else notes the client's name and mode in the decision.
 pub fn check_client(
     config: &Config,
     peer: &Peer,
     credentials: Option<&Credentials>,
     decision: &mut Decision,
 ) -> Result<(), Refusal> {
-    if let Some(client) = peer.client(config, credentials)? {
+    let client = peer.client(config, credentials)?;
+    if let Some(client) = client {
         decision.client = client.name.clone();
+    }
+    if config.mode_of(client) == Mode::Report {
+        decision.foreseen = Some(Foreseen::default());
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod cache_step;
 mod client_timeout;
 mod connect;
 mod decision_guard;
+mod foresee;
 mod form;
 mod forward;
 mod headers;

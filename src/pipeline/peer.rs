@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Context, form};
 use crate::config::Config;
 use crate::http::{Origin, RequestHead};
+use crate::progress::now;
 use crate::rules::clients::{self, Client, Credentials};
 use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
@@ -30,6 +31,8 @@ pub struct Peer {
     pub is_past_the_limit: bool,
     /// Whether it had closed its side by the time that the current request was read.
     pub has_hung_up: bool,
+    /// When it connected. `None` once it has had a response.
+    pub unused_since: Option<Instant>,
     /// Cancelled at shutdown. Each connection has its own, so that they contend for no lock.
     pub stopping: CancellationToken,
     last_agent: Mutex<Arc<Agent>>,
@@ -62,6 +65,7 @@ impl Peer {
             run: None,
             is_past_the_limit: false,
             has_hung_up: false,
+            unused_since: Some(now()),
             stopping,
             last_agent: Mutex::default(),
         }

@@ -1,5 +1,7 @@
 //! Lets a browser's files go with their page, where `assets = "with-page"`.
 
+use std::time::Duration;
+
 use super::Context;
 use crate::gate::{Allowed, Case};
 use crate::http::Fields;
@@ -27,12 +29,16 @@ pub fn is_with_page(case: &Case) -> bool {
     assets.unwrap_or(case.settings.config.pace.assets) == Assets::WithPage
 }
 
+pub fn asset_delay(case: &Case) -> Duration {
+    let general = case.settings.config.pace.asset_delay;
+    case.entry().asset_delay.unwrap_or(general)
+}
+
 /// The pace of a file of a visit, which is also noted in its decision.
 pub fn terms_of_file(allowed: &Allowed, decision: &mut Decision) -> Terms {
     let case = allowed.case();
     let terms = allowed.terms();
-    let general = case.settings.config.pace.asset_delay;
-    let asset_delay = case.entry().asset_delay.unwrap_or(general);
+    let asset_delay = asset_delay(case);
     if is_with_page(case) {
         decision.visit = Some(Part::FileWithPage);
         return terms.with_page(asset_delay);

@@ -115,6 +115,10 @@ impl<'a> Entry<Cow<'a, str>> {
                     .map(Cow::Borrowed)
                     .or_else(|| Some(format!("a challenge ({})", decision.challenge()?).into())),
                 gap_ms: None,
+                would_wait_ms: decision.would_wait_ms().map(|wait| wait as i64),
+                would_meet: decision
+                    .foreseen
+                    .and_then(|foreseen| Some(foreseen.obstacle?.name().into())),
                 crawl_delay_ms: decision.asked_gap.map(|delay| delay.as_millis() as i64),
                 robots: decision.robots_digest,
                 job: decision.job.as_deref().map(Cow::Borrowed),

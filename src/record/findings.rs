@@ -1,11 +1,14 @@
 //! What in a report a person should act on, worded once for the terminal and the dashboard.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::changes::NO_RULE_CHANGED;
+use super::forecasts::JobForecast;
 use super::report::ClientReport;
-use super::{HostReport, LossCause, Report, show_time};
+use super::{HostReport, LossCause, Report, show_gap, show_time};
 use crate::http::Host;
+use crate::rules::foresight::Obstacle;
 use crate::rules::presets::{APIS, looks_like_an_api};
 use crate::rules::refusal::Reason;
 use crate::text::count_of;
@@ -110,7 +113,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
                         host.refused,
                         host.figures.requests,
                         host.days_refused,
-                        top_reason(host)
+                        top_reason(&host.reasons)
                     )
                 },
             ),
@@ -170,10 +173,32 @@ pub fn findings(report: &Report) -> Vec<Finding> {
                         "{} of {}{}",
                         host.would_refuse,
                         count_of(host.figures.requests, "request"),
-                        top_reason(host)
+                        top_reason(&host.would_refuse_reasons)
                     )
                 },
             ),
+        ),
+        finding(
+            "Jobs that would lose pages once enforced",
+            "They send more at once than the site's pace can serve in time. Send fewer at once, or raise that limit in [pace].",
+            jobs(
+                report,
+                &[
+                    Some(Obstacle::MaxWait),
+                    Some(Obstacle::MaxHold),
+                    Some(Obstacle::MaxQueue),
+                ],
+            ),
+        ),
+        finding(
+            "Jobs that would need a longer time-out once enforced",
+            "Give each a time-out above its wait, send fewer at once, or start it with crawlgate run or env, whose adapters make it wait.",
+            jobs(report, &[Some(Obstacle::Timeout)]),
+        ),
+        finding(
+            "Refused in spite of report mode",
+            "Blocks, addresses and malformed requests are always enforced. If a host is your own, allow its address in [network].",
+            jobs(report, &[None]),
         ),
         finding(
             "No contact in the User-Agent",
@@ -271,16 +296,41 @@ fn turned_away(host: &HostReport) -> String {
     Vec::from_iter(challenges.into_iter().chain(stopped)).join(", and ")
 }
 
-fn top_reason(host: &HostReport) -> String {
-    let top = host.reasons.iter().max_by_key(|&(_, count)| count);
+/// The jobs in report mode that would meet one of these obstacles. `None` stands for a refusal.
+fn jobs(report: &Report, obstacles: &[Option<Obstacle>]) -> Vec<Item> {
+    let item = |forecast: &JobForecast| {
+        let name = &forecast.obstacle;
+        let obstacle = Obstacle::ALL.into_iter().find(|it| it.name() == name);
+        let wait = show_gap(Some(forecast.max_would_wait_ms));
+        let fate = match obstacle {
+            _ if !obstacles.contains(&obstacle) => return None,
+            None => format!("got {name}"),
+            Some(Obstacle::Timeout) => format!("would wait up to {wait}"),
+            Some(_) => format!("would meet {name}, with waits up to {wait}"),
+        };
+        let job = forecast.job.as_ref().map(|job| format!("job \"{job}\" "));
+        let host = Some(&*forecast.host).filter(|host| !host.is_empty());
+        Some(Item {
+            subject: forecast.client.clone(),
+            loss: None,
+            is_host: false,
+            detail: format!(
+                "{}at {}: {} {fate}",
+                job.unwrap_or_default(),
+                host.unwrap_or("no valid host"),
+                count_of(forecast.requests, "request")
+            ),
+        })
+    };
+    report.forecasts.iter().filter_map(item).collect()
+}
+
+fn top_reason(reasons: &BTreeMap<String, i64>) -> String {
+    let top = reasons.iter().max_by_key(|&(_, count)| count);
     top.map(|(code, _)| {
         format!(
             " ({}{code})",
-            if host.reasons.len() > 1 {
-                "mostly "
-            } else {
-                ""
-            }
+            if reasons.len() > 1 { "mostly " } else { "" }
         )
     })
     .unwrap_or_default()

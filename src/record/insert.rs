@@ -12,7 +12,7 @@ use super::robots::{self, Sighting};
 use super::row::{self, COLUMN_COUNT, COLUMNS};
 use super::savings::Savings;
 use super::totals::Total;
-use super::{HOUR, Result, amend, answers, gaps, lost_urls, savings};
+use super::{HOUR, Result, amend, answers, forecasts, gaps, lost_urls, savings};
 use crate::http::Host;
 
 /// The columns of a decision that are no part of its [`row::Row`].
@@ -87,6 +87,7 @@ pub fn store_batch(db: &Connection, batch: &Batch, now: i64) -> Result<()> {
     add_to_totals(db, &entries)?;
     answers::add(db, &entries)?;
     savings::add(db, &entries)?;
+    forecasts::add(db, &entries)?;
     count_rule_hits(db, &entries)?;
     lost_urls::track(db, &entries)?;
     amend::await_amendments(db, &entries)?;

@@ -7,6 +7,7 @@ mod changes;
 mod entry;
 mod fetches;
 mod findings;
+mod forecasts;
 mod gaps;
 mod insert;
 mod lookups;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
-use super::{DAY, HOUR, Result, answers, savings};
+use super::{DAY, HOUR, Result, answers, forecasts, savings};
 use crate::config::RecordConfig;
 
 const MAX_ROWS_PER_STEP: i64 = 5000;
@@ -54,6 +54,7 @@ pub fn step(connection: &mut Connection, config: &RecordConfig, now: i64) -> Res
     }
     answers::prune(&db)?;
     savings::prune(&db)?;
+    forecasts::prune(&db)?;
     // Each row of the pragma's result is one page given back.
     db.prepare("PRAGMA incremental_vacuum(2000)")?
         .query_map([], |_| Ok(()))?

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use super::answers::Answers;
+use super::forecasts::JobForecast;
 use super::robots::{self, Version};
 use super::row::serialize_time;
 use super::savings::Savings;
@@ -28,6 +29,8 @@ pub struct Report {
     /// Decisions that could not be stored.
     pub dropped: i64,
     pub cache: Savings,
+    /// The jobs in report mode that would meet a limit, or were refused all the same.
+    pub forecasts: Vec<JobForecast>,
     /// By the start of each minute or hour.
     #[serde(skip)]
     pub timeline: BTreeMap<i64, Counts>,
@@ -40,6 +43,10 @@ pub struct HostReport {
     pub figures: Figures,
     pub refused: i64,
     pub would_refuse: i64,
+    /// The part of `reasons` that report mode only marked.
+    pub would_refuse_reasons: BTreeMap<String, i64>,
+    /// The longest wait that report mode foresaw.
+    pub max_would_wait_ms: Option<i64>,
     pub lost: i64,
     pub reasons: BTreeMap<String, i64>,
     /// The site's own, each with its count.
@@ -110,7 +117,13 @@ impl HostReport {
                 self.refused += count;
                 self.days_refused += i64::from(self.last_day_refused.replace(day) != Some(day));
             }
-            "would-refuse" => self.would_refuse += count,
+            "would-refuse" => {
+                self.would_refuse += count;
+                *self
+                    .would_refuse_reasons
+                    .entry(total.reason.into())
+                    .or_default() += count;
+            }
             "api" => self.api_calls += count,
             _ => {}
         }
@@ -209,6 +222,13 @@ impl Reader {
                 report.robots_changes.push(version);
             }
         }
+        let forecasts = self.forecasts(period)?;
+        for (host, longest) in forecasts.hosts {
+            update(&mut hosts, &host, |host| {
+                host.max_would_wait_ms = Some(longest)
+            });
+        }
+        report.forecasts = forecasts.jobs;
         report.dropped = self.dropped_since(period.since)?;
 
         hosts.remove("");

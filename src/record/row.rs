@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::text::duration;
 
 /// The columns of [`Row`], in its order.
-pub const COLUMNS: &str = "id, time, client, run, method, url, agent, decision, reason, rule, line, status, wait_ms, host, cause, gap_ms, crawl_delay_ms, robots, job, sent, user_agent, bytes";
-pub const COLUMN_COUNT: usize = 22;
+pub const COLUMNS: &str = "id, time, client, run, method, url, agent, decision, reason, rule, line, status, wait_ms, host, cause, gap_ms, crawl_delay_ms, robots, job, sent, user_agent, bytes, would_wait_ms, would_meet";
+pub const COLUMN_COUNT: usize = 24;
 
 /// Clocks are read a moment apart from the sending itself.
 pub const GAP_TOLERANCE_MS: i64 = 5;
@@ -51,6 +51,10 @@ pub struct Row<T = String> {
     pub user_agent: Option<T>,
     /// The size of the response's body, once it has ended.
     pub bytes: Option<i64>,
+    /// Its wait, had it been paced. `None` unless its client was in report mode.
+    pub would_wait_ms: Option<i64>,
+    /// The limit that this wait would have met.
+    pub would_meet: Option<T>,
 }
 
 impl<T> Row<T> {
@@ -90,6 +94,8 @@ impl<T> Row<T> {
             sent: self.sent,
             user_agent: self.user_agent.as_ref().map(&mut map),
             bytes: self.bytes,
+            would_wait_ms: self.would_wait_ms,
+            would_meet: self.would_meet.as_ref().map(&mut map),
         }
     }
 }
@@ -121,6 +127,8 @@ impl<'a> Row<&'a str> {
             number(self.sent),
             text(self.user_agent),
             number(self.bytes),
+            number(self.would_wait_ms),
+            text(self.would_meet),
         ]
     }
 }
@@ -150,6 +158,8 @@ impl Row {
             sent: row.get(19)?,
             user_agent: row.get(20)?,
             bytes: row.get(21)?,
+            would_wait_ms: row.get(22)?,
+            would_meet: row.get(23)?,
         })
     }
 

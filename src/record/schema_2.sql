@@ -68,3 +68,19 @@ CREATE TABLE savings (
     bytes INTEGER NOT NULL,
     PRIMARY KEY (hour, host, client)
 ) WITHOUT ROWID;
+
+-- What pacing would have done. would_wait_ms is null unless the client was in report mode.
+ALTER TABLE decisions ADD COLUMN would_wait_ms INTEGER;
+ALTER TABLE decisions ADD COLUMN would_meet TEXT;
+
+-- The decisions of report mode.
+CREATE TABLE forecasts (
+    hour INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    client TEXT NOT NULL,
+    job TEXT NOT NULL, -- empty for none
+    obstacle TEXT NOT NULL, -- the reason of a refusal, or else would_meet; empty for none
+    count INTEGER NOT NULL,
+    max_wait_ms INTEGER NOT NULL,
+    PRIMARY KEY (hour, host, client, job, obstacle)
+) WITHOUT ROWID;

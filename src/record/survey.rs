@@ -160,6 +160,7 @@ impl Reader {
         let mut hosts = BTreeSet::from_iter(also);
         hosts.extend(ranking.top(busiest));
         hosts.extend(troubled.hosts());
+        hosts.extend(self.hosts_with_obstacles(period, TROUBLED_REPORTED)?);
         hosts.extend(self.hosts_with_new_rules(period)?);
         let report = Report {
             timeline,

@@ -10,6 +10,7 @@ use http::Method;
 
 use super::answer::SiteAnswer;
 use super::caching::Saving;
+use super::foresight::Foreseen;
 use super::grant::Grant;
 use super::host_policy::{Action, HostEntry};
 use super::identity::Agent;
@@ -200,6 +201,8 @@ pub struct Decision {
     /// The Allow line that let the request through.
     pub allowed_by: Option<Citation>,
     pub wait: Duration,
+    /// What pacing would have done to it. `None` unless its client is in report mode.
+    pub foreseen: Option<Foreseen>,
     /// From the request's arrival, which is what its client's time-out counts.
     pub elapsed: Duration,
     pub forecast: Option<Forecast>,
@@ -292,6 +295,7 @@ impl Decision {
             would_refuse: None,
             allowed_by: None,
             wait: Duration::ZERO,
+            foreseen: None,
             elapsed: Duration::ZERO,
             forecast: None,
             sent: None,
@@ -353,6 +357,10 @@ impl Decision {
                 Ending::Refused(_, later) if !later.reason.is_failure() => false,
                 _ => reported.retry_after.is_none(),
             })
+    }
+
+    pub fn would_wait_ms(&self) -> Option<u64> {
+        Some(self.foreseen?.wait.as_millis() as u64)
     }
 
     /// Whether the cache answered, and the site was not asked.

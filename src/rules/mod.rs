@@ -9,6 +9,7 @@ pub mod caching;
 pub mod challenge;
 pub mod clients;
 pub mod decision;
+pub mod foresight;
 pub mod grant;
 pub mod history;
 pub mod host_policy;

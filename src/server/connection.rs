@@ -98,6 +98,7 @@ async fn serve_request(
     }
     match answer {
         Answer::Response(response) => {
+            peer.unused_since = None;
             client.respond(response).await;
             None
         }

@@ -13,6 +13,7 @@ mod cut_bodies;
 mod endurance;
 mod env;
 mod faults;
+mod foresight;
 mod forwarding;
 mod framing;
 mod grants;

@@ -10,7 +10,7 @@ use crate::text::{printable, printable_json};
 
 /// More than a record of the default size holds, but `--follow` has no end.
 const MAX_SEEN: usize = 20_000_000;
-const CSV_COLUMNS: [&str; 20] = [
+const CSV_COLUMNS: [&str; 22] = [
     "time",
     "client",
     "run",
@@ -31,6 +31,8 @@ const CSV_COLUMNS: [&str; 20] = [
     "sent",
     "user_agent",
     "bytes",
+    "would_wait_ms",
+    "would_meet",
 ];
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -143,6 +145,7 @@ fn line(row: &Row) -> String {
     line.extend(row.job.as_ref().map(|job| format!("  job \"{job}\"")));
     for (name, millis) in [
         ("waited", Some(row.wait_ms).filter(|&wait| wait > 0)),
+        ("would wait", row.would_wait_ms.filter(|&wait| wait > 0)),
         ("gap", row.gap_ms),
     ] {
         line.extend(millis.map(|millis| format!("  {name} {}", show_gap(Some(millis)))));
@@ -180,6 +183,8 @@ fn cells(row: &Row) -> [String; CSV_COLUMNS.len()] {
         or_empty(&row.sent.map(show_time)),
         or_empty(&row.user_agent),
         or_empty(&row.bytes),
+        or_empty(&row.would_wait_ms),
+        or_empty(&row.would_meet),
     ]
 }
 

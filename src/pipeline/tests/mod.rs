@@ -1,5 +1,6 @@
 //! [`answer`] on a paused clock, against a site in memory.
 
+mod foresight;
 mod grants;
 mod promises;
 mod waiting;

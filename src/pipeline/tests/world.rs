@@ -70,7 +70,10 @@ struct SiteHandle {
 }
 
 #[derive(Default)]
-struct Decisions(Mutex<Vec<&'static str>>);
+struct Decisions {
+    words: Mutex<Vec<&'static str>>,
+    longest_wait: Mutex<Duration>,
+}
 
 impl Visit {
     pub fn to(path: &str) -> Self {
@@ -123,7 +126,12 @@ impl World {
 
     /// Each decision's word, and the reason of each amendment.
     pub fn decisions(&self) -> Vec<&'static str> {
-        self.decisions.0.lock().clone()
+        self.decisions.words.lock().clone()
+    }
+
+    /// The longest wait that a request had, or in report mode would have had.
+    pub fn longest_wait(&self) -> Duration {
+        *self.decisions.longest_wait.lock()
     }
 
     pub async fn reload_at(&self, time: u64, settings: &str) {
@@ -194,11 +202,14 @@ fn config(settings: &str) -> Arc<Config> {
 
 impl Observer for Decisions {
     fn decided(&self, decision: &Decision) {
-        self.0.lock().push(decision.word());
+        self.words.lock().push(decision.word());
+        let wait = decision.foreseen.map_or(decision.wait, |it| it.wait);
+        let mut longest = self.longest_wait.lock();
+        *longest = wait.max(*longest);
     }
 
     fn amended(&self, decision: &Decision) {
-        self.0
+        self.words
             .lock()
             .push(decision.cut.as_ref().unwrap().reason.code());
     }
