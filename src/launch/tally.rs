@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use http::Method;
 use parking_lot::Mutex;
 
 use super::patience::{AnswerTime, Patience, ShownTimeout};
 use super::site_errors::SiteErrors;
 use crate::http::Host;
-use crate::rules::decision::{Decision, Ending, Observer, Unfinished};
+use crate::rules::decision::{Decision, Delivery, Ending, Observer, Unfinished};
 use crate::rules::loss::SiteLoss;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::streaks::Streaks;
@@ -18,6 +19,8 @@ const MAX_GROUPS: usize = 1000;
 const MAX_LOST_URLS: usize = 1_000_000;
 const MAX_TIMED_HOSTS: usize = 100_000;
 const RECENT_URLS: u64 = 4096;
+/// Set in the hash of a HEAD's URL, which brings no page and so cannot make good the loss of one.
+const HEAD_BIT: u64 = 1 << 63;
 const MAX_LINES: usize = 20;
 const OTHER_HOSTS: &str = "other hosts";
 
@@ -40,8 +43,8 @@ struct Counts {
     group_numbers: HashMap<(String, Cause), usize>,
     /// From a lost URL's hash to its group, until the URL is fetched after all.
     lost_urls: HashMap<u64, usize>,
-    /// Recent URLs' hashes, each with the id of its last decision. A URL's slot is its hash modulo
-    /// [`RECENT_URLS`].
+    /// Recent URLs' hashes, each with the id of its last decision, unless that one's body is still
+    /// coming. A URL's slot is its hash modulo [`RECENT_URLS`].
     recent: HashMap<u64, (u64, u64)>,
     /// Each refusal's host and URL's hash, or `None` if a stop would not make it lost.
     streaks: Streaks<Option<(String, u64)>>,
@@ -88,9 +91,12 @@ impl Observer for Tally {
         let mut counts = self.counts.lock();
         counts.requests += 1;
         counts.shown_timeout.add(decision);
-        if let Some(url) = url {
-            counts.forget_loss(url);
-            counts.recent.insert(url % RECENT_URLS, (url, decision.id));
+        match url {
+            Some(url) if awaits_its_body(decision) => {
+                counts.recent.remove(&(url % RECENT_URLS));
+            }
+            Some(url) => counts.settle(url, decision),
+            None => {}
         }
         if matches!(decision.ending, Ending::Allowed(_)) || decision.reported().is_some() {
             counts.allowed += 1;
@@ -104,6 +110,19 @@ impl Observer for Tally {
             counts.add_miss(decision, url);
         }
         counts.add_site_answer(decision, url);
+    }
+
+    fn ended(&self, decision: &Decision) {
+        if matches!(decision.delivery, Delivery::Whole(_))
+            && !decision.is_loss()
+            && decision.streak.is_none()
+            && let Some(url) = self.hash_url(decision)
+        {
+            let mut counts = self.counts.lock();
+            if counts.last_decision(url) <= Some(decision.id) {
+                counts.settle(url, decision);
+            }
+        }
     }
 
     fn amended(&self, decision: &Decision) {
@@ -189,14 +208,33 @@ impl Tally {
 
     fn hash_url(&self, decision: &Decision) -> Option<u64> {
         let target = decision.target.as_ref()?;
-        Some(
-            self.hasher
-                .hash_one((&target.origin, target.path_and_query())),
-        )
+        let hash = self
+            .hasher
+            .hash_one((&target.origin, target.path_and_query()));
+        Some(match decision.method {
+            Method::HEAD => hash | HEAD_BIT,
+            _ => hash & !HEAD_BIT,
+        })
     }
 }
 
+/// Whether only the end of its body can tell if the job got the page.
+fn awaits_its_body(decision: &Decision) -> bool {
+    decision.delivery == Delivery::Open && !decision.is_loss() && decision.streak.is_none()
+}
+
 impl Counts {
+    /// Gives this decision the last word on its URL. If that is a loss, it is added afterwards.
+    fn settle(&mut self, url: u64, decision: &Decision) {
+        self.forget_loss(url);
+        self.recent.insert(url % RECENT_URLS, (url, decision.id));
+    }
+
+    fn last_decision(&self, url: u64) -> Option<u64> {
+        let &(other, id) = self.recent.get(&(url % RECENT_URLS))?;
+        (other == url).then_some(id)
+    }
+
     fn add_page(&mut self, decision: &Decision, is_page: bool) {
         let path = decision
             .target
@@ -245,8 +283,7 @@ impl Counts {
 
     fn add_cut(&mut self, decision: &Decision, cut: &Refusal, url: u64) {
         // A later request for the URL, made while this body was still coming, has the last word.
-        let recent = self.recent.get(&(url % RECENT_URLS));
-        if recent.is_some_and(|&(other, id)| other == url && id != decision.id) {
+        if self.last_decision(url).is_some_and(|id| id != decision.id) {
             return;
         }
         self.forget_loss(url);
@@ -256,6 +293,10 @@ impl Counts {
     }
 
     fn add_loss(&mut self, group_number: usize, url: Option<u64>) {
+        // The page is counted already, and a HEAD of it is no second URL.
+        if url.is_some_and(|url| self.lost_urls.contains_key(&(url & !HEAD_BIT))) {
+            return;
+        }
         self.groups[group_number].lost += 1;
         if self.lost_urls.len() < MAX_LOST_URLS {
             self.lost_urls.extend(url.map(|url| (url, group_number)));
@@ -263,8 +304,10 @@ impl Counts {
     }
 
     fn forget_loss(&mut self, url: u64) {
-        if let Some(group_number) = self.lost_urls.remove(&url) {
-            self.groups[group_number].lost -= 1;
+        for url in [url, url | HEAD_BIT] {
+            if let Some(group_number) = self.lost_urls.remove(&url) {
+                self.groups[group_number].lost -= 1;
+            }
         }
     }
 
