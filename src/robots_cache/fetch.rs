@@ -17,6 +17,7 @@ use crate::http::{Fields, RequestHead, Target};
 use crate::pacing::Pacer;
 use crate::rules::challenge::challenge;
 use crate::rules::clients::Mode;
+use crate::rules::decision::Observer;
 use crate::rules::identity::OWN_USER_AGENT;
 use crate::rules::refusal::Refusal;
 use crate::rules::robots::Robots;
@@ -46,6 +47,7 @@ pub struct Job<'a> {
     pub deadline: Instant,
     /// The rules by which a redirect to a page is judged.
     pub copies: &'a Copies,
+    pub observer: &'a dyn Observer,
 }
 
 pub struct Fetched {

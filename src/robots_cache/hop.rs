@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
 use super::body::{self, Text};
@@ -15,6 +16,7 @@ use crate::pacing::{Slot, Turn};
 use crate::progress::{Progress, now};
 use crate::rules::answer::SiteAnswer;
 use crate::rules::clients::Mode;
+use crate::rules::decision::{Observer, RobotsRequest};
 use crate::rules::host_policy::Action;
 use crate::rules::identity::Agent;
 use crate::rules::pace::{LONGEST_ASKED, Terms};
@@ -236,6 +238,7 @@ impl Hop<'_> {
     ) -> Result<Option<Reply>, Miss> {
         let settings = permit.settings.clone();
         let origin = &self.target.origin;
+        let user_agent = request.user_agent().unwrap_or_default();
         let outgoing = Outgoing {
             head: request,
             body: &mut Body::default(),
@@ -254,11 +257,21 @@ impl Hop<'_> {
         let Some((exchange, mut slot)) = sent? else {
             return Ok(None);
         };
+        let mut report = ReportRequest {
+            observer: self.job.observer,
+            request: RobotsRequest {
+                target: self.target,
+                user_agent,
+                sent: Timestamp::now().as_millisecond(),
+                status: None,
+            },
+        };
         let response = exchange.response().await;
         let response = response.map_err(|failed| Miss::of(failed.refusal, failed.has_died))?;
 
         let head = response.head.clone();
         let status = head.status.as_u16();
+        report.request.status = Some(status);
         let time = SystemTime::now();
         if let Some(slot) = &mut slot {
             slot.answered(SiteAnswer::read(
@@ -279,6 +292,18 @@ impl Hop<'_> {
             file = Some(read.map_err(|cause| Miss::lasting(Fault::Network, cause))?);
         }
         Ok(Some(Reply { head, file }))
+    }
+}
+
+/// Tells the observer of a request that was written, however its exchange ends.
+struct ReportRequest<'a> {
+    observer: &'a dyn Observer,
+    request: RobotsRequest<'a>,
+}
+
+impl Drop for ReportRequest<'_> {
+    fn drop(&mut self) {
+        self.observer.asked_for_robots(&self.request);
     }
 }
 

@@ -64,6 +64,7 @@ impl<F: Fetch> RobotsCache<F> {
             validators: validators.unwrap_or_default(),
             deadline,
             copies: &self.copies,
+            observer: &*self.observer,
         };
         let fetched = self.fetcher.fetch(&job).await?;
         let (standing, text) = self.take_in(wanted, &mut draft.copy, fetched.outcome).await;

@@ -73,7 +73,6 @@ pub trait Observer: Send + Sync {
     fn fetched(&self, _origin: &Origin, _agent: &Agent, _result: FetchResult) {}
 
     /// One request of a fetch has had its answer, or will get none.
-    #[allow(dead_code, reason = "nothing reports them yet")]
     fn asked_for_robots(&self, _request: &RobotsRequest) {}
 
     /// A `run --proxy` has begun to use this process.
