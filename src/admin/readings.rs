@@ -105,6 +105,11 @@ impl Admin {
                 load(&recorder.dropped),
             ),
             (
+                "crawlgate_record_unshared_total",
+                "Decisions that could not be passed to the other replicas, or had from them.",
+                recorder.unshared() as f64,
+            ),
+            (
                 "crawlgate_record_pending",
                 "Decisions waiting to be stored.",
                 recorder.pending() as f64,

@@ -13,9 +13,10 @@ use tokio::runtime::{Handle, Runtime};
 
 pub use self::server::Server;
 pub use self::signals::outlive_file_size_limit;
-use crate::config::Config;
+use crate::config::{Config, StoreChoice};
 use crate::failure::Failure;
 use crate::record::{self, Recorder};
+use crate::store::valkey_client;
 use crate::{log, upstream};
 
 const BACKLOG: u32 = 4096;
@@ -64,10 +65,17 @@ pub fn start_recorder(
     config: &Config,
     run: Option<(String, String)>,
 ) -> Result<Arc<Recorder>, Failure> {
+    let valkey = match &config.pace.store {
+        StoreChoice::Valkey(url) if !config.cache.is_offline => {
+            Some(valkey_client(url, &config.tls.extra_roots)?)
+        }
+        _ => None,
+    };
     Ok(Recorder::start(
         record::path_in(config.state_dir()?),
         config.record,
         run,
+        valkey,
     ))
 }
 

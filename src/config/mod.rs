@@ -174,6 +174,8 @@ pub struct RecordConfig {
     pub max_size: u64,
     /// Whether the file sets either of those two.
     pub sets_limits: bool,
+    /// Whether the replicas on one Valkey exchange their decisions.
+    pub is_shared: bool,
 }
 
 /// Which decisions go into the record.

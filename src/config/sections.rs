@@ -51,7 +51,10 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         .or(root.get("state_dir", values::path)?)
         .or_else(locate::default_state_dir);
     let mut warnings = Vec::new();
-    let log_table = root.section("log", &["level", "format", "record", "keep", "max_size"])?;
+    let log_table = root.section(
+        "log",
+        &["level", "format", "record", "keep", "max_size", "shared"],
+    )?;
     let pace = pace(&root, overrides, &mut warnings)?;
     let (hosts, grouping) = hosts::entries(&root, pace.per, &mut warnings)?;
     let identity = identity(&root, overrides, &mut warnings)?;
@@ -84,6 +87,11 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         blocks: Default::default(),
         warnings,
     };
+    // No error, since a command that only reads the record may lack the store's variable.
+    if config.record.is_shared && !matches!(config.pace.store, StoreChoice::Valkey(_)) {
+        let warning = "[log] shared does nothing, since the store is no Valkey; give [pace] store a redis:// URL, or remove the key";
+        config.warnings.push(warning.into());
+    }
     config.settle_exposure().map_err(|(key, fault)| {
         root.value(key)
             .map_or(ConfigError(fault.clone()), |value| value.error(fault))
@@ -347,6 +355,7 @@ fn record(table: &Table) -> Result<RecordConfig> {
             .unwrap_or(Duration::from_secs(30 * 86_400)),
         max_size: table.get("max_size", values::size)?.unwrap_or(1 << 30),
         sets_limits: table.value("keep").or(table.value("max_size")).is_some(),
+        is_shared: table.get("shared", switch)?.unwrap_or(false),
     })
 }
 

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use http::Method;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::row::Row;
 use crate::http::Host;
@@ -24,7 +25,8 @@ static MARKER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 static FIRST_KEY: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
 
 /// A row on its way in, with what the other tables need.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Entry<T = String> {
     pub row: Row<T>,
     /// Gaps are measured from page to page, and not to the files that go with one.
@@ -141,7 +143,7 @@ impl<'a> Entry<Cow<'a, str>> {
     }
 }
 
-fn key_of(decision: &Decision) -> i64 {
+pub fn key_of(decision: &Decision) -> i64 {
     FIRST_KEY.wrapping_add(decision.id) as i64
 }
 
@@ -241,6 +243,30 @@ impl Entries {
         true
     }
 
+    /// Gives each entry the gap that is known for its key.
+    pub fn set_gaps(&mut self, gap_of: impl Fn(i64) -> Option<i64>) {
+        for entry in &mut self.entries {
+            entry.row.gap_ms = gap_of(entry.key);
+        }
+    }
+
+    pub fn shift_times(&mut self, by: i64) {
+        for Entry { row, .. } in &mut self.entries {
+            row.time += by;
+            row.sent = row.sent.map(|sent| sent + by);
+        }
+    }
+
+    /// Leaves what `record = "refused"` keeps, which tells nothing of lost URLs.
+    pub fn keep_only_refusals(&mut self) {
+        let text = &self.text;
+        self.entries.retain_mut(|entry| {
+            entry.is_loss = None;
+            let [start, end] = entry.row.decision;
+            is_refusal(&text[start as usize..end as usize])
+        });
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }
@@ -256,4 +282,28 @@ impl Entries {
             .map(|entry| entry.map_text(text))
             .collect()
     }
+}
+
+/// Each entry goes with its row's `robots`, which a row's own JSON does not show.
+impl Serialize for Entries {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let entries = self.unpack();
+        serializer.collect_seq(entries.iter().map(|entry| (entry, entry.row.robots)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut entries = Self::default();
+        for (mut entry, robots) in Vec::<(Entry, _)>::deserialize(deserializer)? {
+            entry.row.robots = robots;
+            entries.push(&entry);
+        }
+        Ok(entries)
+    }
+}
+
+/// Whether `record = "refused"` keeps a decision with this word.
+pub fn is_refusal(word: &str) -> bool {
+    matches!(word, "refused" | "would-refuse")
 }

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
 
 use super::entry::{MAX_URL, MAX_USER_AGENT};
 use super::reader::{Conditions, Filter};
@@ -13,7 +14,7 @@ use crate::text::shorten;
 const AT_A_TIME: usize = 1000;
 
 /// One request for a robots.txt. Each retry and each redirect is another.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Fetch {
     pub sent: i64,
     /// The host that got it, which after a redirect need not be the one whose rules were wanted.

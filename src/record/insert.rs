@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashMapExt};
 use rusqlite::types::ValueRef::{Integer, Null};
 use rusqlite::{Connection, TransactionBehavior, params};
+use serde::{Deserialize, Serialize};
 
 use super::entry::{Entries, Entry};
 use super::fetches::{self, Fetch};
 use super::robots::{self, Sighting};
 use super::row::{self, COLUMN_COUNT, COLUMNS};
 use super::savings::Savings;
+use super::shared::{self, Label};
 use super::totals::Total;
 use super::{HOUR, Result, amend, answers, forecasts, gaps, lost_urls, savings};
 use crate::http::Host;
@@ -26,14 +28,20 @@ const INNER_COLUMNS: [&str; 7] = [
     "is_fetched",
 ];
 
-#[derive(Default)]
+/// What is stored in one transaction. Replicas exchange it as it serializes.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Batch {
+    /// Set if it also goes to the other replicas.
+    #[serde(skip)]
+    pub label: Option<Label>,
     pub entries: Entries,
     /// Decisions of this batch or an earlier one, as they are now that their bodies have ended.
     pub ends: Entries,
     /// Refusals of this batch or an earlier one that have since led to a stop.
     pub led_to_stop: Entries,
     /// Requests that were sent but get no row. The next one's gap still counts from them.
+    #[serde(skip)]
     pub unrecorded: Vec<(Host, i64)>,
     pub sightings: Vec<Sighting>,
     pub fetches: Vec<Fetch>,
@@ -45,20 +53,44 @@ pub struct Batch {
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
+        self.has_nothing_to_share() && self.unrecorded.is_empty()
+    }
+
+    pub fn has_nothing_to_share(&self) -> bool {
         self.entries.is_empty()
             && self.ends.is_empty()
             && self.led_to_stop.is_empty()
-            && self.unrecorded.is_empty()
             && self.sightings.is_empty()
             && self.fetches.is_empty()
             && self.runs.is_empty()
             && self.dropped == 0
     }
+
+    /// Moves it from one machine's clock to another's.
+    pub fn shift_times(&mut self, by: i64) {
+        for entries in [&mut self.entries, &mut self.ends, &mut self.led_to_stop] {
+            entries.shift_times(by);
+        }
+        let sightings = self.sightings.iter_mut().map(|sighting| &mut sighting.time);
+        for time in sightings.chain(self.fetches.iter_mut().map(|fetch| &mut fetch.sent)) {
+            *time = time.saturating_add(by);
+        }
+    }
+
+    pub fn keep_only_refusals(&mut self) {
+        for entries in [&mut self.entries, &mut self.ends, &mut self.led_to_stop] {
+            entries.keep_only_refusals();
+        }
+    }
 }
 
 pub fn store(connection: &mut Connection, batch: &Batch, now: i64) -> Result<()> {
     let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    store_batch(&db, batch, now)?;
+    // If it had to wait, another process on this record may have brought it from the stream.
+    let is_first_copy = |label| shared::is_first_copy(&db, label, now);
+    if batch.label.map_or(Ok(true), is_first_copy)? {
+        store_batch(&db, batch, now)?;
+    }
     Ok(db.commit()?)
 }
 

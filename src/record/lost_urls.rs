@@ -7,7 +7,10 @@ use rusqlite::{Connection, params};
 
 use super::Result;
 use super::entry::Entry;
-use super::row::Row;
+use super::row::{COLUMNS, Row};
+
+/// How many of a host's latest rows are searched for fetches that overtook another replica's news.
+const MAX_SEARCHED: i64 = 2000;
 
 /// Whether the request with the method `?8` has a say in a loss.
 const HAS_A_SAY: &str =
@@ -59,6 +62,30 @@ pub fn regain(db: &Connection, row: &Row<&str>, mark: u32) -> Result<()> {
             AND time <= ?6 AND decision_id != ?7 AND {HAS_A_SAY}"
     );
     execute(db, &delete, row, mark, row.time)
+}
+
+/// Clears those of another replica's losses whose URLs rows before `first_id` had fetched since.
+pub fn regain_fetched_meanwhile(
+    db: &Connection,
+    entries: &[Entry<&str>],
+    first_id: i64,
+) -> Result<()> {
+    let mut earliest = HashMap::<&str, i64>::default();
+    for Entry { row, .. } in entries.iter().filter(|entry| entry.is_loss == Some(true)) {
+        let time = earliest.entry(row.host).or_insert(row.at());
+        *time = row.at().min(*time);
+    }
+    for (host, time) in earliest {
+        let mut query = db.prepare_cached(&format!(
+            "SELECT {COLUMNS} FROM decisions WHERE is_fetched AND time >= ? AND id IN (
+                SELECT id FROM decisions WHERE host = ? AND id < ? ORDER BY id DESC LIMIT ?)"
+        ))?;
+        for row in query.query_map(params![time, host, first_id, MAX_SEARCHED], Row::read)? {
+            // A row does not keep its mark, so in doubt a redacted URL stays lost.
+            regain(db, &row?.map_text(String::as_str), 0)?;
+        }
+    }
+    Ok(())
 }
 
 fn execute(db: &Connection, sql: &str, row: &Row<&str>, mark: u32, time: i64) -> Result<()> {

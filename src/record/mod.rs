@@ -13,6 +13,8 @@ mod insert;
 mod lookups;
 mod losses;
 mod lost_urls;
+#[cfg(test)]
+mod order_tests;
 mod prune;
 mod ranking;
 mod reader;
@@ -22,6 +24,7 @@ mod robots;
 mod row;
 mod savings;
 mod schema;
+mod shared;
 mod survey;
 #[cfg(test)]
 mod tests;

@@ -97,6 +97,7 @@ fn make_room(db: &Connection, used: u64, max_size: u64, now: i64) -> Result<bool
     db.execute("DELETE FROM last_sends WHERE time < ?", [oldest])?;
     db.execute("DELETE FROM runs WHERE last_seen < ?", [oldest])?;
     db.execute("DELETE FROM robots_fetches WHERE sent < ?", [oldest])?;
+    forget_replicas_before(db, oldest)?;
     let unneeded = "DELETE FROM robots_versions WHERE last_seen < ?1
         AND (last_seen < ?1 - ?2 OR NOT EXISTS (SELECT 1 FROM decisions WHERE decisions.host = robots_versions.host))";
     if db.execute(unneeded, [oldest, DAY])? > 0 {
@@ -158,6 +159,7 @@ fn delete_the_rest(db: &Connection, cutoff: i64) -> Result<()> {
     ] {
         db.execute(&format!("DELETE FROM {table_and_time} < ?"), [cutoff])?;
     }
+    forget_replicas_before(db, cutoff)?;
     // Decisions are made by a file for up to a day after it was last fetched.
     if db.execute(
         "DELETE FROM robots_versions WHERE last_seen < ?",
@@ -166,6 +168,16 @@ fn delete_the_rest(db: &Connection, cutoff: i64) -> Result<()> {
     {
         delete_unused_texts(db)?;
     }
+    Ok(())
+}
+
+fn forget_replicas_before(db: &Connection, cutoff: i64) -> Result<()> {
+    // A day's margin, since the stream holds batches that the record may already have pruned.
+    db.execute("DELETE FROM last_batches WHERE time < ?", [cutoff - DAY])?;
+    db.execute(
+        "DELETE FROM foreign_runs WHERE id NOT IN (SELECT id FROM runs)",
+        [],
+    )?;
     Ok(())
 }
 

@@ -244,7 +244,7 @@ impl Reader {
         let Some(run) = &filter.run else {
             return Ok(Some(filter));
         };
-        let query = "SELECT id, client, started, last_seen FROM runs WHERE id = ?1 OR (?1 = 'last' AND client = coalesce(?2, client)) ORDER BY rowid DESC";
+        let query = "SELECT id, client, started, last_seen FROM runs WHERE id = ?1 OR (?1 = 'last' AND client = coalesce(?2, client)) ORDER BY id IN foreign_runs, rowid DESC";
         let found = self
             .db
             .query_row(query, params![run, filter.client], |row| {

@@ -2,17 +2,22 @@
 
 use std::collections::HashMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rusqlite::{Connection, OptionalExtension, params};
-use serde::Serialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::row::{Row, serialize_time};
 use super::{Reader, Result, changes};
 use crate::rules::robots::{MAX_NAMES, plain_text};
 
+/// In milliseconds.
+const CLOCK_SLACK: i64 = 1000;
 const MAX_VERSIONS: i64 = 200;
 pub const COLUMNS: &str = "id, host, origin, digest, first_seen, last_seen, change";
 
 /// One successful fetch.
+#[derive(Deserialize, Serialize)]
 pub struct Sighting {
     pub host: String,
     pub origin: String,
@@ -20,6 +25,7 @@ pub struct Sighting {
     pub name: String,
     pub digest: i64,
     /// `None` after a 304, unless the text was at hand.
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     pub body: Option<Vec<u8>>,
     pub time: i64,
 }
@@ -57,6 +63,9 @@ impl Version {
 
 /// Sites serve different files to different names, so a change is counted within one name.
 pub fn store(db: &Connection, sighting: &Sighting) -> Result<()> {
+    if is_overtaken(db, sighting)? {
+        return store_overtaken(db, sighting);
+    }
     let before = last_served(db, sighting)?;
     let known = match before {
         Some((id, digest)) if digest == sighting.digest => Some(id),
@@ -64,8 +73,10 @@ pub fn store(db: &Connection, sighting: &Sighting) -> Result<()> {
     };
     let version = match (known, &sighting.body) {
         (Some(id), _) => {
-            db.prepare_cached("UPDATE robots_versions SET last_seen = ? WHERE id = ?")?
-                .execute([sighting.time, id])?;
+            db.prepare_cached(
+                "UPDATE robots_versions SET last_seen = max(last_seen, ?) WHERE id = ?",
+            )?
+            .execute([sighting.time, id])?;
             id
         }
         (None, Some(body)) => add_version(db, sighting, body, before.map(|(_, digest)| digest))?,
@@ -80,6 +91,43 @@ pub fn store(db: &Connection, sighting: &Sighting) -> Result<()> {
         SELECT name FROM robots_names WHERE origin = ?1 ORDER BY last_seen DESC LIMIT -1 OFFSET ?2)";
     db.prepare_cached(forget_oldest)?
         .execute(params![origin, MAX_NAMES as i64])?;
+    Ok(())
+}
+
+/// Whether the record knows of a later fetch by this name, as when a replica catches up.
+fn is_overtaken(db: &Connection, sighting: &Sighting) -> Result<bool> {
+    // A time that is still to come shows that the clock was set back.
+    let mut query = db.prepare_cached(
+        "SELECT 1 FROM robots_names WHERE (origin, name) = (?, ?) AND last_seen > ? AND last_seen <= ?",
+    )?;
+    let Sighting {
+        origin, name, time, ..
+    } = sighting;
+    Ok(query.exists(params![origin, name, time, super::now() + CLOCK_SLACK])?)
+}
+
+/// Fills in the past, and leaves alone what the name was served last.
+fn store_overtaken(db: &Connection, sighting: &Sighting) -> Result<()> {
+    let Sighting {
+        host,
+        origin,
+        digest,
+        time,
+        ..
+    } = sighting;
+    let widened = db.execute(
+        "UPDATE robots_versions SET first_seen = min(first_seen, ?4), last_seen = max(last_seen, ?4)
+         WHERE id = (SELECT id FROM robots_versions WHERE (host, origin, digest) = (?1, ?2, ?3)
+            ORDER BY max(first_seen - ?4, ?4 - last_seen) LIMIT 1)",
+        params![host, origin, digest, time],
+    )?;
+    if let Some(body) = sighting.body.as_ref().filter(|_| widened == 0) {
+        let query =
+            "SELECT digest FROM robots_versions WHERE (host, origin) = (?, ?) AND first_seen <= ?
+            ORDER BY first_seen DESC LIMIT 1";
+        let before = db.query_row(query, params![host, origin, time], |row| row.get(0));
+        add_version(db, sighting, body, before.optional()?)?;
+    }
     Ok(())
 }
 
@@ -140,6 +188,17 @@ fn text(db: &Connection, digest: i64) -> Result<String> {
         )
         .optional()?;
     Ok(plain_text(&body.unwrap_or_default()))
+}
+
+fn to_base64<S: Serializer>(body: &Option<Vec<u8>>, serializer: S) -> Result<S::Ok, S::Error> {
+    let text = body.as_ref().map(|body| BASE64_STANDARD.encode(body));
+    text.serialize(serializer)
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<u8>>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    let body = text.map(|text| BASE64_STANDARD.decode(text));
+    body.transpose().map_err(D::Error::custom)
 }
 
 impl Reader {

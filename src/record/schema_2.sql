@@ -84,3 +84,12 @@ CREATE TABLE forecasts (
     max_wait_ms INTEGER NOT NULL,
     PRIMARY KEY (hour, host, client, job, obstacle)
 ) WITHOUT ROWID;
+
+-- How far the stream of the replicas' batches has been read, and how many decisions it had taken by then.
+CREATE TABLE stream_position (id INTEGER PRIMARY KEY CHECK (id = 1), entry TEXT NOT NULL, decisions INTEGER NOT NULL);
+
+-- The last batch of each process that shares its decisions, so that none is stored twice.
+CREATE TABLE last_batches (process INTEGER PRIMARY KEY, number INTEGER NOT NULL, time INTEGER NOT NULL);
+
+-- The runs that came through the stream.
+CREATE TABLE foreign_runs (id TEXT PRIMARY KEY) WITHOUT ROWID;

@@ -12,21 +12,22 @@ use super::*;
 use crate::config::{Kept, RecordConfig};
 use crate::rules::decision::{Decision, Ending, Observer};
 
-const START: i64 = 20_000 * DAY;
+pub const START: i64 = 20_000 * DAY;
 const ROOMY: RecordConfig = RecordConfig {
     kept: Kept::All,
     keep: Duration::from_secs(1 << 28),
     max_size: 1 << 40,
     sets_limits: true,
+    is_shared: false,
 };
 
-struct Fixture {
+pub struct Fixture {
     folder: TempDir,
-    db: Connection,
+    pub db: Connection,
 }
 
 impl Fixture {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         Self {
             db: schema::open_for_writing(&path_in(folder.path())).unwrap(),
@@ -34,7 +35,7 @@ impl Fixture {
         }
     }
 
-    fn store(&mut self, entries: impl IntoIterator<Item = Entry>) {
+    pub fn store(&mut self, entries: impl IntoIterator<Item = Entry>) {
         let mut batch = Batch::default();
         entries
             .into_iter()
@@ -42,7 +43,7 @@ impl Fixture {
         insert::store(&mut self.db, &batch, START).unwrap();
     }
 
-    fn see(&mut self, time: i64, digest: i64, body: &str) {
+    pub fn see(&mut self, time: i64, digest: i64, body: &str) {
         self.serve("bot", time, digest, body);
     }
 
@@ -62,11 +63,11 @@ impl Fixture {
         while prune::step(&mut self.db, &config, now).unwrap() {}
     }
 
-    fn reader(&self) -> Reader {
+    pub fn reader(&self) -> Reader {
         Reader::open(&path_in(self.folder.path())).unwrap()
     }
 
-    fn rows(&self, filter: &Filter) -> Vec<Row> {
+    pub fn rows(&self, filter: &Filter) -> Vec<Row> {
         let mut rows = Vec::new();
         let keep = |row| {
             rows.push(row);
@@ -76,7 +77,7 @@ impl Fixture {
         rows
     }
 
-    fn report(&self, since: i64) -> Report {
+    pub fn report(&self, since: i64) -> Report {
         self.reader()
             .report(&Period {
                 since,
@@ -101,7 +102,7 @@ fn entry(time: i64, host: &str, decision: &str) -> Entry {
     }
 }
 
-fn sent(sent: i64, answered: i64, host: &str) -> Entry {
+pub fn sent(sent: i64, answered: i64, host: &str) -> Entry {
     let mut entry = entry(answered, host, "allowed");
     entry.row.sent = Some(sent);
     entry.counts_for_gaps = true;
@@ -325,7 +326,7 @@ fn a_file_that_is_not_ours_to_use_is_refused_untouched() {
         let folder = tempfile::tempdir().unwrap();
         let path = path_in(folder.path());
         std::fs::write(&path, &bytes).unwrap();
-        let recorder = Recorder::start(path.clone(), ROOMY, None);
+        let recorder = Recorder::start(path.clone(), ROOMY, None, None);
         recorder.decided(&Decision::new("job".into(), None, http::Method::GET));
         let complaint = recorder.close().unwrap_err();
         assert!(
@@ -342,7 +343,7 @@ fn a_file_that_is_not_ours_to_use_is_refused_untouched() {
 fn while_the_record_is_locked_decisions_wait_and_then_are_dropped_and_counted() {
     let record = Fixture::new();
     record.db.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None);
+    let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None, None);
     let large = Decision {
         exemption: Some("x".repeat(60_000)),
         ending: Ending::Allowed(Some(200)),
@@ -471,7 +472,7 @@ fn a_run_whose_row_was_pruned_is_found_again_once_it_makes_a_request() {
 #[test]
 fn strangers_can_put_little_into_the_record() {
     let record = Fixture::new();
-    let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None);
+    let recorder = Recorder::start(path_in(record.folder.path()), ROOMY, None, None);
     let stranger = Decision {
         target: crate::http::Target::parse(&format!("http://a.test/{}", "x".repeat(60_000))).ok(),
         ending: Ending::Refused(

@@ -40,6 +40,7 @@ use self::queue_state::Change;
 pub use self::queue_state::Site;
 pub use self::restraints::{Restraint, Restraints, restraints};
 pub use self::shared_robots::{SharedCopy, SharedFile, SharedRobots};
+pub use self::valkey::valkey_client;
 use self::worker::{Message, Operation, StallTest};
 use crate::config::{Config, ConfigError, OnStoreDown, StoreChoice};
 use crate::rules::answer::SiteAnswer;

@@ -50,33 +50,40 @@ struct Group {
     keys: Vec<String>,
 }
 
+/// What makes connections to the store. It makes none yet.
+pub fn valkey_client(
+    url: &StoreUrl,
+    extra_roots: &[CertificateDer<'static>],
+) -> Result<Client, StoreError> {
+    let client = if url.has_tls() {
+        let roots = system_roots()
+            .into_iter()
+            .chain(extra_roots.iter().cloned());
+        let root_cert = Some(to_pem(&roots.collect::<Vec<_>>()).into_bytes());
+        Client::build_with_tls(
+            url.with_password(),
+            TlsCertificates {
+                client_tls: None,
+                root_cert,
+            },
+        )
+    } else {
+        Client::open(url.with_password())
+    };
+    client.map_err(|error| {
+        StoreError::Unusable(format!("{error}; correct [pace] store")).at_start_of(&url.to_string())
+    })
+}
+
 impl Valkey {
     pub fn new(
         url: &StoreUrl,
         extra_roots: &[CertificateDer<'static>],
         state_dir: &Path,
     ) -> Result<Self, StoreError> {
-        let client = if url.has_tls() {
-            let roots = system_roots()
-                .into_iter()
-                .chain(extra_roots.iter().cloned());
-            let root_cert = Some(to_pem(&roots.collect::<Vec<_>>()).into_bytes());
-            Client::build_with_tls(
-                url.with_password(),
-                TlsCertificates {
-                    client_tls: None,
-                    root_cert,
-                },
-            )
-        } else {
-            Client::open(url.with_password())
-        };
         let epoch_file = state_dir.join(format!("store-epoch-{FORMAT}"));
         Ok(Self {
-            client: client.map_err(|error| {
-                StoreError::Unusable(format!("{error}; correct [pace] store"))
-                    .at_start_of(&url.to_string())
-            })?,
+            client: valkey_client(url, extra_roots)?,
             link: None,
             read: Script::new(include_str!("read.lua")),
             write: Script::new(include_str!("write.lua")),

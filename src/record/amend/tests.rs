@@ -21,6 +21,7 @@ const CONFIG: RecordConfig = RecordConfig {
     keep: Duration::from_secs(3600),
     max_size: 1 << 40,
     sets_limits: true,
+    is_shared: false,
 };
 
 struct Record {
@@ -214,7 +215,7 @@ fn a_head_makes_good_only_a_head() {
 #[test]
 fn bytes_are_entered_whether_or_not_the_row_was_written_when_the_body_ended() {
     let record = Record::new();
-    let recorder = Recorder::start(path_in(record.folder.path()), CONFIG, None);
+    let recorder = Recorder::start(path_in(record.folder.path()), CONFIG, None, None);
     let [slow, endless, quick] = ["/slow", "/endless", "/quick"].map(allowed);
     recorder.decided(&slow);
     recorder.decided(&endless);
@@ -284,7 +285,7 @@ fn a_cut_is_stored_unless_the_record_is_off_and_replaces_no_reason_of_report_mod
     ] {
         let record = Record::new();
         let config = RecordConfig { kept, ..CONFIG };
-        let recorder = Recorder::start(path_in(record.folder.path()), config, None);
+        let recorder = Recorder::start(path_in(record.folder.path()), config, None, None);
         let reported = Decision {
             would_refuse: Some(Reason::RobotsDisallow.because("")),
             ..allowed("/private")

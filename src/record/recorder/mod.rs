@@ -12,10 +12,11 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use self::writer::Writer;
-use super::entry::Entry;
+use super::entry::{Entry, is_refusal};
 use super::fetches::Fetch;
 use super::insert::Batch;
 use super::robots::Sighting;
+use super::shared::Replicas;
 use super::unstored;
 use crate::config::{Kept, RecordConfig};
 use crate::http::Origin;
@@ -36,6 +37,8 @@ pub struct Recorder {
     pub path: PathBuf,
     state: Mutex<State>,
     changed: Condvar,
+    /// `None` unless the pace store is Valkey.
+    replicas: Option<Arc<Replicas>>,
     pub stored: AtomicU64,
     pub dropped: AtomicU64,
     /// The database's size.
@@ -60,7 +63,12 @@ struct State {
 
 impl Recorder {
     /// `run` is the id and the client of a run. The database is opened off this thread too.
-    pub fn start(path: PathBuf, config: RecordConfig, run: Option<(String, String)>) -> Arc<Self> {
+    pub fn start(
+        path: PathBuf,
+        config: RecordConfig,
+        run: Option<(String, String)>,
+        valkey: Option<redis::Client>,
+    ) -> Arc<Self> {
         let pending = Batch {
             runs: Vec::from_iter(run),
             ..Batch::default()
@@ -82,6 +90,7 @@ impl Recorder {
             path,
             state: Mutex::new(state),
             changed: Condvar::new(),
+            replicas: valkey.map(Replicas::start),
             stored,
             dropped,
             bytes,
@@ -100,6 +109,12 @@ impl Recorder {
         self.state.lock().fault.clone()
     }
 
+    /// How many decisions this record and those of the other replicas could not exchange.
+    pub fn unshared(&self) -> u64 {
+        let replicas = self.replicas.as_ref();
+        replicas.map_or(0, |replicas| replicas.unshared.load(Ordering::Relaxed))
+    }
+
     pub fn pending(&self) -> usize {
         let state = self.state.lock();
         state.pending.entries.len() + state.in_hand
@@ -114,8 +129,14 @@ impl Recorder {
             .wait_while_for(&mut self.state.lock(), is_crowded, WAIT_FOR_ROOM);
     }
 
-    /// Writes what is pending, and says what could not be stored.
+    /// Writes what is pending, and says what could not be stored or shared.
     pub fn close(&self) -> Result<(), String> {
+        let stored = self.close_writer();
+        let replicas = self.replicas.as_ref();
+        stored.and(replicas.map_or(Ok(()), |replicas| replicas.close()))
+    }
+
+    fn close_writer(&self) -> Result<(), String> {
         let mut state = self.state.lock();
         state.is_closing = true;
         self.changed.notify_all();
@@ -230,7 +251,7 @@ impl Observer for Recorder {
             return;
         }
         let time = super::now();
-        if kept == Kept::Refused && !matches!(decision.word(), "refused" | "would-refuse") {
+        if kept == Kept::Refused && !is_refusal(decision.word()) {
             return self.pass_over(decision, time);
         }
         let entry = entry_of(decision, time, kept);
@@ -241,6 +262,12 @@ impl Observer for Recorder {
         }
         if decision.streak.is_some() && kept == Kept::All {
             self.follow_streak(decision, &entry);
+        }
+    }
+
+    fn sent(&self, so_far: &Decision) {
+        if let Some(replicas) = self.replicas.as_ref().filter(|_| so_far.counts_for_gaps()) {
+            replicas.announce(so_far);
         }
     }
 

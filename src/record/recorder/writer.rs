@@ -11,6 +11,7 @@ use super::wary_clock::WaryClock;
 use crate::config::{Kept, RecordConfig};
 use crate::database::{Identity, identity};
 use crate::record::insert::{self, Batch};
+use crate::record::shared::Replicas;
 use crate::record::{Result, answers, now, prune, schema, unstored};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
@@ -24,6 +25,8 @@ pub struct Writer {
     connection: Option<(Connection, Identity)>,
     /// The limits last written to the record.
     told: Option<RecordConfig>,
+    /// The limit in force, which may be another process's.
+    max_size: u64,
     /// In a row.
     failures: u32,
     clock: WaryClock,
@@ -37,6 +40,7 @@ impl Writer {
             recorder,
             connection: None,
             told: None,
+            max_size: u64::MAX,
             failures: 0,
             clock: WaryClock::new(Instant::now(), now()),
             next_prune: Instant::now(),
@@ -48,17 +52,24 @@ impl Writer {
     pub fn run(mut self) {
         let mut batch = Batch::default();
         loop {
+            let is_new = batch.is_empty();
             let (config, is_closing) = self.take(&mut batch);
             let is_off = config.kept == Kept::Nothing && batch.entries.is_empty();
             if is_off {
                 batch = Batch::default();
             }
-            // What was recorded earlier is still pruned.
             let result = if is_off && !self.recorder.path.exists() {
                 Ok(())
+            } else if is_new && let Some(replicas) = self.recorder.replicas.clone() {
+                self.write_among(&replicas, &mut batch, config)
             } else {
-                self.write(&mut batch, config)
+                // What was recorded earlier is pruned even while the record is off.
+                self.write(&batch, config)
             };
+            if result.is_ok() {
+                batch = Batch::default();
+            }
+            let result = result.and_then(|()| self.catch_up(config, is_closing));
             let is_hopeless = result.as_ref().is_err_and(|error| !error.is_busy());
             self.note(result, &batch);
 
@@ -94,7 +105,25 @@ impl Writer {
         (state.config, state.is_closing)
     }
 
-    fn write(&mut self, batch: &mut Batch, config: RecordConfig) -> Result<()> {
+    /// Makes a batch's first attempt, after which the others get it whatever came of that.
+    fn write_among(
+        &mut self,
+        replicas: &Replicas,
+        batch: &mut Batch,
+        config: RecordConfig,
+    ) -> Result<()> {
+        replicas.measure_gaps(&mut batch.entries);
+        if config.is_shared && !batch.has_nothing_to_share() {
+            batch.label = Some(replicas.next_label());
+        }
+        let result = self.write(batch, config);
+        if let Some(label) = batch.label {
+            replicas.publish(label, batch);
+        }
+        result
+    }
+
+    fn write(&mut self, batch: &Batch, config: RecordConfig) -> Result<()> {
         let path = &self.recorder.path;
         // A file that was moved away or replaced would go on taking decisions that nobody finds.
         let kept_open = self
@@ -119,16 +148,29 @@ impl Writer {
         }
         if !batch.is_empty() {
             insert::store(connection, batch, now())?;
-            self.recorder.stored.fetch_add(
-                std::mem::take(batch).entries.len() as u64,
-                Ordering::Relaxed,
-            );
+            let count = batch.entries.len() as u64;
+            self.recorder.stored.fetch_add(count, Ordering::Relaxed);
         }
-        let stored_at = Instant::now();
-        while stored_at.elapsed() < SUM_FOR && answers::sum_step(connection)? {}
+        self.max_size = config.max_size;
+        Ok(())
+    }
+
+    /// Does what can wait for this process's own decisions.
+    fn catch_up(&mut self, config: RecordConfig, is_closing: bool) -> Result<()> {
+        let Some((connection, _)) = &mut self.connection else {
+            return Ok(());
+        };
+        let start = Instant::now();
+        if !is_closing {
+            let imports = config.is_shared && config.kept != Kept::Nothing;
+            if let Some(replicas) = self.recorder.replicas.as_ref().filter(|_| imports) {
+                replicas.import(connection, config.kept)?;
+            }
+            while start.elapsed() < SUM_FOR && answers::sum_step(connection)? {}
+        }
         let bytes = prune::used_bytes(connection)?;
         self.recorder.bytes.store(bytes, Ordering::Relaxed);
-        if bytes > config.max_size {
+        if bytes > self.max_size {
             self.next_prune = start;
         }
         Ok(())

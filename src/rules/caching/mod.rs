@@ -59,7 +59,7 @@ pub struct Asker {
 }
 
 /// How the cache served a request, with the bytes that the site did not have to send.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, serde::Deserialize, Eq, PartialEq, serde::Serialize)]
 pub enum Saving {
     /// The site was not asked.
     Hit(u64),
