@@ -1,6 +1,11 @@
-//! `report`, `log` and the dashboard on a record of 5 million decisions.
+//! A record of 5 million decisions in format 1: its migration, then `report`, `log` and the dashboard.
 //!
 //! With `KEEP_IN=DIR`, the record stays in that folder, to be looked at with `serve --state-dir DIR`.
+//! `BENCH_BINARY` names another build.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../tests/suite/harness/mod.rs"]
+mod harness;
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -8,6 +13,11 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+
+use harness::{BINARY, Home, Proxy, Site, eventually};
+use rusqlite::Connection;
+
+const DECISIONS: usize = 5_000_000;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -44,7 +54,7 @@ fn main() -> Result {
         "listen = '127.0.0.1:0'\nadmin.listen = '127.0.0.1:0'\nlog = {keep = '90d', max_size = '9GiB'}",
     )?;
     let crawlgate = |line: &str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_crawlgate"));
+        let mut command = Command::new(binary());
         command
             .args(line.split(' '))
             .env("CRAWLGATE_CONFIG", &config)
@@ -52,8 +62,20 @@ fn main() -> Result {
         command
     };
     if !state.join("record.db").exists() {
-        crawlgate("check --record").stdin(Stdio::null()).output()?;
+        std::fs::create_dir_all(&state)?;
         fill(&state.join("record.db"))?;
+    }
+    let record = Connection::open(state.join("record.db"))?;
+    if record.query_row("PRAGMA user_version", [], |row| row.get(0)) == Ok(1) {
+        migrate(&state, &record)?;
+        let mut log = crawlgate("log --since 90d")
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let lines = BufReader::new(log.stdout.take().ok_or("no stdout")?).lines();
+        let old = lines.filter(|line| line.as_ref().is_ok_and(|line| line.contains(".example")));
+        assert_eq!(old.count(), DECISIONS);
+        log.wait()?;
+        println!("log prints all {DECISIONS} decisions of format 1");
     }
     println!(
         "the record takes {} MB",
@@ -89,9 +111,62 @@ fn main() -> Result {
     timed
 }
 
+fn binary() -> String {
+    std::env::var("BENCH_BINARY").unwrap_or(BINARY.into())
+}
+
+/// Starts `serve` on the record, and sends it one request after another until all of it is migrated.
+fn migrate(state: &Path, record: &Connection) -> Result {
+    let site = Site::http("new.test", "");
+    let home = Home::new("log = {keep = '90d', max_size = '9GiB'}");
+    let mut command = home.program(binary());
+    command.args(["serve", "--config", "crawlgate.toml", "--state-dir"]);
+    command.arg(state);
+    let start = Instant::now();
+    let proxy = Proxy::start_as(home, command);
+    let mut wire = proxy.connect();
+    let mut times = Vec::new();
+    let (mut first_answer, mut first_stored) = (None, None);
+    let count = |query| record.query_row(query, [], |row| row.get::<_, i64>(0));
+    let stored = "SELECT id - 5000001 FROM next_id";
+    while count("SELECT count(*) FROM unsummed") != Ok(0) {
+        let asked = Instant::now();
+        assert_eq!(wire.get(&site.url("/")).outcome(), "200");
+        times.push(asked.elapsed());
+        first_answer.get_or_insert(start.elapsed());
+        if first_stored.is_none() && count(stored)? > 0 {
+            first_stored = Some(start.elapsed());
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let length = start.elapsed();
+    eventually("every new decision to be stored", || {
+        (count(stored) == Ok(times.len() as i64)).then_some(())
+    });
+    times.sort_unstable();
+    println!(
+        "migration: first answer after {:.0?}, first decision stored after {:.0?}, all done after {length:.1?}",
+        first_answer.unwrap_or(length),
+        first_stored.unwrap_or(length),
+    );
+    println!(
+        "meanwhile {} requests, all stored, took {:.2?} at the median and {:.0?} at most",
+        times.len(),
+        times[times.len() / 2],
+        times[times.len() - 1]
+    );
+    Ok(())
+}
+
 fn fill(path: &Path) -> Result {
     let start = Instant::now();
-    rusqlite::Connection::open(path)?.execute_batch(include_str!("record.sql"))?;
+    let record = Connection::open(path)?;
+    record.execute_batch(concat!(
+        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;",
+        "PRAGMA application_id = 0x63675231; PRAGMA user_version = 1;",
+        include_str!("../src/record/schema.sql"),
+        include_str!("record.sql"),
+    ))?;
     println!("filled the record in {:.0?}", start.elapsed());
     Ok(())
 }

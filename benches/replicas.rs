@@ -1,6 +1,8 @@
 //! Four replicas on each shared store: how fully they use one host, and how much the store carries.
+//! Then how closely their shared record matches a slow site's log, with one of them killed.
 //!
-//! It needs `redis-server`.
+//! It needs `redis-server`. `BENCH_BINARY` names another build for the last part, which the
+//! argument `record` runs alone.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/suite/harness/mod.rs"]
@@ -9,11 +11,38 @@ mod harness;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use harness::{Proxy, Site, Store};
+use harness::{BINARY, Proxy, Site, Store, compare_fleet};
 
 const LENGTH: Duration = Duration::from_secs(20);
 
 fn main() {
+    if !std::env::args().any(|word| word == "record") {
+        measure_turns();
+    }
+    measure_record();
+}
+
+fn measure_record() {
+    let binary = std::env::var("BENCH_BINARY").unwrap_or(BINARY.into());
+    let comparison = compare_fleet(LENGTH, |_, home| {
+        let mut command = home.program(&binary);
+        command.args(["serve", "--config", "crawlgate.toml"]);
+        command
+    });
+    let errors = &comparison.gap_errors;
+    println!(
+        "shared record: {} requests in the site's order, at most {} missing from a record; \
+         gaps differ by {} ms at the median and {} ms at most, and {} of {} by over 20 ms",
+        comparison.requests,
+        comparison.missing,
+        errors[errors.len() / 2],
+        errors[errors.len() - 1],
+        errors.iter().filter(|&&error| error > 20).count(),
+        errors.len(),
+    );
+}
+
+fn measure_turns() {
     for (name, store) in [("local", Store::local()), ("valkey", Store::valkey())] {
         let replicas = [(); 4].map(|()| store.replica("log.record = 'off'"));
 

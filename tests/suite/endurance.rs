@@ -4,7 +4,6 @@
 use std::io::Write;
 use std::net::TcpListener;
 use std::ops::Deref;
-use std::path::Path;
 use std::{fs, thread};
 
 use flate2::Compression;
@@ -257,11 +256,7 @@ fn a_limit_on_the_size_of_files_is_like_a_full_disk() {
 #[test]
 #[ignore = "needs libfaketime"]
 fn a_clock_that_jumps_shortens_no_gap_and_freezes_no_host() {
-    let library = format!(
-        "/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1",
-        std::env::consts::ARCH
-    );
-    assert!(Path::new(&library).exists(), "install libfaketime");
+    let library = libfaketime();
     let faked = format!(
         "echo +0 >offset; FAKETIME_TIMESTAMP_FILE=offset FAKETIME_NO_CACHE=1 DONT_FAKE_MONOTONIC=1 LD_PRELOAD={library} exec"
     );

@@ -28,7 +28,7 @@ fn log_finds_decisions_by_each_filter() {
         site.url(path)
     });
     let all = proxy.home.recorded(3, &[]);
-    let second = all[1]["time"].as_str().unwrap();
+    let second = all[1]["sent"].as_str().unwrap();
     for (filters, expected) in [
         (&["--host", "B.test."][..], &sent[1..2]),
         (&["--client", "bob"], &sent[1..]),

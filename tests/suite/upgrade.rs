@@ -138,3 +138,57 @@ fn a_released_copy_of_robots_txt_gives_way_to_what_a_name_is_served_itself() {
     let answer = proxy.connect().get("http://slow.test/");
     assert_eq!(answer.outcome(), "robots-disallow");
 }
+
+/// `MIGRATED_DECISIONS=5000000` is its long form, which the benchmark `record` also times.
+#[test]
+fn a_large_released_record_is_whole_while_it_migrates_and_requests_flow() {
+    let count = setting("MIGRATED_DECISIONS", 70_000) as i64;
+    let home = home_with_released_record("log.max_size = '9GiB'");
+    let file = Connection::open(home.path("state/record.db")).unwrap();
+    let start = jiff::Timestamp::now().as_millisecond() - 86_400_000;
+    file.execute_batch(&format!(
+        "INSERT INTO decisions (id, time, client, method, host, decision, status, wait_ms, lacks_contact)
+            SELECT 100 + value, {start} + value * 9, 'old', 'GET', 'old.test', 'allowed', 200 + value % 2, 0, 0
+            FROM (WITH RECURSIVE numbers (value) AS (SELECT 1 UNION ALL SELECT value + 1 FROM numbers LIMIT {count})
+                SELECT value FROM numbers);
+        INSERT INTO totals SELECT time / 3600000, host, client, decision, '', count(*), 0, 0, 0, NULL, NULL, NULL, min(id), max(id)
+            FROM decisions WHERE id > 100 GROUP BY 1;
+        UPDATE next_id SET id = 101 + {count};"
+    ))
+    .unwrap();
+    let assert_is_whole = |home: &Home| {
+        let report = home.call(&["report", "--host", "old.test", "--format", "json"]);
+        let report: Value = serde_json::from_str(report.ok()).unwrap();
+        assert_eq!(report["hosts"][0]["requests"], count);
+        let statuses = serde_json::json!({"200": count / 2, "201": count - count / 2});
+        assert_eq!(report["hosts"][0]["statuses"], statuses);
+    };
+
+    // With the lock held here, the migration cannot even begin.
+    file.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let (proxy, site) = (serve(home), Site::http("new.test", ""));
+    assert_eq!(proxy.get(&site, "/").outcome(), "200");
+    file.execute_batch("COMMIT").unwrap();
+    let mut requests = 1;
+    loop {
+        assert_is_whole(&proxy.home);
+        assert_eq!(proxy.get(&site, "/").outcome(), "200");
+        requests += 1;
+        if !file
+            .prepare("SELECT 1 FROM unsummed")
+            .unwrap()
+            .exists([])
+            .unwrap()
+        {
+            break;
+        }
+    }
+    assert_is_whole(&proxy.home);
+    let new = proxy.home.recorded(requests, &["--host", "new.test"]);
+    assert_eq!(new.len(), requests);
+    let old = proxy
+        .home
+        .call(&["log", "--since", "2d", "--host", "old.test"]);
+    assert_eq!(old.ok().lines().count() as i64, count);
+    assert!(old.ok().lines().is_sorted());
+}

@@ -1,5 +1,6 @@
 //! Sites, clients and the product, each started afresh by the test that uses it.
 
+mod fleet;
 mod http2;
 mod job;
 mod pki;
@@ -13,6 +14,7 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
+pub use self::fleet::*;
 pub use self::http2::*;
 pub use self::job::*;
 pub use self::pki::*;
@@ -70,6 +72,21 @@ pub fn assert_paced(mut pages: Vec<Message>, gap: Duration, count: usize) {
             pair[0].target()
         );
     }
+}
+
+/// A time in the record's JSON, in milliseconds.
+pub fn time_of(value: &serde_json::Value) -> i64 {
+    let time: jiff::Timestamp = value.as_str().unwrap().parse().unwrap();
+    time.as_millisecond()
+}
+
+/// The library that gives a process a wrong wall clock.
+#[cfg(target_os = "linux")]
+pub fn libfaketime() -> String {
+    let architecture = std::env::consts::ARCH;
+    let library = format!("/usr/lib/{architecture}-linux-gnu/faketime/libfaketimeMT.so.1");
+    assert!(std::fs::exists(&library).unwrap(), "install libfaketime");
+    library
 }
 
 pub fn basic(credentials: &str) -> String {
