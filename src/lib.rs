@@ -8,6 +8,7 @@ mod cli;
 mod app;
 
 mod admin;
+mod alerts;
 
 mod launch;
 mod server;

@@ -13,9 +13,11 @@ use tokio::runtime::{Handle, Runtime};
 
 pub use self::server::Server;
 pub use self::signals::outlive_file_size_limit;
+use crate::alerts::{Alert, Alerts};
 use crate::config::{Config, StoreChoice};
 use crate::failure::Failure;
 use crate::record::{self, Recorder};
+use crate::store::Store;
 use crate::store::valkey_client;
 use crate::{log, upstream};
 
@@ -58,6 +60,17 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, 
 /// Each request can need two sockets, and the usual soft limit is 1024.
 pub fn raise_open_file_limit() {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
+}
+
+/// Opens a proxy's store. A failure also raises an alert, since nobody may be watching a job start.
+pub fn open_store(config: &Config) -> Result<Option<Arc<Store>>, Failure> {
+    Store::open(config).map_err(|error| {
+        let alerts = Alerts::start(config, None, None);
+        alerts.raise(Alert::store_unopened(&error.to_string()));
+        alerts.close();
+        log::flush();
+        error.into()
+    })
 }
 
 /// `run` is the id and the client of a run.

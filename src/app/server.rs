@@ -8,6 +8,7 @@ use tokio::net::TcpListener;
 use super::signals::{Order, Signals};
 use super::{listen, warn_about};
 use crate::admin::Admin;
+use crate::alerts::{Alert, Alerts};
 use crate::config::{self, Config, ConfigError, Overrides};
 use crate::failure::Failure;
 use crate::log;
@@ -31,6 +32,7 @@ struct Reloader {
     as_started: Config,
     proxy: Arc<Proxy>,
     recorder: Arc<Recorder>,
+    alerts: Arc<Alerts>,
 }
 
 impl Server {
@@ -40,6 +42,7 @@ impl Server {
         authority: Authority,
         store: Option<Arc<Store>>,
         recorder: Arc<Recorder>,
+        alerts: Arc<Alerts>,
     ) -> Result<Self, Failure> {
         let signals = Signals::new()
             .map_err(|error| Failure::other(format!("cannot catch signals: {error}")))?;
@@ -61,6 +64,7 @@ impl Server {
                 Arc::new(log::DecisionLog),
                 recorder.clone(),
                 metrics.clone(),
+                alerts.clone(),
             ],
             None,
         );
@@ -79,6 +83,7 @@ impl Server {
                 as_started,
                 proxy,
                 recorder,
+                alerts,
             },
         })
     }
@@ -95,6 +100,9 @@ impl Server {
             while let Order::Reload = signals.next().await {
                 if let Err(error) = reloader.reload() {
                     reloader.proxy.note_failed_reload(error.to_string());
+                    reloader
+                        .alerts
+                        .raise(Alert::reload_failed(&error.to_string()));
                     tracing::error!("the config was not reloaded, and the old one stays: {error}");
                 }
             }
@@ -130,6 +138,7 @@ impl Reloader {
         let unapplied = config.keep_fixed_parts(&self.as_started)?;
         log::configure(config.log);
         self.recorder.configure(config.record);
+        self.alerts.configure(&config);
         warn_about(&config);
         if config.clients.is_empty() && !self.proxy.config().clients.is_empty() {
             tracing::warn!("no [[clients]] are left, so anyone on this machine may use the proxy");

@@ -1,11 +1,11 @@
 use std::process::ExitCode;
 
 use super::Common;
+use crate::alerts::Alerts;
 use crate::app::{self, Server};
 use crate::failure::Failure;
 use crate::launch::Format;
 use crate::rules::proxy_url::ProxyUrl;
-use crate::store::Store;
 use crate::tls::Authority;
 use crate::{config, log};
 
@@ -42,7 +42,7 @@ impl Serve {
         let authority = Authority::open(&config.ca_dir()?)?;
         log::init(config.log);
         app::warn_about(&config);
-        let store = Store::open(&config)?;
+        let store = app::open_store(&config)?;
         let source = config
             .file
             .as_ref()
@@ -53,6 +53,7 @@ impl Serve {
             authority.path().display().to_string(),
             app::start_recorder(&config, None)?,
         );
+        let alerts = Alerts::start(&config, store.clone(), Some(recorder.clone()));
         app::block_on(async {
             let server = Server::start(
                 overrides,
@@ -60,15 +61,17 @@ impl Serve {
                 authority,
                 store.clone(),
                 recorder.clone(),
+                alerts.clone(),
             )?;
             announce(&server, &source, &ca);
             server.run().await;
             Ok(())
         })?;
-        store.iter().for_each(|store| store.close());
         if let Err(complaint) = recorder.close() {
             tracing::error!("{complaint}");
         }
+        alerts.close();
+        store.iter().for_each(|store| store.close());
         log::flush();
         Ok(ExitCode::SUCCESS)
     }

@@ -1,5 +1,6 @@
 //! The config file, read into validated types.
 
+mod alerts;
 mod cache;
 mod clients;
 mod hosts;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use rustls::pki_types::CertificateDer;
 use tracing::level_filters::LevelFilter;
 
+pub use self::alerts::Webhook;
 pub use self::cache::CacheConfig;
 pub use self::clients::parse_client_name;
 pub use self::hosts::{ResolveTable, check_exemptible, parse_pattern};
@@ -85,6 +87,8 @@ pub struct Config {
     pub log: LogConfig,
     pub record: RecordConfig,
     pub admin: AdminConfig,
+    /// Where alerts go.
+    pub webhook: Option<Webhook>,
     pub clients: Vec<Client>,
     pub permits: Permits,
     hosts: hosts::Entries,

@@ -17,6 +17,7 @@ pub struct Overrides {
     pub admin_listen: Option<Override>,
     pub upstream_proxy: Option<Override>,
     pub store: Option<Override>,
+    pub webhook: Option<Override>,
     pub delay: Option<Duration>,
     pub assets: Option<Assets>,
     pub max_requests: Option<usize>,
@@ -76,6 +77,7 @@ impl Overrides {
                 .or_else(|| Override::from_variable("CRAWLGATE_ADMIN_LISTEN")),
             upstream_proxy: Override::from_variable("CRAWLGATE_UPSTREAM_PROXY"),
             store: Override::from_variable("CRAWLGATE_STORE"),
+            webhook: Override::from_variable("CRAWLGATE_ALERT_WEBHOOK"),
             ..self
         }
     }

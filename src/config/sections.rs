@@ -10,8 +10,8 @@ use super::reader::{Result, Source, Table, Value};
 use super::values::{self, choice, count_from, duration, switch, timeout};
 use super::{
     AdminConfig, Config, ConfigError, Http2, Kept, LogConfig, LogFormat, NetworkConfig,
-    OnStoreDown, PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, cache, clients,
-    hosts, locate, permits, signing,
+    OnStoreDown, PaceConfig, RecordConfig, RobotsConfig, StoreChoice, TlsConfig, Webhook, cache,
+    clients, hosts, locate, permits, signing,
 };
 use crate::rules::address::AddressPolicy;
 use crate::rules::hours::Hours;
@@ -38,6 +38,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         "network",
         "log",
         "admin",
+        "alerts",
         "hosts",
         "clients",
         "permits",
@@ -80,6 +81,7 @@ pub fn read(source: &Source, overrides: &Overrides) -> Result<Config> {
         log: log(&log_table)?,
         record: record(&log_table)?,
         admin: admin(&root, overrides)?,
+        webhook: webhook(&root, overrides)?,
         clients,
         hosts,
         grouping,
@@ -371,4 +373,9 @@ fn admin(root: &Table, overrides: &Overrides) -> Result<AdminConfig> {
         listen: listen.unwrap_or(Some((Ipv4Addr::LOCALHOST, 9310).into())),
         secrets: values::secret_hashes(&table)?,
     })
+}
+
+fn webhook(root: &Table, overrides: &Overrides) -> Result<Option<Webhook>> {
+    let table = root.section("alerts", &["webhook"])?;
+    overridable(&overrides.webhook, &table, "webhook", Webhook::parse)
 }

@@ -62,12 +62,13 @@ impl Environment {
         Self(variables)
     }
 
-    /// Both may hold passwords, and the parent proxy's would give the command a way around.
+    /// The variables that it removes may hold secrets, and the parent proxy's would give the command a way around.
     pub fn apply(self, command: &mut Command) -> &mut Command {
         command
             .envs(self.0)
             .env_remove("CRAWLGATE_UPSTREAM_PROXY")
             .env_remove("CRAWLGATE_STORE")
+            .env_remove("CRAWLGATE_ALERT_WEBHOOK")
     }
 }
 

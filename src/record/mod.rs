@@ -4,6 +4,7 @@ mod amend;
 mod answers;
 mod arguments;
 mod changes;
+mod earlier;
 mod entry;
 mod fetches;
 mod findings;

@@ -23,6 +23,7 @@ use self::team::TeamRun;
 use super::arguments::{Bypass, parse_agent};
 use super::team::Team;
 use super::{Common, say};
+use crate::alerts::Alerts;
 use crate::app::{self, Workers};
 use crate::config::{self, Config, LogConfig, LogFormat, Overrides};
 use crate::failure::Failure;
@@ -35,7 +36,6 @@ use crate::rules::identity::Agent;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::rules::visit::Assets;
 use crate::server::{Job, Proxy};
-use crate::store::Store;
 use crate::tls::Authority;
 
 /// Run a command behind a proxy of its own
@@ -209,7 +209,7 @@ impl Run {
             }
         }
         let authority = Authority::open(&config.ca_dir()?)?;
-        let store = Store::open(&config)?;
+        let store = app::open_store(&config)?;
         let (listener, address) = workers
             .handle()
             .block_on(async { app::listen(config.listen, "serve") })?;
@@ -233,6 +233,7 @@ impl Run {
         let run_id = job.run.clone();
         let recorder =
             app::start_recorder(&config, Some((job.run.to_string(), job.name.to_string())))?;
+        let alerts = Alerts::start(&config, store.clone(), Some(recorder.clone()));
         let slowed_files = Arc::<SlowedFiles>::default();
         let counts = Arc::<Counts>::default();
         let shows_progress = !self.quiet && config.log.format != LogFormat::Json;
@@ -246,6 +247,7 @@ impl Run {
                 slowed_files.clone(),
                 printer,
                 recorder.clone(),
+                alerts.clone(),
             ],
             Some(job),
         );
@@ -261,8 +263,9 @@ impl Run {
 
         // Whatever is still waiting has lost its client, and is counted as it is dropped.
         drop(workers);
-        store.iter().for_each(|store| store.close());
         let unstored = recorder.close().err();
+        alerts.close();
+        store.iter().for_each(|store| store.close());
         log::flush();
         unstored.iter().for_each(|complaint| say(complaint));
         let exit = exit?;
