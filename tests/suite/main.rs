@@ -2,6 +2,7 @@
 
 mod adapters;
 mod admin;
+mod alerts;
 mod blocks;
 mod ca;
 mod cache;
@@ -35,6 +36,7 @@ mod robots;
 mod run;
 mod see_through;
 mod signals;
+mod signing;
 mod soak;
 mod stores;
 mod team;
