@@ -27,7 +27,7 @@ struct State {
 /// A request's place in its shadow queue. It must be ended, however the request does.
 pub struct ShadowEntry {
     queue: Arc<Mutex<ShadowQueue>>,
-    sent: Instant,
+    joined: Instant,
     limits: WaitLimits,
 }
 
@@ -41,22 +41,24 @@ impl Shadows {
         limits: WaitLimits,
     ) -> Option<ShadowEntry> {
         let state = &mut *self.0.lock();
-        let sent = now();
+        let joined = now();
         if state
             .last_sweep
-            .is_none_or(|last| sent >= last + SWEEP_EVERY)
+            .is_none_or(|last| joined >= last + SWEEP_EVERY)
         {
-            state.last_sweep = Some(sent);
-            state.queues.retain(|_, queue| !queue.lock().is_idle(sent));
+            state.last_sweep = Some(joined);
+            state
+                .queues
+                .retain(|_, queue| !queue.lock().is_idle(joined));
         }
         if state.queues.len() >= MAX_QUEUES && !state.queues.contains_key(&key) {
             return None;
         }
         let queue = state.queues.entry(key).or_default().clone();
-        queue.lock().arrive(sent, began, terms);
+        queue.lock().arrive(joined, began, terms);
         Some(ShadowEntry {
             queue,
-            sent,
+            joined,
             limits,
         })
     }
@@ -64,9 +66,11 @@ impl Shadows {
 
 impl ShadowEntry {
     /// Notes that the request has its answer, or will get none.
-    pub fn end(self) -> Foreseen {
+    ///
+    /// `with_site` leaves out the time to connect, since paced requests would share one connection.
+    pub fn end(self, with_site: Option<Duration>) -> Foreseen {
         let mut queue = self.queue.lock();
         let now = now();
-        queue.answer(now, now - self.sent, self.limits)
+        queue.answer(now, with_site.unwrap_or(now - self.joined), self.limits)
     }
 }

@@ -122,12 +122,12 @@ impl<'a> DecisionGuard<'a> {
     fn report(&mut self) -> Option<Box<Decision>> {
         self.stop_waiting();
         let mut decision = self.decision.take()?;
-        if let Some(shadow) = self.shadow.take() {
-            decision.foreseen = Some(shadow.end());
-        }
         let now = Instant::now();
         decision.elapsed = now - self.opened;
         decision.with_site = self.sent_at.map(|sent| now - sent);
+        if let Some(shadow) = self.shadow.take() {
+            decision.foreseen = Some(shadow.end(decision.with_site));
+        }
         self.observer.decided(&decision);
         Some(decision)
     }

@@ -10,6 +10,7 @@ use super::world::{Visit, World, ms};
 async fn longest_wait(settings: &str, job: [usize; 3], seed: u64) -> Duration {
     let [workers, rounds, at_once] = job;
     let world = World::new(settings, "Crawl-delay: 2");
+    world.site().dialling = 400;
     let work = async |worker: usize| {
         let mut random = fastrand::Rng::with_seed(seed * 1000 + worker as u64);
         for _ in 0..rounds {
