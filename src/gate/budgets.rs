@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 
 use super::{Case, Gate, Question};
 use crate::config::Config;
@@ -277,17 +278,25 @@ impl Charge {
     pub fn spend(mut self) {
         self.claim = None;
     }
+
+    /// Gives it back, and waits until the request could take it again.
+    pub async fn refund(mut self) {
+        if let Some(refund) = self.start_refund() {
+            let _ = refund.await;
+        }
+    }
+
+    fn start_refund(&mut self) -> Option<JoinHandle<Result<(), Refusal>>> {
+        let claim = self.claim.take()?;
+        let budgets = self.budgets.clone();
+        let _ = claim.book_for_run(&mut budgets.run.lock(), Booking::Refund);
+        let refund = async move { budgets.book_daily(&claim, Booking::Refund).await };
+        Some(Handle::try_current().ok()?.spawn(refund))
+    }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let Some(claim) = self.claim.take() else {
-            return;
-        };
-        let budgets = self.budgets.clone();
-        let _ = claim.book_for_run(&mut budgets.run.lock(), Booking::Refund);
-        if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(async move { budgets.book_daily(&claim, Booking::Refund).await });
-        }
+        self.start_refund();
     }
 }

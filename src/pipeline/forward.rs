@@ -78,6 +78,9 @@ impl<'a> Forwarder<'a> {
             .unless_stopping(pin!(cx.upstream.send(permit, outgoing)))
             .await?;
         let Some((exchange, slot)) = sent else {
+            if let Some(charge) = charge {
+                charge.refund().await;
+            }
             return Ok(None);
         };
         decision.sent(user_agent);

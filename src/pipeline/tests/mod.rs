@@ -47,6 +47,17 @@ async fn rules_that_come_during_a_dial_stop_the_request_and_cost_no_turn() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_budget_is_not_spent_by_a_voided_turn_and_comes_back_at_midnight() {
+    const BUDGET: &str = "pace.max_per_day = 1";
+    const MIDNIGHT: u64 = 5000 + 12 * 3_600_000;
+    let world = World::new(BUDGET, "");
+    world.site().dials = [0, 1000].into();
+    let visits = [0, MIDNIGHT - 1, MIDNIGHT, MIDNIGHT + 2000].map(|time| Visit::to("/a").at(time));
+    let (outcomes, ()) = tokio::join!(world.play(&visits), world.reload_at(500, BUDGET));
+    assert_eq!(outcomes, ["200", "budget-spent", "200", "budget-spent"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn hours_that_close_during_a_dial_stop_the_request() {
     let world = World::new("pace.hours = '11:00-12:00'", "");
     world.site().dials = [0, 6000].into();
