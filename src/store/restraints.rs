@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::pace_file::{PaceFile, to_nanos};
 use super::queue_state::HISTORY_PREFIX;
 use super::valkey::Valkey;
-use super::{LOCAL_FILE, StoreError};
+use super::{StoreError, local_file, state_dir};
 use crate::config::{Config, StoreChoice};
 use crate::rules::history::History;
 use crate::rules::stop::Stopped;
@@ -32,20 +32,16 @@ pub type Restraints = HashMap<String, Restraint>;
 
 /// Reads the store that `config` names, and blocks until that is done. `None` for `memory`.
 pub fn restraints(config: &Config) -> Result<Option<Restraints>, StoreError> {
-    let state_dir = || {
-        config
-            .state_dir()
-            .map_err(|error| StoreError::Unusable(error.to_string()))
-    };
     let mut found = Restraints::new();
     let mut visit = |now, key: &str, text: &str| add(&mut found, now, key, text);
     match &config.pace.store {
         StoreChoice::Memory => return Ok(None),
         StoreChoice::Local => {
-            each_local_document(PaceFile::new(state_dir()?.join(LOCAL_FILE)), &mut visit)?;
+            each_local_document(PaceFile::new(local_file(config)?), &mut visit)?;
         }
         StoreChoice::Valkey(url) => {
-            Valkey::new(url, &config.tls.extra_roots, state_dir()?)?.each_document(&mut visit)?;
+            Valkey::new(url, &config.tls.extra_roots, state_dir(config)?)?
+                .each_document(&mut visit)?;
         }
     }
     Ok(Some(found))
