@@ -1,13 +1,14 @@
 //! Each host as the record has it, joined with its queue at this moment.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
 use super::Admin;
 use super::queues::{QueueView, Queues};
 use crate::config::Kept;
+use crate::http::Host;
 use crate::record::{self, HostReport, Reader};
 
 #[derive(Serialize)]
@@ -18,6 +19,9 @@ pub struct HostView {
     pub asked_ms: Option<i64>,
     #[serde(flatten)]
     pub queue: QueueView,
+    /// The block that covers it, in words.
+    #[serde(skip)]
+    pub block: Option<String>,
 }
 
 /// The views of the hosts in `names`, in that order. One that has none of `reports` gets an empty one.
@@ -33,10 +37,13 @@ pub fn views(
         .collect();
     let view = |name: &String| {
         let report = reports.get(name).map(|&report| report.clone());
+        let host = Host::parse(name);
+        let block = host.and_then(|host| queues.config.blocks.covering(&host));
         Ok(HostView {
             report: report.unwrap_or_else(|| HostReport::empty(name.clone())),
             asked_ms: reader.asked_gap(name)?,
             queue: queues.of(name),
+            block: block.map(|(site, block)| block.describe(site)),
         })
     };
     names.iter().map(view).collect()
@@ -78,7 +85,7 @@ impl LiveHosts {
 
     /// `busiest` with these hosts around it, and each name once.
     pub fn around(self, busiest: Vec<String>) -> Vec<String> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let all = [self.first, busiest, self.last].into_iter().flatten();
         all.filter(|host| seen.insert(host.clone())).collect()
     }

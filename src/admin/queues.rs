@@ -41,7 +41,7 @@ pub struct QueueView {
 /// The queues as one response sees them.
 pub struct Queues<'a> {
     admin: &'a Admin,
-    config: Arc<Config>,
+    pub config: Arc<Config>,
     /// What the store holds, by the queue's name. `None` if it cannot tell.
     stored: Option<HashMap<String, QueueView>>,
     /// Why the store cannot tell, if there is one.

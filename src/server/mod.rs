@@ -23,9 +23,11 @@ use self::browsers::Browsers;
 pub use self::listener::accept;
 use crate::cache::Cache;
 use crate::config::Config;
+use crate::http::Host;
 use crate::pacing::Pacer;
 use crate::pipeline::Context;
 use crate::robots_cache::RobotsCache;
+use crate::rules::budget::Standing;
 use crate::rules::decision::Observers;
 use crate::store::Store;
 use crate::tls::Authority;
@@ -139,6 +141,15 @@ impl Proxy {
 
     pub fn failed_reload(&self) -> Option<FailedReload> {
         self.failed_reload.lock().clone()
+    }
+
+    /// Today's use of the daily budgets at a host, or why the store is down.
+    pub async fn budgets(&self, host: &Host) -> Result<Vec<Standing>, String> {
+        self.context
+            .gate
+            .budgets
+            .standings(&self.config(), host)
+            .await
     }
 
     pub fn open_connections(&self) -> usize {

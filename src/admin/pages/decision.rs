@@ -57,6 +57,8 @@ fn facts(Context { range, .. }: &Context, row: &Row) -> Markup {
         (fact("Gap", show::gap(row)))
         (fact("Gap asked", row.crawl_delay_ms.map(|asked| show_gap(Some(asked)))))
         (fact("Waited", Some(exact_gap(row.wait_ms))))
+        (fact("Would wait", row.would_wait_ms.map(exact_gap)))
+        (fact("Would meet", text(&row.would_meet)))
         (fact("Body", row.bytes.map(|bytes| show::count_of(bytes, "byte"))))
         (fact("Host", (!row.host.is_empty()).then(|| links::host(&row.host, *range))))
         (fact("Client", Some(links::client(&row.client, *range))))

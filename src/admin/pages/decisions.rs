@@ -16,7 +16,7 @@ pub fn page(context: &Context) -> Result<Markup, Problem> {
     Ok(html! {
         div .heading { h1 { "Decisions" } }
         form {
-            (field(query, "host", "Host", "shop.example or *.shop.example"))
+            (field(query, "host", "Host", "shop.example"))
             (choice(query, "client", "Client", &context.reader.client_names()?))
             (field(query, "job", "Job", "any"))
             (field_if_filled(query, "run", "Run"))
@@ -24,7 +24,7 @@ pub fn page(context: &Context) -> Result<Markup, Problem> {
             (choice(query, "reason", "Reason", &Reason::ALL.map(Reason::code)))
             (field(query, "status", "Status", "429 or 5xx"))
             (choice(query, "gaps", "Gaps", &["short"]))
-            (field(query, "since", "Since (UTC)", "24h or 2026-03-17 14:00"))
+            (field(query, "since", "Since (UTC)", "2026-03-17 14:00"))
             (field(query, "until", "Until (UTC)", "now"))
             button { "Filter" }
         }

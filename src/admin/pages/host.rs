@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::links::{self, Scope};
-use super::{Context, chart, robots, rows};
+use super::{Context, chart, policy, robots, rows};
 use crate::admin::Problem;
 use crate::admin::hosts::HostView;
 use crate::admin::search::in_unicode;
@@ -26,8 +26,9 @@ pub fn page(context: &Context, host: &str) -> Result<Markup, Problem> {
     let report = reader.report(&scope.period())?;
     let view = context.host_views(&[host.into()], &report)?.remove(0);
     let config = context.admin.proxy.config();
-    let paced = Host::parse(host).filter(|host| config.entry(host).is_paced());
-    let queue = paced.map(|host| config.queue_of(&host).describe(config.pace.per));
+    let parsed = Host::parse(host);
+    let paced = parsed.as_ref().filter(|host| config.entry(host).is_paced());
+    let queue = paced.map(|host| config.queue_of(host).describe(config.pace.per));
     let of_host = Filter {
         host: Some(host.into()),
         ..Filter::default()
@@ -42,7 +43,10 @@ pub fn page(context: &Context, host: &str) -> Result<Markup, Problem> {
             a .owners-page href=(owners_page) { "Page for its owner" }
             (range.picker(query))
         }
-        div #standing { (standing(&view)) }
+        div #standing {
+            @if let Some(host) = &parsed { (policy::of_host(context, host)) }
+            (standing(&view))
+        }
         dl .tiles {
             (links::tile("Requests", figures.requests, scope.decisions(&[])))
             (links::tile("Refused", view.report.refused, scope.refusals()))
@@ -55,6 +59,8 @@ pub fn page(context: &Context, host: &str) -> Result<Markup, Problem> {
             (gaps(&view, scope))
             (answers(&view.report))
             @if let Some(spared) = view.report.cache.in_words() { p { (spared) } }
+            @if let Some(wait @ 1..) = view.report.max_would_wait_ms { p { "Once enforced, requests in report mode would have waited up to " (show_gap(Some(wait))) "." } }
+            @if let Some(host) = &parsed { (policy::budgets(context, host)) }
             @if let Some(queue) = &queue { p { "One pace holds for " (queue) "." } }
         }
         section #chart { h2 { "Requests over time" } (chart::chart(&report, scope)) }

@@ -111,9 +111,17 @@ fn line(view: &HostView, scope: Scope) -> Markup {
 }
 
 /// The host's own page spells each out, for a screen on which nothing hovers.
-fn badges(HostView { report, queue, .. }: &HostView) -> Markup {
+fn badges(
+    HostView {
+        report,
+        queue,
+        block,
+        ..
+    }: &HostView,
+) -> Markup {
     let badge = |class: &str, word: &str, title: &str| html! { " " span .badge.(class) title=(printable(title)) { (word) } };
     html! {
+        @if let Some(block) = block { (badge("refused", "blocked", block)) }
         @if let Some(reason) = &report.exemption { (badge("exempt", "exempt", reason)) }
         @if let Some(reason) = &report.permit { (badge("permitted", "permitted", reason)) }
         @if report.api_calls > 0 { (badge("api", "api", &count_of(report.api_calls, "API call"))) }

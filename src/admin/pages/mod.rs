@@ -15,6 +15,7 @@ mod links;
 mod losses;
 mod notices;
 mod overview;
+mod policy;
 mod range;
 mod robots;
 mod rows;

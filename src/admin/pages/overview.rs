@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::links::{self, Scope};
-use super::{Context, chart, findings, hosts, rows};
+use super::{Context, chart, findings, hosts, policy, rows};
 use crate::admin::Problem;
 use crate::admin::hosts::LiveHosts;
 use crate::admin::show::{self, number};
@@ -34,7 +34,7 @@ pub fn page(context: &Context) -> Result<Markup, Problem> {
     if latest.is_empty() && names.is_empty() {
         let proxy = ProxyUrl::local(admin.proxy_address);
         let needs_credentials = !admin.proxy.config().clients.is_empty();
-        return Ok(first_steps(&proxy, needs_credentials));
+        return Ok(html! { (first_steps(&proxy, needs_credentials)) (policy::of_all(context)) });
     }
     let sum = |is_counted: fn(&str) -> bool| -> i64 {
         let counts = report
@@ -60,6 +60,7 @@ pub fn page(context: &Context) -> Result<Markup, Problem> {
         section #chart { h2 { "Requests over time" } (chart::chart(report, scope)) }
         section #hosts { (hosts::heading(host_count, scope)) (hosts::table(&context.host_views(&names, report)?, scope)) }
         (findings::section(report, scope))
+        (policy::of_all(context))
         section #latest { h2 { "Latest decisions" a href="/decisions" { "All" } } (rows::table(&latest, range)) }
     })
 }

@@ -68,7 +68,7 @@ fn file(version: &Version, text: &str, notes: &HashMap<u32, String>) -> Markup {
         .filter(|(number, _)| *number as usize <= MAX_LINES || notes.contains_key(number))
         .take(2 * MAX_LINES);
     html! {
-        p .dim { (version.origin) "/robots.txt, first fetched " (time(version.first_seen)) " and last " (time(version.last_seen)) " UTC" }
+        p .dim { (version.origin) "/robots.txt, first fetched " span .time { (time(version.first_seen)) } " and last " span .time { (time(version.last_seen)) " UTC" } }
         @if text.is_empty() { p .empty { "The site has no rules." } }
         table .robots { tbody {
             @for (number, content) in lines {

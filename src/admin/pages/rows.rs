@@ -41,7 +41,6 @@ pub fn badge(row: &Row) -> Markup {
 
 fn line(row: &Row, range: Range) -> Markup {
     let own_page = format!("/decisions/{}", row.id);
-    let waited = (row.wait_ms > 0).then(|| show_gap(Some(row.wait_ms)));
     html! {
         tr data-key=(row.id) {
             td .time { a href=(own_page) { (show::exact_time(row.at())) } }
@@ -49,13 +48,23 @@ fn line(row: &Row, range: Range) -> Markup {
             (cell("status", show::status(row)))
             td .sender {
                 (links::client(&row.client, range))
-                @if let Some(job) = &row.job { small { "job " (printable(job)) } }
-                @if let Some(agent) = &row.agent { small { "as " (printable(agent)) } }
+                @if let Some(agent) = &row.agent { " " span .dim { "as " (printable(agent)) } }
+                @if let Some(job) = &row.job { small { "job: " (printable(job)) } }
             }
             td .request { (request(row, range, &own_page)) }
             (cell("gap", show::gap(row)))
-            (cell("waited", waited))
+            (cell("waited", waited(row)))
         }
+    }
+}
+
+/// In report mode nothing waits, so it is what the wait would have been.
+fn waited(row: &Row) -> Option<Markup> {
+    match row.would_wait_ms {
+        Some(wait @ 1..) => Some(html! {
+            (show_gap(Some(row.wait_ms))) small .short[row.would_meet.is_some()] { (show_gap(Some(wait))) " if enforced" }
+        }),
+        _ => (row.wait_ms > 0).then(|| html! { (show_gap(Some(row.wait_ms))) }),
     }
 }
 
