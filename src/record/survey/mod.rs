@@ -3,6 +3,9 @@
 //! One narrow pass sums all that is not by host, and finds the few hosts that stand out. Only those
 //! then get a [`Report`].
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
@@ -20,7 +23,7 @@ use crate::rules::refusal::Reason;
 
 /// Up to this many hosts are counted and ranked exactly.
 pub const MAX_RANKED: usize = 40_000;
-pub const MAX_CLIENTS: usize = 10_000;
+const MAX_CLIENTS: usize = 10_000;
 /// For each kind of trouble: the room in its ranking, and how many of its hosts get a report.
 const TROUBLED_ROOM: usize = 1000;
 const TROUBLED_REPORTED: usize = 10;
@@ -118,6 +121,12 @@ impl Clients {
         });
     }
 
+    fn add_losses(&mut self, reader: &Reader, period: &Period) -> Result<()> {
+        reader.each_loss(&period.filter(), |loss| {
+            self.update(loss.client, |client| client.add_loss(loss.cause));
+        })
+    }
+
     fn busiest_first(self) -> Vec<ClientReport> {
         let mut all: Vec<_> = self.0.into_values().collect();
         all.sort_by(|a, b| (b.requests, &a.client).cmp(&(a.requests, &b.client)));
@@ -152,9 +161,7 @@ impl Reader {
                 troubled.add("refused API", tally.host, tally.count);
             }
         })?;
-        self.each_loss(&period.filter(), |loss| {
-            clients.update(loss.client, |client| client.add_loss(loss.cause));
-        })?;
+        clients.add_losses(self, period)?;
         self.add_bad_answers(period, &mut troubled)?;
 
         let mut hosts = BTreeSet::from_iter(also);
@@ -178,9 +185,7 @@ impl Reader {
     pub fn clients(&self, period: &Period) -> Result<Vec<ClientReport>> {
         let mut clients = Clients::default();
         self.each_tally(period, |tally| clients.add(tally))?;
-        self.each_loss(&period.filter(), |loss| {
-            clients.update(loss.client, |client| client.add_loss(loss.cause));
-        })?;
+        clients.add_losses(self, period)?;
         Ok(clients.busiest_first())
     }
 

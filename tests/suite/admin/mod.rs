@@ -1,5 +1,8 @@
 //! The admin port: access, the API, the metrics and the dashboard.
 
+mod dashboard;
+mod owners_page;
+
 use serde_json::Value;
 
 use crate::harness::*;
@@ -131,6 +134,7 @@ fn the_api_pages_through_decisions_and_hosts_and_shows_queues() {
         "{paused}"
     );
     for (query, saying) in [
+        ("status=soon", "5xx"),
         ("limit=0", "1 to 1000"),
         ("hots=a.test", "unknown parameter"),
         ("since=soon", "24h"),
@@ -181,7 +185,12 @@ fn every_page_shows_markup_as_text() {
         "/?range=1h",
         "/hosts?search=%3Cimg+src=x",
         "/hosts/a.test",
+        "/hosts/a.test/report",
+        "/clients",
+        "/clients/%3Cimg%20src=x",
+        "/losses?job=%3Cimg+src=x",
         "/decisions",
+        "/decisions/2",
         "/decisions?client=%22%3E%3Cimg+src=x",
     ] {
         let page = proxy.admin(path, &[]);
@@ -230,19 +239,60 @@ fn promtool_accepts_the_metrics() {
 }
 
 #[test]
-#[ignore = "needs chromium, and npm install in tests/clients"]
-fn the_dashboard_works_in_a_browser() {
-    let (proxy, site) = (Proxy::start("robots.ttl = 0"), Site::http("a.test", ""));
-    site.on("/robots.txt", [ok(PRIVATE)]).then(
-        "/robots.txt",
-        [ok(&format!("{PRIVATE}Disallow: /cart\n# {MARKUP}"))],
+fn the_pages_show_blocks_budgets_and_permits() {
+    let proxy = Proxy::start(
+        "[[hosts]]
+         match = 'a.test'
+         max_per_day = 5
+         [[permits]]
+         match = 'a.test'
+         reason = 'their mail'
+         [[permits]]
+         match = 'old.test'
+         reason = 'a trial'
+         until = '2020-01-31'",
     );
-    let script = format!("{}/tests/clients/dashboard.mjs", env!("CARGO_MANIFEST_DIR"));
-    let ended = finish(proxy.home.program("node").args([
-        script,
-        proxy.admin_port().to_string(),
-        proxy.port.to_string(),
-        site.url(""),
-    ]));
-    assert_eq!(ended.ok(), "all steps passed\n");
+    let sites = ["a.test", "www.b.test"].map(|host| Site::http(host, PRIVATE));
+    for site in &sites {
+        proxy.get(site, "/private/x");
+    }
+    proxy
+        .home
+        .call(&["block", "b.test", "--reason", MARKUP])
+        .ok();
+    proxy.home.recorded(2, &[]);
+    for (path, words) in [
+        ("/", "<td class=\"name\">&lt;img src=x"),
+        (
+            "/",
+            "The permit for old.test (a trial) ended with 2020-01-31",
+        ),
+        ("/hosts", ">blocked<"),
+        ("/hosts", ">permitted<"),
+        ("/hosts/www.b.test", "b.test is blocked: &lt;img src=x"),
+        ("/hosts/old.test", "ended with 2020-01-31"),
+        ("/hosts/a.test", "1 request went under a permit: their mail"),
+        ("/hosts/a.test", "Budget: 1 of 5 requests today"),
+    ] {
+        eventually(words, || {
+            proxy.admin(path, &[]).text().contains(words).then_some(())
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_valkey_that_cannot_be_listed_is_said_so_and_this_process_still_shows_its_own_pause() {
+    let valkey = Valkey::start(&[]);
+    valkey.command(&["ACL", "SETUSER", "default", "-scan"]);
+    let proxy = Proxy::start(&valkey.setting());
+    let site = Site::http("a.test", "");
+    site.on("/", [reply(429, &["Retry-After: 200"], "")]);
+    proxy.get(&site, "/");
+    let page = eventually("the notice", || {
+        Some(proxy.admin("/hosts/a.test", &[]).text())
+            .filter(|page| page.contains("cannot be listed"))
+    });
+    assert!(page.contains("Paused for another"), "{page}");
+    assert_eq!(proxy.admin("/healthz", &[]).outcome(), "200");
 }

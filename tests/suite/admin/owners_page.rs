@@ -1,0 +1,167 @@
+//! `report --format html`: the page for a site's owner.
+
+use crate::harness::*;
+
+fn page(home: &Home, flags: &[&str]) -> String {
+    let command = ["report", "--host", "a.test", "--format", "html"];
+    home.call(&[&command, flags].concat()).ok().into()
+}
+
+/// The section with this id.
+fn section<'a>(page: &'a str, id: &str) -> &'a str {
+    let (_, rest) = page.split_once(&format!("<section id=\"{id}\">")).unwrap();
+    rest.split_once("</section>").unwrap().0
+}
+
+#[track_caller]
+fn assert_in_order(text: &str, parts: &[&str]) {
+    let mut rest = text;
+    for part in parts {
+        let found = rest.split_once(part);
+        rest = found
+            .unwrap_or_else(|| panic!("no {part} in its place in {text}"))
+            .1;
+    }
+}
+
+#[test]
+fn it_has_what_the_sites_own_log_has_and_each_version_that_decided() {
+    let proxy = Proxy::start("robots.ttl = 0");
+    let site = Site::http("a.test", "");
+    for (rule, path) in [("a", "/one"), ("b", "/b/two"), ("a", "/three")] {
+        site.on(
+            "/robots.txt",
+            [ok(&format!("User-agent: *\nDisallow: /{rule}/"))],
+        );
+        proxy
+            .send("GET", &site, path, &["User-Agent: AcmeBot/2"])
+            .response();
+    }
+    let recorded = proxy.home.recorded(3, &[]);
+    let page = page(&proxy.home, &[]);
+    let sent = |index: usize| {
+        let time = recorded[index]["sent"].as_str().unwrap();
+        time.replace('T', " ").replace('Z', "")
+    };
+    let gap = recorded[2]["gap_ms"].as_i64().unwrap();
+    let gap = format!(">{}.{:03}s<", gap / 1000, gap % 1000);
+    assert_in_order(
+        section(&page, "sent"),
+        &[
+            &sent(0),
+            "/one",
+            "AcmeBot/2",
+            "version 1",
+            &sent(2),
+            "/three",
+            "version 3",
+            &gap,
+        ],
+    );
+    assert!(!section(&page, "sent").contains("/b/two"));
+    assert_in_order(
+        section(&page, "not-sent"),
+        &["/b/two", "version 2, line 2", "refused by robots.txt"],
+    );
+    assert_in_order(
+        section(&page, "rules"),
+        &[
+            "Version 1",
+            "/a/",
+            "Version 2",
+            "/b/",
+            "decided 1",
+            "Version 3",
+            "/a/",
+        ],
+    );
+    assert_eq!(
+        section(&page, "fetches")
+            .matches(&site.url("/robots.txt"))
+            .count(),
+        site.fetches().len()
+    );
+}
+
+#[test]
+fn it_names_the_permits_and_no_client_job_cause_or_other_host() {
+    let proxy = Proxy::start(
+        "pace = {stop_after = 1, per = 'domain'}
+         [[permits]]
+         match = 'a.test'
+         paths = ['/private/']
+         reason = 'their <b>mail'",
+    );
+    let site = Site::http("a.test", PRIVATE);
+    site.on("/shut", [reply(403, &[], "")]);
+    proxy.get(&Site::http("www.a.test", "# theirs"), "/theirs");
+    let outcomes = ["/private/x?token=hush", "/shut", "/stopped"].map(|path| {
+        let answer = proxy
+            .send("GET", &site, path, &["Crawlgate-Job: inner"])
+            .response();
+        answer.outcome().to_owned()
+    });
+    assert_eq!(outcomes, ["200", "403", "site-refusing"]);
+    proxy.home.recorded(4, &[]);
+    for page in [
+        page(&proxy.home, &[]),
+        proxy.admin("/hosts/a.test/report", &[]).text(),
+    ] {
+        assert_in_order(
+            &page,
+            &[
+                "Permits that we used",
+                "their &lt;b&gt;mail",
+                "under a permit",
+                "/stopped",
+                "site-refusing",
+            ],
+        );
+        for hidden in ["127.0.0.1", "www.", "theirs", "inner", "hush", "<b>mail"] {
+            assert!(!page.contains(hidden), "{hidden} is in {page}");
+        }
+    }
+}
+
+#[test]
+fn it_keeps_to_its_period_and_one_date_in_both_flags_is_that_day() {
+    let proxy = Proxy::start("");
+    let site = Site::http("a.test", "");
+    for path in ["/early", "/middle", "/late"] {
+        proxy.get(&site, path);
+        std::thread::sleep(ms(5));
+    }
+    let recorded = proxy.home.recorded(3, &[]);
+    let sent = recorded[1]["sent"].as_str().unwrap();
+    let moment = page(&proxy.home, &["--since", sent, "--until", sent]);
+    let shown = ["/early", "/middle", "/late"].map(|path| moment.contains(path));
+    assert_eq!(shown, [false, true, false]);
+    let day = ["--since", &sent[..10], "--until", &sent[..10]];
+    assert!(page(&proxy.home, &day).contains("/middle"));
+    assert!(
+        proxy
+            .home
+            .call(&[&["log"], &day[..]].concat())
+            .ok()
+            .contains("/middle")
+    );
+}
+
+#[test]
+fn it_says_when_it_cannot_be_whole() {
+    let home = Home::new("log.record = 'refused'");
+    assert!(page(&home, &[]).contains("not set to record every request"));
+    for (flags, cure) in [
+        (&[][..], "--host"),
+        (&["--host", "*.a.test"], "one host"),
+        (&["--host", "a.test", "--client", "job"], "--client"),
+        (
+            &["--host", "a.test", "--since", "1h", "--until", "2h"],
+            "--until",
+        ),
+    ] {
+        let ended = home.call(&[&["report", "--format", "html"], flags].concat());
+        ended.assert_exit(2, &[cure]);
+        assert_eq!(ended.stdout, "");
+    }
+}
