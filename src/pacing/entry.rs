@@ -311,11 +311,8 @@ impl QueueEntry {
         // A host with no gap for anyone is spared the turn in the store, unless it has a floor.
         let has_gap =
             || !terms.longest_gap.is_zero() || !handle.queue.lock().history.floor(now()).is_zero();
-        let mut needs_a_turn = has_gap();
-        if !needs_a_turn {
-            handle.refresh().await;
-            needs_a_turn = has_gap() || handle.queue.lock().is_paced_elsewhere;
-        }
+        // The store's answer may bring a floor.
+        let needs_a_turn = has_gap() || !handle.admit().await || has_gap();
         if let Some(store) = handle.store.as_ref().filter(|_| needs_a_turn) {
             let (queue, progress) = (handle.queue.clone(), progress.clone());
             let has_stalled = move || queue.lock().in_flight.has_stalled(now(), &progress);

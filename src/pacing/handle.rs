@@ -33,23 +33,25 @@ impl QueueHandle {
         stop.map_or(Ok(()), |stop| Err(stop.refusal(&self.site.host)))
     }
 
-    /// Asks the store about a request that takes no turn there, unless the copy will do.
-    pub async fn refresh(&self) {
+    /// Whether a request with no gap may go without a turn. It asks the store, unless the copy will do.
+    pub async fn admit(&self) -> bool {
         let Some(store) = &self.store else {
-            return;
+            return true;
         };
         let will_do = {
             let state = self.queue.lock();
             // Only the store can tell which process gets the probe.
-            state.history.is_fresh(now()) && !self.is_stopped(&state)
+            state.history.admits(now()) && !self.is_stopped(&state)
         };
-        if !will_do
-            && let Some((is_admitted, snapshot)) = store.admit(&self.site, &self.requester).await
-        {
-            let mut state = self.queue.lock();
-            state.is_paced_elsewhere = !is_admitted;
-            state.history.adopt(snapshot);
+        if will_do {
+            return true;
         }
+        let Some((is_admitted, snapshot)) = store.admit(&self.site, &self.requester).await else {
+            return true;
+        };
+        let history = &mut self.queue.lock().history;
+        history.adopt_admission(is_admitted, snapshot);
+        is_admitted
     }
 
     /// Reads the history again before an old copy refuses, since another process's probe may have
@@ -121,7 +123,7 @@ impl Watch {
         handle.confirm_stop().await;
         let mut verdict = handle.check(&handle.queue.lock(), now());
         if verdict.is_ok() {
-            handle.refresh().await;
+            handle.admit().await;
             verdict = handle.let_through(&mut handle.queue.lock());
         }
         (watch, verdict.err())

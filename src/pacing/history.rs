@@ -16,6 +16,8 @@ pub struct LocalHistory {
     /// `None` while it is empty, as it is for nearly every site.
     held: Option<Box<Snapshot>>,
     read_at: Option<Instant>,
+    /// When the store last let a request go without a turn, unless it has since denied that.
+    admitted_at: Option<Instant>,
 }
 
 impl LocalHistory {
@@ -55,6 +57,17 @@ impl LocalHistory {
 
     pub fn is_fresh(&self, now: Instant) -> bool {
         self.read_at.is_some_and(|at| now < at + FRESH_FOR)
+    }
+
+    /// Takes the store's answer to a request that has no gap.
+    pub fn adopt_admission(&mut self, is_admitted: bool, snapshot: Snapshot) {
+        self.admitted_at = is_admitted.then_some(snapshot.taken_at);
+        self.adopt(snapshot);
+    }
+
+    /// Whether a request with no gap may go without asking the store.
+    pub fn admits(&self, now: Instant) -> bool {
+        self.admitted_at.is_some_and(|at| now < at + FRESH_FOR)
     }
 
     pub fn floor(&self, now: Instant) -> Duration {

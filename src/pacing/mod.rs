@@ -81,8 +81,6 @@ struct State {
     awaiting_hours: Lanes,
     in_flight: InFlight,
     history: LocalHistory,
-    /// Whether the store wants a turn taken even by a request that has no gap.
-    is_paced_elsewhere: bool,
 }
 
 /// One queue at this moment.

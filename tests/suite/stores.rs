@@ -121,8 +121,12 @@ fn a_host_with_no_gap_keeps_that_of_its_queue(store: &Store) {
     let slow = Site::http("a.test", "User-agent: *\nCrawl-delay: 1");
     let free = Site::http("www.a.test", "");
     assert_eq!(first.outcomes(&slow, ["/"]), ["200"]);
+    // A turn that is denied brings the history, which must not pass for leave to go.
+    let leaving = second.start_get(&slow, "/left");
+    std::thread::sleep(ms(100));
+    drop(leaving);
     assert_eq!(second.outcomes(&free, ["/"]), ["200"]);
-    assert_paced([slow.pages(), free.pages()].concat(), ms(1000), 2);
+    assert!(free.pages()[0].at >= slow.pages()[0].at + ms(1000));
 }
 
 fn a_client_that_leaves_is_never_sent(store: &Store) {
