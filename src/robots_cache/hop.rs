@@ -131,6 +131,19 @@ impl Hop<'_> {
                 self.target.origin.host,
                 duration(pause)
             );
+            if self.target.origin != *self.job.wanted.origin {
+                // Otherwise each request would ask the origin for the same redirect again.
+                let setback = Setback::Failed {
+                    cause,
+                    retry_after: Some(pause),
+                    fault: Fault::Site,
+                    follows_auth_error: false,
+                };
+                return Err(Miss::Sites {
+                    setback,
+                    may_pass: false,
+                });
+            }
             let refusal = Reason::WaitTooLong.because(cause).retry_after(pause);
             return Err(Miss::Ours(refusal));
         }

@@ -223,6 +223,17 @@ fn a_paused_queue_is_not_asked_for_robots_txt_and_its_expired_copy_still_refuses
 }
 
 #[test]
+fn a_redirect_to_a_paused_host_is_a_failed_fetch_that_is_remembered() {
+    let proxy = Proxy::start("");
+    let paused = Site::http("b.test", "");
+    paused.on("/", [reply(429, &["Retry-After: 3600"], "")]);
+    assert_eq!(proxy.get(&paused, "/").outcome(), "429");
+    let site = site_that_answers("a.test", [redirect(&paused.url("/robots.txt"))]);
+    assert_eq!(proxy.outcomes(&site, ["/"; 3]), ["robots-unreachable"; 3]);
+    assert_eq!((site.fetches().len(), paused.fetches().len()), (1, 1));
+}
+
+#[test]
 fn a_304_renews_a_copy_that_an_earlier_process_stored_and_gives_the_record_its_text() {
     let site = site_that_answers("a.test", [reply(200, &["ETag: \"1\""], PRIVATE)]);
     site.then("/robots.txt", [reply(304, &[], "")]);
