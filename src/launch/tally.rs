@@ -39,6 +39,7 @@ struct Counts {
     pages: u64,
     /// The pages that were the job's own requests for robots.txt.
     robots_files: u64,
+    wants_more_than_robots_txt: bool,
     groups: Vec<Group>,
     group_numbers: HashMap<(String, Cause), usize>,
     /// From a lost URL's hash to its group, until the URL is fetched after all.
@@ -90,6 +91,7 @@ impl Observer for Tally {
         let url = self.hash_url(decision);
         let mut counts = self.counts.lock();
         counts.requests += 1;
+        counts.wants_more_than_robots_txt |= !is_for_robots_txt(decision);
         counts.shown_timeout.add(decision);
         match url {
             Some(url) if awaits_its_body(decision) => {
@@ -236,17 +238,13 @@ impl Counts {
     }
 
     fn add_page(&mut self, decision: &Decision, is_page: bool) {
-        let path = decision
-            .target
-            .as_ref()
-            .map(|target| target.path_and_query());
         self.pages += u64::from(is_page);
-        self.robots_files += u64::from(is_page && path == Some("/robots.txt"));
+        self.robots_files += u64::from(is_page && is_for_robots_txt(decision));
     }
 
     /// robots.txt counts only if it was all that the job wanted, since Scrapy asks for it by itself.
     fn pages(&self) -> u64 {
-        if self.robots_files == self.requests {
+        if !self.wants_more_than_robots_txt {
             return self.pages;
         }
         self.pages - self.robots_files
@@ -430,6 +428,11 @@ impl Group {
             Cause::Site(loss) => loss.cause(),
         }
     }
+}
+
+fn is_for_robots_txt(decision: &Decision) -> bool {
+    let target = decision.target.as_ref();
+    target.is_some_and(|target| target.path_and_query() == "/robots.txt")
 }
 
 fn host_of(decision: &Decision) -> String {
