@@ -1,14 +1,20 @@
 use std::io;
 use std::process::ExitCode;
 
-use super::{Common, open_record, print};
+use super::team::{INCOMPLETE, Team};
+use super::{Common, open_record, print, say};
 use crate::admin::{OwnersPage, PageError};
+use crate::app;
 use crate::config::{self, Config};
 use crate::failure::Failure;
+use crate::launch::TeamProxy;
 use crate::record::{self, Period, report_text};
-use crate::text::printable_json;
+use crate::server::own::{RecordLine, RecordQuery, Wanted};
+use crate::text::{printable, printable_json};
 
 /// Say what in the record needs a look
+///
+/// With a team's proxy, it covers the decisions of the client whose secret is given.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  crawlgate report\n  crawlgate report --since 30d --client n8n --format json\n  crawlgate report --host shop.example --since 2026-03-17 --format html > shop.html"
@@ -35,6 +41,9 @@ pub struct ReportCommand {
     format: Format,
 
     #[command(flatten)]
+    team: Team,
+
+    #[command(flatten)]
     common: Common,
 }
 
@@ -48,7 +57,6 @@ enum Format {
 
 impl ReportCommand {
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let config = config::load(&self.common.overrides())?;
         let period = Period {
             since: self.since,
             until: record::whole_day_if_same(Some(self.since), self.until),
@@ -56,13 +64,17 @@ impl ReportCommand {
             client: self.client,
             ..Period::default()
         };
+        if let Some(proxy) = self.team.proxy()? {
+            return print_own(&proxy, period, self.format);
+        }
+        let config = config::load(&self.common.overrides())?;
         if matches!(self.format, Format::Html) {
             return write_owners_page(&config, period);
         }
         let (reader, failed) = open_record(&config)?;
         let report = reader.report(&period).map_err(failed)?;
         print(&match self.format {
-            Format::Text | Format::Html => report_text(&report, &config),
+            Format::Text | Format::Html => report_text(&report, Some(&config)),
             Format::Json => {
                 format!(
                     "{}\n",
@@ -71,6 +83,40 @@ impl ReportCommand {
             }
         })
     }
+}
+
+/// Prints a client's own report, from a team's proxy.
+fn print_own(proxy: &TeamProxy, period: Period, format: Format) -> Result<ExitCode, Failure> {
+    let wanted = match format {
+        Format::Text => Wanted::TextReport,
+        Format::Json => Wanted::JsonReport,
+        Format::Html => {
+            return Err(Failure::usage(
+                "the owner's page needs every client's decisions; make it on the proxy's machine, without --proxy and CRAWLGATE_PROXY",
+            ));
+        }
+    };
+    let answer = app::block_on(async {
+        proxy.check_own_record().await?;
+        proxy
+            .read_record(&RecordQuery::for_report(period, wanted))
+            .await
+    })?;
+    let mut text = String::new();
+    let end = answer.each(|line| {
+        if let RecordLine::Text(line) = line {
+            text += &match format {
+                Format::Json => printable_json(&line),
+                _ => printable(&line),
+            };
+            text.push('\n');
+        }
+        Ok(())
+    })?;
+    if end.is_incomplete {
+        say(INCOMPLETE);
+    }
+    print(&text)
 }
 
 fn write_owners_page(config: &Config, period: Period) -> Result<ExitCode, Failure> {

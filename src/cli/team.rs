@@ -7,6 +7,8 @@ use crate::failure::Failure;
 use crate::launch::TeamProxy;
 use crate::rules::proxy_url::ProxyUrl;
 
+pub const INCOMPLETE: &str =
+    "the proxy could not store some decisions of this time, so yours may be missing here";
 const VARIABLE: &str = "CRAWLGATE_PROXY";
 
 #[derive(clap::Args)]

@@ -16,6 +16,7 @@ mod losses;
 mod lost_urls;
 #[cfg(test)]
 mod order_tests;
+mod own;
 mod prune;
 mod ranking;
 mod reader;

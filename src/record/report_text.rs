@@ -12,7 +12,8 @@ use crate::text::{count_of, printable};
 const MAX_ITEMS: usize = 20;
 const MAX_HOSTS: usize = 50;
 
-pub fn report_text(report: &Report, config: &Config) -> String {
+/// With the `config`, it also names the entries in it that need a look.
+pub fn report_text(report: &Report, config: Option<&Config>) -> String {
     let sum = |figure: fn(&_) -> i64| report.clients.iter().map(figure).sum::<i64>();
     let mut lines = vec![format!(
         "Since {}: {} from {} to {}, {} refused, {} lost.",
@@ -31,7 +32,9 @@ pub fn report_text(report: &Report, config: &Config) -> String {
         ));
     }
     let findings = findings(report);
-    let of_config = [unverified_hosts(config), ended_permits(config)].concat();
+    let of_config = config.map_or(Vec::new(), |config| {
+        [unverified_hosts(config), ended_permits(config)].concat()
+    });
     if findings.is_empty() && of_config.is_empty() && !report.hosts.is_empty() {
         lines.extend([String::new(), "Nothing needs a look.".into()]);
     }

@@ -27,6 +27,7 @@ mod limits;
 mod local_store;
 mod logging;
 mod odd_sites;
+mod own_decisions;
 mod pace;
 mod parents;
 mod record;

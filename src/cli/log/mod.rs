@@ -1,5 +1,6 @@
 //! `crawlgate log`: the decisions in the record.
 
+mod own;
 mod printer;
 
 use std::ops::{ControlFlow, RangeInclusive};
@@ -7,6 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use self::printer::{Format, Printer};
+use super::team::Team;
 use super::{Common, open_record, say};
 use crate::config::{self, Kept};
 use crate::failure::Failure;
@@ -15,6 +17,8 @@ use crate::record::{self, Filter};
 const FOLLOW_EVERY: Duration = Duration::from_millis(250);
 
 /// Print decisions from the record, oldest first
+///
+/// With a team's proxy, it prints the decisions of the client whose secret is given.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   crawlgate log --host shop.example --since 2026-03-17 --until 2026-03-18
@@ -70,6 +74,9 @@ pub struct Log {
     format: Format,
 
     #[command(flatten)]
+    team: Team,
+
+    #[command(flatten)]
     common: Common,
 }
 
@@ -88,15 +95,9 @@ impl Log {
             lost,
             follow,
             format,
+            team,
             common,
         } = self;
-        let config = config::load(&common.overrides())?;
-        if lost && config.record.kept != Kept::All {
-            return Err(Failure::usage(
-                "--lost needs [log] record = \"all\", to tell which URLs were fetched after all",
-            ));
-        }
-        let (mut reader, failed) = open_record(&config)?;
         let until = record::whole_day_if_same(since, until);
         let since =
             since.or((run.is_none() && until.is_none()).then(|| record::now() - record::DAY));
@@ -113,6 +114,16 @@ impl Log {
             lost,
             ..Filter::default()
         };
+        if let Some(proxy) = team.proxy()? {
+            return own::print(&proxy, filter, format, follow);
+        }
+        let config = config::load(&common.overrides())?;
+        if lost && config.record.kept != Kept::All {
+            return Err(Failure::usage(
+                "--lost needs [log] record = \"all\", to tell which URLs were fetched after all",
+            ));
+        }
+        let (mut reader, failed) = open_record(&config)?;
         let no_run = || {
             Failure::other(format!(
                 "the record has no run {:?}; check --config and --state-dir, and [log] record",

@@ -1,5 +1,6 @@
 //! Talks to a team's proxy, with TLS if its URL says `https://`.
 
+mod record;
 mod relay;
 
 use std::io;

@@ -5,6 +5,8 @@
 mod event;
 mod feed;
 mod lines;
+mod query;
+mod record;
 
 use http::StatusCode;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -13,6 +15,8 @@ use serde::de::DeserializeOwned;
 
 pub use self::event::Event;
 pub use self::feed::{Feeds, RUN_PAGE, RunQuery};
+pub use self::query::{RecordQuery, Wanted};
+pub use self::record::{RECORD_PAGE, RecordEnd, RecordLine};
 use super::Proxy;
 use crate::http::{RequestHead, Response};
 use crate::pipeline::{PLAIN_TEXT, Peer, page, refusal_page};
@@ -43,6 +47,7 @@ fn try_answer(proxy: &Proxy, peer: &mut Peer, head: &RequestHead) -> Result<Resp
     let config = proxy.config();
     let client = peer.client(&config, peer.credentials(head).as_ref())?;
     let name = client.map_or(&peer.name, |client| &client.name).clone();
+    let has_a_secret = client.is_some_and(|client| !client.secrets.is_empty());
     let (path, query) = head.target.split_once('?').unwrap_or((&head.target, ""));
     match path {
         RUN_PAGE => {
@@ -50,6 +55,11 @@ fn try_answer(proxy: &Proxy, peer: &mut Peer, head: &RequestHead) -> Result<Resp
             let run = run.ok_or_else(|| Reason::BadRequest.because("this is no run's id"))?;
             Ok(feed::join(proxy, peer, name, run))
         }
+        RECORD_PAGE if has_a_secret => Ok(record::answer(config, name, read(query)?)),
+        // An address is shared by all who use that machine or network.
+        RECORD_PAGE => Err(Reason::AuthRequired
+            .because("only a client's secret opens its decisions")
+            .cured_by("Ask the proxy's owner for a [[clients]] entry with a token_sha256")),
         _ => Ok(page(
             StatusCode::NOT_FOUND,
             PLAIN_TEXT,
