@@ -18,6 +18,8 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 GATE_ADDRESS = "172.30.93.128"
 # Reserved for benchmarks (RFC 2544). crawlgate takes it for a public address, as a site's is.
 SITES_ADDRESS = "198.18.0.1"
+# In NO_PROXY, for comparisons. n8n reaches it only while a test opens the network.
+DIRECT_HOST = "direct.site.test"
 # None of these has to do with crawlgate, but for the one that lets a Code node try to go direct.
 REHEARSAL_ONLY = {
     "N8N_DIAGNOSTICS_ENABLED": "false",
@@ -85,7 +87,10 @@ class Layout:
             run(self.in_closed(["ip", *command.split()]))
         # Stands in for Docker's names of services.
         hosts = self.folder / "hosts"
-        hosts.write_text(f"127.0.0.1 localhost\n{GATE_ADDRESS} crawlgate\n{n8n_address} n8n\n")
+        hosts.write_text(
+            f"127.0.0.1 localhost\n{GATE_ADDRESS} crawlgate\n{n8n_address} n8n\n"
+            f"{SITES_ADDRESS} {DIRECT_HOST}\n"
+        )
         run(["mount", "--bind", hosts, "/etc/hosts"])
 
     def _start_crawlgate(self, crawlgate):
@@ -106,6 +111,7 @@ class Layout:
         given = self.services["n8n"]["environment"]
         env = {name: self._on_volume(value) for name, value in given.items()} | REHEARSAL_ONLY
         env |= {"PATH": f"{node_bin}:{os.environ['PATH']}", "HOME": str(self.folder)}
+        env["NO_PROXY"] += f",{DIRECT_HOST}"
         # The mock's root stands in for the public ones, which Node has built in.
         with open(env["NODE_EXTRA_CA_CERTS"], "a") as trusted:
             trusted.write(self.sites.root.read_text())

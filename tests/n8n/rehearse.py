@@ -3,6 +3,7 @@
 import itertools
 import json
 import sqlite3
+import statistics
 import sys
 import tempfile
 import time
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from layout import GATE_ADDRESS, OPENER, SITES_ADDRESS, Layout, run
+from layout import DIRECT_HOST, GATE_ADDRESS, OPENER, SITES_ADDRESS, Layout, run
 from sites import CRAWL_DELAY, LONG_DELAY, SILENCE
 
 
@@ -19,7 +20,7 @@ class Rehearsal(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         folder = cls.enterClassContext(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        cls.layout = Layout(Path(folder), *sys.argv[1:])
+        cls.layout = Layout(Path(folder), *sys.argv[1:4])
         cls.layout.wait_for_n8n()
         cls.call, cls.pages = cls.layout.call, cls.layout.sites.pages
         print("n8n", cls.layout.n8n("--version").strip())
@@ -138,6 +139,34 @@ class Rehearsal(unittest.TestCase):
         self.assertEqual([visit.via for visit in visits], [None] * 5)
         self.assertLess(visits[-1].at - visits[0].at, 4)
 
+    def test_api_calls_pass_whatever_robots_txt_answers_and_pages_are_still_refused(self):
+        for host in ("closed.site.test", "locked.site.test", "down-api.site.test"):
+            for _ in ("before the host has been crawled", "and after"):
+                for workflow in ("post", "bearer", "key"):
+                    answer = self.call(workflow, f"https://{host}/v1")
+                    self.assertEqual(answer, (200, [{"data": "page /v1"}]), (host, workflow))
+                self.assertEqual(self.call("fetch", f"https://{host}/page")[0], 500)
+            seen = [(visit.method, visit.path) for visit in self.pages(host)]
+            self.assertEqual(seen, [("POST", "/v1"), ("GET", "/v1"), ("GET", "/v1")] * 2)
+
+    def test_300_posts_take_at_most_twice_as_long_as_direct(self):
+        def seconds(host):
+            start = time.monotonic()
+            self.assert_all_come_out("post", host, 300)
+            return time.monotonic() - start
+
+        self.open_the_network()
+        rounds = [(seconds("closed-api.site.test"), seconds(DIRECT_HOST)) for _ in range(3)]
+        proxied, direct = map(statistics.median, zip(*rounds, strict=True))
+        print(f"\n300 POSTs: {proxied:.2f} s through crawlgate, {direct:.2f} s direct")
+        self.assertEqual({visit.via for visit in self.pages(DIRECT_HOST)}, {None})
+        self.assertEqual({v.via for v in self.pages("closed-api.site.test")}, {"1.1 crawlgate"})
+        self.assertLessEqual(proxied, 2 * direct)
+
+    def open_the_network(self):
+        run(self.layout.in_closed(["ip", "route", "add", SITES_ADDRESS, "via", GATE_ADDRESS]))
+        self.addCleanup(run, self.layout.in_closed(["ip", "route", "del", SITES_ADDRESS]))
+
     def test_a_storage_host_that_answers_403_for_robots_txt_is_fetched(self):
         self.assertEqual(self.call("fetch", "https://bucket.s3.amazonaws.com/file")[0], 200)
 
@@ -146,8 +175,7 @@ class Rehearsal(unittest.TestCase):
         self.assertEqual(self.call("direct", url), (200, [{"outcome": "ENETUNREACH"}]))
         self.assertEqual(self.paths(SITES_ADDRESS), [])
 
-        run(self.layout.in_closed(["ip", "route", "add", SITES_ADDRESS, "via", GATE_ADDRESS]))
-        self.addCleanup(run, self.layout.in_closed(["ip", "route", "del", SITES_ADDRESS]))
+        self.open_the_network()
         self.assertEqual(self.call("direct", url), (200, [{"outcome": "200"}]))
 
     def test_the_guides_workflow_branches_on_the_reason(self):
@@ -161,4 +189,4 @@ class Rehearsal(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main(argv=sys.argv[:1], verbosity=2, warnings="ignore")
+    unittest.main(argv=sys.argv[:1] + sys.argv[4:], verbosity=2, warnings="ignore")

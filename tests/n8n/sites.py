@@ -24,6 +24,11 @@ class Visit:
     via: str | None
     at: float
     header_names: list[str]
+    method: str
+
+
+class Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 1024  # the HTTP Request node opens a connection for every item at once
 
 
 class Sites:
@@ -32,9 +37,11 @@ class Sites:
         self.root = folder / "sites-root.pem"
         context = self._make_certificates(folder)
         for port in (80, 443):
-            server = http.server.ThreadingHTTPServer((address, port), self._handler())
+            server = Server((address, port), self._handler())
             if port == 443:
-                server.socket = context.wrap_socket(server.socket, server_side=True)
+                server.socket = context.wrap_socket(
+                    server.socket, server_side=True, do_handshake_on_connect=False
+                )
             threading.Thread(target=server.serve_forever, daemon=True).start()
 
     def pages(self, host):
@@ -49,7 +56,8 @@ class Sites:
             def do_GET(self):
                 host = self.headers["Host"].removesuffix(":443")
                 names = [name.lower() for name in self.headers]
-                visits.append(Visit(host, self.path, self.headers["Via"], time.monotonic(), names))
+                via, now = self.headers["Via"], time.monotonic()
+                visits.append(Visit(host, self.path, via, now, names, self.command))
                 if self.path == "/silent":
                     time.sleep(SILENCE)
                 status, text = answer(host, self.path)
@@ -57,6 +65,10 @@ class Sites:
                 self.send_header("Content-Length", len(text))
                 self.end_headers()
                 self.wfile.write(text.encode())
+
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.do_GET()
 
             def log_message(self, *_):
                 pass
@@ -85,6 +97,10 @@ def answer(host, path):
         return 403, ""
     if host.startswith("slow"):
         return 200, f"User-agent: *\nCrawl-delay: {LONG_DELAY}\n"
-    if host == "down.site.test":
+    if host.startswith("down"):
         return 500, ""
-    return 200, "User-agent: *\nDisallow: /\n" if host == "api.github.com" else RULES
+    if host.startswith("locked"):
+        return 401, ""
+    if host.startswith(("api.github.com", "closed")):
+        return 200, "User-agent: *\nDisallow: /\n"
+    return 200, RULES

@@ -57,14 +57,27 @@ def shipped():
     return flow | {"id": "branch", "name": "branch", "nodes": [*start("branch"), *rest]}
 
 
+def changed(original, **parameters):
+    return original | {"parameters": original["parameters"] | parameters}
+
+
+def with_header(original, name, value):
+    header = {"parameters": [{"name": name, "value": value}]}
+    return changed(original, sendHeaders=True, headerParameters=header)
+
+
 def all_workflows():
     text = {"response": {"response": {"responseFormat": "text"}}}
     fetch = node("Fetch", "httpRequest", 4.2, url="={{ $json.url }}", options=text)
     timeout = text | {"timeout": 10_000}
+    post = changed(fetch, method="POST", sendBody=True, specifyBody="json", jsonBody="{}")
     flows = [
         workflow("fetch", fetch),
         workflow("other", fetch) | {"name": "Prices in €"},
-        workflow("timed", fetch | {"parameters": fetch["parameters"] | {"options": timeout}}),
+        workflow("timed", changed(fetch, options=timeout)),
+        workflow("post", post),
+        workflow("bearer", with_header(fetch, "Authorization", "Bearer hush")),
+        workflow("key", with_header(fetch, "X-Api-Key", "hush")),
         workflow("rss", node("Read", "rssFeedRead", 1.1, url="={{ $json.url }}")),
         workflow("helper", code("Ask", HELPER)),
         workflow("direct", code("Ask", DIRECT)),
