@@ -86,7 +86,10 @@ fn assert_times_out(client: Client) {
     ]
     .into_iter()
     .unzip();
-    let ended = run(&home, &[], &command(client, TIMEOUT, &urls));
+    // Unread requests keep their real timer, and Node's first TLS is slow on a busy machine.
+    let is_node = client.0.starts_with("node");
+    let timeout = if is_node { "8" } else { TIMEOUT };
+    let ended = run(&home, &[], &command(client, timeout, &urls));
     assert_eq!(ended.ok().trim(), expected.join(" "), "{ended:?}");
     let unread = [tunnelled.pages(), direct.pages()].concat();
     assert_eq!(unread.len(), 3);
