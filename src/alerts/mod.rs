@@ -30,6 +30,7 @@ use crate::store::Store;
 
 /// For each of the alerts about hosts, and the refusals that wait to be looked up in the record.
 const MAX_PENDING: usize = 1000;
+/// For the alerts about hosts. The three about the process never wait behind those.
 const MAX_IN_FLIGHT: usize = 4;
 const PAUSES_BETWEEN_TRIES: [Duration; 3] = [
     Duration::from_secs(2),
@@ -114,35 +115,44 @@ impl Alerts {
         self.tasks.close();
         let wait = async { timeout(CLOSE_WITHIN, self.tasks.wait()).await };
         if runtime.block_on(wait).is_err() {
-            tracing::error!("an alert may be lost, since it was still under way at the end");
+            tracing::error!("the webhook was too slow, so the last alerts may be lost");
         }
     }
 
     /// The alert is worded only if it is due, since a stopped client may be refused all day long.
     fn raise_with(&self, topic: Topic, word: impl FnOnce() -> Alert) {
-        let (Some(endpoint), Some(this)) = (self.endpoint.load_full(), self.this.upgrade()) else {
+        if self.endpoint.load().is_none() {
             return;
-        };
+        }
         let room = self.room_for_alerts.clone().try_acquire_owned().ok();
         // Hosts must not crowd out the few alerts about the process itself.
         let has_room = room.is_some() || topic.host.is_none();
-        if self.own_limit.admit(topic, has_room, Instant::now()) {
+        if self.own_limit.admit(topic, has_room, Instant::now())
+            && let Some(this) = self.this.upgrade()
+        {
             let alert = word();
             self.spawn(async move {
-                this.send(&endpoint, &alert).await;
+                this.send(&alert).await;
                 drop(room);
             });
         }
     }
 
-    async fn send(&self, endpoint: &Endpoint, alert: &Alert) {
-        // Before the claim, so that an alert that is still waiting at the end silences nobody.
-        let _in_flight = self.in_flight.acquire().await;
+    async fn send(&self, alert: &Alert) {
         let topic = &alert.topic;
+        // Before the claim, so that an alert that is still waiting at the end silences nobody.
+        let _in_flight = match topic.host {
+            Some(_) => Some(self.in_flight.acquire().await),
+            None => None,
+        };
+        // A reload may have mended the webhook meanwhile.
+        let Some(endpoint) = self.endpoint.load_full() else {
+            return;
+        };
         if let Claim::Taken { left } = self.shared_limit.claim(topic).await {
             return self.own_limit.reopen(topic, Instant::now() + left);
         }
-        let Err(undelivered) = self.post_with_retries(endpoint, alert).await else {
+        let Err(undelivered) = self.post_with_retries(&endpoint, alert).await else {
             return;
         };
         tracing::error!("the alert {topic} was not delivered: {undelivered}");

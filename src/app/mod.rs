@@ -17,8 +17,7 @@ use crate::alerts::{Alert, Alerts};
 use crate::config::{Config, StoreChoice};
 use crate::failure::Failure;
 use crate::record::{self, Recorder};
-use crate::store::Store;
-use crate::store::valkey_client;
+use crate::store::{Store, valkey_client};
 use crate::{log, upstream};
 
 const BACKLOG: u32 = 4096;

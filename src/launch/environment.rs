@@ -62,7 +62,8 @@ impl Environment {
         Self(variables)
     }
 
-    /// The variables that it removes may hold secrets, and the parent proxy's would give the command a way around.
+    /// Sets the variables, and removes those of crawlgate's own that may hold secrets. The parent
+    /// proxy's would also give the command a way around.
     pub fn apply(self, command: &mut Command) -> &mut Command {
         command
             .envs(self.0)

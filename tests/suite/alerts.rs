@@ -261,6 +261,26 @@ fn a_webhook_that_hangs_holds_no_request_and_gets_few_connections() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_backlog_holds_up_no_news_of_the_process_and_goes_to_the_webhook_that_a_reload_brings() {
+    let (stuck, mended, gate) = (Hook::new(), Hook::new(), Gate::default());
+    stuck.0.on(PATH, [gate.step(), ok("")]);
+    let proxy = Proxy::start(&stuck.with(BUDGET));
+    (0..5).for_each(|number| overspend(&proxy, &format!("h{number}.test")));
+    stuck.alerts(4);
+    proxy.reload(&mended.with(BUDGET));
+    proxy.reload("mistyped = 1");
+    let has_news = |alert: &Value| alert["event"] == "reload-failed";
+    eventually("the news", || mended.alerts(1).into_iter().find(has_news));
+    gate.open();
+    // On a slow machine, the first webhook's time was up and it got the fifth too.
+    eventually("every alert", || {
+        (stuck.alerts(0).len() + mended.alerts(0).len() == 6).then_some(())
+    });
+    assert!(stuck.alerts(0).len() == 4 || proxy.log().contains("no answer within"));
+}
+
+#[test]
 fn only_an_alert_that_surely_was_not_taken_is_sent_again() {
     for (answer, tries) in [
         (reply(429, &[], ""), 2),

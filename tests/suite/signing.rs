@@ -102,7 +102,7 @@ fn each_page_and_each_hop_of_robots_txt_is_signed_afresh_for_its_own_host() {
 }
 
 #[test]
-fn a_request_is_signed_after_its_turn_and_after_a_slow_handshake() {
+fn a_request_in_http2_is_signed_only_after_a_slow_handshake() {
     let key = Key::new("https://acme.test");
     let proxy = Proxy::start(&format!("network.http2 = 'always'\n{}", key.identity()));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
