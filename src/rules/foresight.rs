@@ -52,8 +52,8 @@ pub struct ShadowQueue {
     answers: BinaryHeap<Reverse<Instant>>,
     /// How far the paced time line had fallen behind by each recent answer, oldest first.
     lags: VecDeque<(Instant, Duration)>,
-    /// The lag before all of those.
-    earlier_lag: Duration,
+    /// The lag before all of those, which the next request has at least.
+    settled_lag: Duration,
 }
 
 struct Arrival {
@@ -80,8 +80,10 @@ impl ShadowQueue {
     /// Adds a request that is being sent now, and that its client began to make at `began`.
     pub fn arrive(&mut self, now: Instant, began: Instant, terms: Terms) {
         let began = if now - began > LOOK_BACK { now } else { began };
+        // One that was overtaken on its way takes the lag of the other, which it would have been ahead of.
+        self.settle_lags(|since| since <= began);
         self.waiting.push_back(Arrival {
-            at: now + self.lag_at(began),
+            at: now + self.settled_lag,
             terms,
             requests_ahead: self.waiting.len(),
         });
@@ -103,7 +105,7 @@ impl ShadowQueue {
 
     /// Whether forgetting it would change no later request's wait.
     pub fn is_idle(&self, now: Instant) -> bool {
-        self.waiting.is_empty() && self.pace.is_idle(now + self.lag_at(now))
+        self.waiting.is_empty() && self.pace.is_idle(now + self.latest_lag())
     }
 
     /// Returns when the request would have been sent.
@@ -128,21 +130,24 @@ impl ShadowQueue {
         sent
     }
 
-    fn lag_at(&self, moment: Instant) -> Duration {
-        let known = self.lags.partition_point(|&(since, _)| since <= moment);
-        let last = known.checked_sub(1);
-        last.map_or(self.earlier_lag, |last| self.lags[last].1)
+    fn latest_lag(&self) -> Duration {
+        self.lags.back().map_or(self.settled_lag, |&(_, lag)| lag)
     }
 
     /// Pacing never lets a client catch up, so the lag only grows.
     fn note_lag(&mut self, now: Instant, lag: Duration) {
-        if lag > self.lag_at(now) {
+        if lag > self.latest_lag() {
             self.lags.push_back((now, lag));
         }
+        self.settle_lags(|since| now - since > LOOK_BACK);
+    }
+
+    /// Makes the oldest lags hold for every later request.
+    fn settle_lags(&mut self, is_past: impl Fn(Instant) -> bool) {
         while let Some(&(since, lag)) = self.lags.front()
-            && (now - since > LOOK_BACK || self.lags.len() > MAX_LAGS)
+            && (is_past(since) || self.lags.len() > MAX_LAGS)
         {
-            self.earlier_lag = lag;
+            self.settled_lag = lag;
             self.lags.pop_front();
         }
     }
@@ -227,6 +232,14 @@ mod tests {
         assert_eq!(waits(terms(10, 1), &staggered), [0, 9995, 19_990]);
         let on_a_spare_connection = [[0, 10, 15], [20, 20, 25], [2, 5025, 5030]];
         assert_eq!(waits(terms(10, 1), &on_a_spare_connection), [0, 9995, 5000]);
+    }
+
+    #[test]
+    fn a_worker_that_is_slow_to_connect_does_not_queue_behind_all_that_overtook_it() {
+        let mut requests = vec![[0, 990, 991]];
+        requests.extend((0..9).map(|step| [0, 0, 1].map(|time| step * 100 + time)));
+        let longest = waits(terms(10, 1), &requests).into_iter().max();
+        assert!((19_000..=20_000).contains(&longest.unwrap()), "{longest:?}");
     }
 
     #[test]
