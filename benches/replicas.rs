@@ -1,17 +1,19 @@
 //! Four replicas on each shared store: how fully they use one host, and how much the store carries.
-//! Then how closely their shared record matches a slow site's log, with one of them killed.
+//! Then how closely their shared record matches a slow site's log, with one of them killed,
+//! and what the stream of decisions takes in Valkey.
 //!
-//! It needs `redis-server`. `BENCH_BINARY` names another build for the last part, which the
+//! It needs `redis-server`. `BENCH_BINARY` names another build for the last two, which the
 //! argument `record` runs alone.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/suite/harness/mod.rs"]
 mod harness;
 
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use harness::{BINARY, Proxy, Site, Store, compare_fleet};
+use harness::{BINARY, Home, Proxy, Site, Store, Valkey, compare_fleet, eventually, ms};
 
 const LENGTH: Duration = Duration::from_secs(20);
 
@@ -20,15 +22,67 @@ fn main() {
         measure_turns();
     }
     measure_record();
+    measure_stream();
+}
+
+fn serve(home: &Home) -> Command {
+    let mut command = home.program(std::env::var("BENCH_BINARY").unwrap_or(BINARY.into()));
+    command.args(["serve", "--config", "crawlgate.toml"]);
+    command
+}
+
+/// One replica fetches 100 distinct URLs a second from 50 hosts, and then a new one catches up.
+fn measure_stream() {
+    const COUNT: u32 = 2000;
+    let (valkey, site) = (Valkey::start(&[]), Site::http("a.test", ""));
+    let start_replica = || {
+        let home = Home::new(&format!("{}\nlog.shared = true", valkey.setting()));
+        let command = serve(&home);
+        Proxy::start_as(home, command)
+    };
+    let first = start_replica();
+    let mut wire = first.connect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let start = Instant::now();
+    for number in 0..COUNT {
+        thread::sleep((start + ms(10) * number) - Instant::now());
+        let slug: String = (0..20).map(|_| random.lowercase()).collect();
+        let url = format!(
+            "http://s{}.test:{}/catalog/{number}/{slug}",
+            random.u8(..50),
+            site.port
+        );
+        let agent = "User-Agent: AcmeBot/1.0 (+https://acme.example/bot)";
+        wire.send(&format!("GET {url}"), &[agent]).response();
+    }
+    first.home.recorded(COUNT as usize, &[]);
+    let start = Instant::now();
+    let second = start_replica();
+    second.home.recorded(COUNT as usize, &[]);
+    let caught_up = start.elapsed();
+    let bytes = valkey.command(&["MEMORY", "USAGE", "crawlgate:1:record", "SAMPLES", "0"]);
+    println!(
+        "stream: {} bytes a decision; a new replica had all {COUNT} after {caught_up:.1?}",
+        bytes.parse::<u32>().unwrap() / COUNT
+    );
+
+    let mut delays = [1, 2, 3, 4, 5, 6, 7, 8, 9].map(|number| {
+        thread::sleep(ms(random.u64(..250)));
+        first.get(&site, "/");
+        let answered = Instant::now();
+        let has_it = || second.home.recorded(0, &["--host", "a.test"]).len() == number;
+        eventually("the decision to be shared", || has_it().then_some(()));
+        answered.elapsed()
+    });
+    delays.sort_unstable();
+    println!(
+        "a decision is in another record after {:.0?} at the median and {:.0?} at most",
+        delays[4], delays[8]
+    );
 }
 
 fn measure_record() {
-    let binary = std::env::var("BENCH_BINARY").unwrap_or(BINARY.into());
-    let comparison = compare_fleet(LENGTH, |_, home| {
-        let mut command = home.program(&binary);
-        command.args(["serve", "--config", "crawlgate.toml"]);
-        command
-    });
+    let comparison = compare_fleet(LENGTH, |_, home| serve(home));
     let errors = &comparison.gap_errors;
     println!(
         "shared record: {} requests in the site's order, at most {} missing from a record; \

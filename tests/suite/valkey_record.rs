@@ -208,3 +208,24 @@ fn old_entries_leave_the_stream_and_one_that_starts_again_lower_is_still_read() 
     first.get(&site, "/2");
     assert_eq!(paths(&second, 2), ["1", "2"]);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_stream_takes_at_most_a_quarter_of_a_small_valkey() {
+    let valkey = Valkey::start(&["--maxmemory", "4mb"]);
+    let (proxy, site) = (replica(&valkey, SHARED), Site::http("a.test", ""));
+    let mut random = fastrand::Rng::with_seed(1);
+    for round in 1..=8 {
+        for _ in 0..25 {
+            let path: String = (0..12_000).map(|_| random.alphanumeric()).collect();
+            assert_eq!(proxy.get(&site, &format!("/{path}")).outcome(), "200");
+        }
+        eventually("them to be shared", || {
+            let taken = valkey.command(&["HGET", "crawlgate:1:record:sums", "decisions"]);
+            (taken == (round * 25).to_string()).then_some(())
+        });
+    }
+    let bytes = valkey.command(&["MEMORY", "USAGE", STREAM, "SAMPLES", "0"]);
+    let bytes: u64 = bytes.parse().unwrap();
+    assert!((500_000..1_400_000).contains(&bytes), "{bytes}");
+}

@@ -23,6 +23,8 @@ pub struct Courier {
     client: Client,
     connection: Option<Connection>,
     offset: Offset,
+    /// The most bytes that the stream may hold.
+    allowance: u64,
     next_complaint: Instant,
 }
 
@@ -33,6 +35,7 @@ impl Courier {
             client,
             connection: None,
             offset: Offset::default(),
+            allowance: 0,
             next_complaint: Instant::now(),
         }
     }
@@ -100,6 +103,7 @@ impl Courier {
         let mut valkey = self.client.get_connection_with_timeout(TIMEOUT)?;
         valkey.set_read_timeout(Some(TIMEOUT))?;
         valkey.set_write_timeout(Some(TIMEOUT))?;
+        self.allowance = stream::allowance(&mut valkey)?;
         self.read_clock(&mut valkey)?;
         Ok(valkey)
     }
@@ -136,7 +140,14 @@ impl Courier {
             let Some((parcel, dropped)) = work.lock().outbox.next() else {
                 break;
             };
-            stream::append(valkey, *process, &parcel, dropped, self.offset)?;
+            stream::append(
+                valkey,
+                *process,
+                &parcel,
+                dropped,
+                self.offset,
+                self.allowance,
+            )?;
             let outbox = &mut work.lock().outbox;
             outbox.appended(parcel.number, dropped, Instant::now());
         }

@@ -13,7 +13,7 @@ const MAX_JSON: u64 = 128 * 1024 * 1024;
 
 pub fn encode(batch: &Batch) -> Vec<u8> {
     let json = serde_json::to_vec(batch).expect("a batch has no map with odd keys");
-    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(4));
     let written = encoder.write_all(&json).and_then(|()| encoder.finish());
     written.expect("writing to memory cannot fail")
 }

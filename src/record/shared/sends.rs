@@ -7,8 +7,8 @@ use super::clock::Offset;
 use crate::http::Host;
 
 const KEY: &str = "crawlgate:1:sent:";
-/// The most that Valkey keeps in its compact encoding.
-const KEPT_PER_HOST: usize = 128;
+/// With one more that is being added, this is the most that Valkey keeps in its compact encoding.
+const KEPT_PER_HOST: usize = 127;
 const KEPT_FOR_MS: i64 = 3_600_000;
 
 /// A request that was written at `time` on this machine's clock.
@@ -36,7 +36,7 @@ pub fn announce(valkey: &mut Connection, sends: &[Send], offset: Offset) -> Redi
         let latest = &members[members.len().saturating_sub(KEPT_PER_HOST)..];
         commands
             .zadd_multiple(&key, latest)
-            .zremrangebyrank(&key, 0, -(KEPT_PER_HOST as isize))
+            .zremrangebyrank(&key, 0, -1 - KEPT_PER_HOST as isize)
             .pexpire(&key, KEPT_FOR_MS);
     }
     commands.exec(valkey)

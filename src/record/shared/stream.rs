@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use redis::{Connection, RedisResult, Script};
+use redis::{Connection, InfoDict, RedisResult, Script};
 
 use super::Label;
 use super::clock::Offset;
@@ -16,8 +16,7 @@ const PROCESS_KEY: &str = "crawlgate:1:record:process:";
 /// An hour, and time to start and to catch up.
 const KEPT_FOR: i64 = HOUR + HOUR / 6;
 const SUMS_KEPT_FOR: i64 = 90 * DAY;
-/// The stream must not fill the memory that the pace needs.
-const MAX_BYTES: usize = 64 * 1024 * 1024;
+const MAX_BYTES: u64 = 256 * 1024 * 1024;
 const BYTES_PER_READ: usize = 1024 * 1024;
 
 static APPEND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("append.lua")));
@@ -51,12 +50,24 @@ pub struct StreamEntry {
     pub body: Vec<u8>,
 }
 
+/// How large the stream may grow. It must leave the pace room, or requests would be refused.
+pub fn allowance(valkey: &mut Connection) -> RedisResult<u64> {
+    let info: InfoDict = match redis::cmd("INFO").arg("memory").query(valkey) {
+        // An ACL may forbid it.
+        Err(error) if error.code().is_some() => return Ok(MAX_BYTES),
+        info => info?,
+    };
+    let memory = info.get::<u64>("maxmemory").filter(|&bytes| bytes > 0);
+    Ok(memory.map_or(MAX_BYTES, |bytes| MAX_BYTES.min(bytes / 4)))
+}
+
 pub fn append(
     valkey: &mut Connection,
     process: i64,
     parcel: &Parcel,
     dropped: u64,
     offset: Offset,
+    allowance: u64,
 ) -> RedisResult<()> {
     APPEND
         .key(STREAM_KEY)
@@ -64,7 +75,7 @@ pub fn append(
         .key(format!("{PROCESS_KEY}{process}"))
         .arg((process, parcel.number, parcel.decisions, dropped, offset.0))
         .arg(&parcel.body)
-        .arg((KEPT_FOR, MAX_BYTES, SUMS_KEPT_FOR))
+        .arg((KEPT_FOR, allowance, SUMS_KEPT_FOR))
         .invoke(valkey)
 }
 
