@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 use super::arrivals::Source;
+use super::beat::Beat;
 use super::handle::QueueHandle;
 use super::holds::Hold;
 use super::in_flight::Outlook;
@@ -36,6 +37,7 @@ pub struct QueueEntry {
     max_queue: usize,
     max_wait: Duration,
     deadline: Instant,
+    beat: Option<Beat>,
 }
 
 /// The store's last answer, when other processes were in the way.
@@ -94,6 +96,7 @@ impl QueueEntry {
         hold: Option<Box<Hold>>,
         limits: &PaceConfig,
         deadline: Instant,
+        beat: Option<Beat>,
     ) -> Self {
         let id = WaiterId::default();
         let source = Source {
@@ -118,6 +121,7 @@ impl QueueEntry {
             max_queue,
             max_wait,
             deadline,
+            beat,
         }
     }
 
@@ -187,7 +191,10 @@ impl QueueEntry {
                 return Ok(());
             }
             let limit = self.next_limit(outlook.earliest)?;
-            let until = outlook.look_again.map_or(limit, |at| at.min(limit));
+            let on_the_beat = |at| self.beat.map_or(at, |beat| beat.delay(at, terms.gap));
+            let until = outlook
+                .look_again
+                .map_or(limit, |at| on_the_beat(at).min(limit));
             self.is_asleep = true;
             let _ = tokio::time::timeout_at(until.into(), self.id.notified()).await;
             self.is_asleep = false;

@@ -5,6 +5,7 @@
 //! once. Only a queue's first waiter has a timer for the next turn.
 
 mod arrivals;
+mod beat;
 mod entry;
 mod give_ups;
 mod handle;
@@ -19,14 +20,15 @@ mod slot;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::arrivals::Arrivals;
+use self::beat::Beat;
 pub use self::entry::{QueueEntry, Turn};
 use self::handle::QueueHandle;
 pub use self::handle::Watch;
@@ -61,6 +63,8 @@ pub struct Pacer {
     pub shadows: Shadows,
     queues: DashMap<QueueKey, Arc<Queue>, foldhash::fast::RandomState>,
     holds: Arc<Holds>,
+    /// Set once there are enough hosts to gain by it.
+    beat: OnceLock<Beat>,
     max_hosts: usize,
     last_sweep: Mutex<Option<Instant>>,
     /// It starts at random, so that no two processes give a request the same id.
@@ -105,6 +109,7 @@ impl Default for Pacer {
             shadows: Shadows::default(),
             queues: DashMap::default(),
             holds: Arc::default(),
+            beat: OnceLock::new(),
             max_hosts: MAX_HOSTS,
             last_sweep: Mutex::default(),
             next_request: getrandom::u64().unwrap_or_default().into(),
@@ -143,6 +148,7 @@ impl Pacer {
             hold,
             &config.pace,
             deadline,
+            self.beat.get().copied(),
         ))
     }
 
@@ -225,6 +231,9 @@ impl Pacer {
     }
 
     fn add_queue(&self, site: &Site) -> Result<Arc<Queue>, Refusal> {
+        if self.queues.len() >= beat::FROM_HOSTS {
+            self.beat.get_or_init(|| Beat::starting(now()));
+        }
         let crowded = if self.store.is_some() {
             MAX_IDLE_HOSTS
         } else {

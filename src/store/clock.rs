@@ -23,9 +23,13 @@ impl Reading {
         }
     }
 
+    pub fn is_of_same_boot(&self, other: &Self) -> bool {
+        !self.boot.is_empty() && self.boot == other.boot
+    }
+
     /// Only across a reboot does the wall clock count, and never backwards.
     pub fn since(&self, earlier: &Self) -> i64 {
-        if !self.boot.is_empty() && self.boot == earlier.boot {
+        if self.is_of_same_boot(earlier) {
             self.since_boot.saturating_sub(earlier.since_boot).max(0)
         } else {
             self.wall.saturating_sub(earlier.wall).max(0)

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{OptionalExtension, Transaction, params};
 
 use super::pace_file::{PaceFile, to_nanos};
-use super::{Backend, Document, Edit, StoreError, sweep};
+use super::{Backend, Document, Edit, Moment, StoreError, sweep};
 
 const READ: &str = "SELECT ledger FROM hosts WHERE host = ?";
 
 impl Backend for PaceFile {
     fn transact(&mut self, groups: &[Vec<String>], edit: &mut Edit) -> Result<(), StoreError> {
-        let is_time_to_sweep = self.write(|transaction, moment| {
+        let work = |transaction: &Transaction, moment: Moment| {
             let mut read = transaction.prepare_cached(READ)?;
             let mut write = transaction.prepare_cached("REPLACE INTO hosts VALUES (?, ?, ?)")?;
             for (index, keys) in groups.iter().enumerate() {
@@ -29,7 +29,13 @@ impl Backend for PaceFile {
                 }
             }
             sweep::claim_if_due(transaction)
-        })?;
+        };
+        // With nothing else to write, the clock is what proves that writing works.
+        let is_time_to_sweep = if groups.is_empty() {
+            self.write(work)?
+        } else {
+            self.write_often(work)?
+        };
         if is_time_to_sweep {
             sweep::start(self.path());
         }

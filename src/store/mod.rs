@@ -41,7 +41,7 @@ pub use self::queue_state::Site;
 pub use self::restraints::{Restraint, Restraints, restraints};
 pub use self::shared_robots::{SharedCopy, SharedFile, SharedRobots};
 pub use self::valkey::valkey_client;
-use self::worker::{Message, Operation, StallTest};
+use self::worker::{Mailbox, Message, Operation, StallTest};
 use crate::config::{Config, ConfigError, OnStoreDown, StoreChoice};
 use crate::rules::answer::SiteAnswer;
 use crate::rules::blocks::Blocks;
@@ -62,7 +62,7 @@ pub struct Store {
     pub shared_robots: Option<Arc<SharedRobots>>,
     /// The blocks that are in force, as last seen.
     pub blocks: watch::Receiver<Arc<Blocks>>,
-    messages: mpsc::Sender<Message>,
+    messages: Mailbox,
     health: Arc<Health>,
     process: u64,
     leases: AtomicU64,
@@ -290,13 +290,13 @@ impl Store {
     /// Ends all leases and stores what is pending, so that no other process waits for this one.
     pub fn close(&self) {
         let (done, is_done) = mpsc::channel();
-        let _ = self.messages.send(Message::Close(done));
+        self.messages.send(Message::Close(done));
         let _ = is_done.recv_timeout(worker::CLOSING + PATIENCE * 2);
     }
 
     fn tell(&self, site: &Site, change: Change) {
         let operation = Operation::new(site.clone(), change);
-        let _ = self.messages.send(Message::Do(operation));
+        self.messages.send(Message::Do(operation));
     }
 
     async fn ask(
@@ -325,7 +325,7 @@ impl Store {
         if let Some(fault) = self.fault() {
             return Err(fault);
         }
-        let _ = self.messages.send(message);
+        self.messages.send(message);
         match tokio::time::timeout(PATIENCE, answer).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(_)) => Err(self

@@ -17,6 +17,8 @@ const FORMAT: Format = Format {
     first_pragmas: "",
     migrations: &[create_tables, migrate_robots::migrate],
 };
+/// Within one boot, any reading gives the same time. Across a reboot, an older one only lengthens gaps.
+const CLOCK_KEEPS_FOR: Duration = Duration::from_secs(1);
 const NOT_OURS: &str = "it is damaged or not a pace store; stop every crawlgate that uses it, and delete it with its -wal and -shm files";
 
 pub struct PaceFile {
@@ -40,6 +42,22 @@ impl PaceFile {
         &mut self,
         work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
+        self.write_with(Duration::ZERO, work)
+    }
+
+    /// The same for turns, which are spared the clock's page in most commits.
+    pub fn write_often<T>(
+        &mut self,
+        work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        self.write_with(CLOCK_KEEPS_FOR, work)
+    }
+
+    fn write_with<T>(
+        &mut self,
+        clock_keeps_for: Duration,
+        work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
         // SQLite makes a writer wait by sleeping, for far longer than a commit takes. Its own lock
         // still decides, so nobody waits here through another's slow checkpoint.
         static WRITER: Mutex<()> = Mutex::new(());
@@ -52,7 +70,9 @@ impl PaceFile {
         if is_replaced {
             clock.lost_at = Some(clock.now);
         }
-        clock.write(&transaction)?;
+        if is_replaced || clock.stored_age.is_none_or(|age| age >= clock_keeps_for) {
+            clock.write(&transaction)?;
+        }
         let result = work(&transaction, clock.moment())?;
         transaction.commit()?;
         if is_replaced || self.file_id.is_none() {
@@ -103,6 +123,8 @@ struct Clock {
     now: i64,
     reading: Reading,
     lost_at: Option<i64>,
+    /// The age of the stored row, if it is of this boot.
+    stored_age: Option<Duration>,
 }
 
 impl Clock {
@@ -112,13 +134,15 @@ impl Clock {
         let (then, boot, since_boot, wall, lost_at): (i64, _, _, _, _) =
             query.query_row([], |row| row.try_into())?;
         let reading = Reading::now();
-        let now = then.saturating_add(reading.since(&Reading {
+        let stored = Reading {
             boot,
             since_boot,
             wall,
-        }));
+        };
+        let age = reading.since(&stored);
         Ok(Self {
-            now,
+            now: then.saturating_add(age),
+            stored_age: reading.is_of_same_boot(&stored).then(|| from_nanos(age)),
             reading,
             lost_at,
         })
@@ -134,6 +158,7 @@ impl Clock {
                     wall,
                 },
             lost_at,
+            ..
         } = self;
         transaction
             .prepare_cached(

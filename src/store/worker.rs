@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -18,7 +19,7 @@ use crate::rules::stop::Outcome;
 
 const TICK: Duration = Duration::from_millis(250);
 /// News that nobody waits for is committed with what follows it within this time.
-const LINGER: Duration = Duration::from_millis(5);
+const LINGER: Duration = Duration::from_millis(10);
 pub const CLOSING: Duration = Duration::from_secs(2);
 const MAX_BATCH: usize = 1000;
 /// Steps kept for a store that is down.
@@ -34,6 +35,26 @@ pub enum Message {
     Do(Operation),
     Edit(Box<dyn PendingEdit>),
     Close(Sender<()>),
+}
+
+/// The way to the thread. While that is busy, only an urgent message wakes it.
+pub struct Mailbox {
+    sender: Sender<Message>,
+    thread: Thread,
+}
+
+impl Mailbox {
+    /// Once the thread has ended, the message is dropped.
+    pub fn send(&self, message: Message) {
+        let is_urgent = match &message {
+            Message::Do(operation) => operation.is_urgent(),
+            _ => true,
+        };
+        let _ = self.sender.send(message);
+        if is_urgent {
+            self.thread.unpark();
+        }
+    }
 }
 
 pub struct Operation {
@@ -117,7 +138,7 @@ pub(super) fn start(
     backend: Box<dyn Backend>,
     blocks: KnownBlocks,
     health: Arc<Health>,
-) -> io::Result<Sender<Message>> {
+) -> io::Result<Mailbox> {
     let (sender, messages) = mpsc::channel();
     let worker = Worker {
         backend,
@@ -127,25 +148,33 @@ pub(super) fn start(
         edits: Vec::new(),
         leases: HashMap::new(),
     };
-    thread::Builder::new()
+    let spawned = thread::Builder::new()
         .name("pace store".into())
         .spawn(move || worker.run(&messages))?;
-    Ok(sender)
+    let thread = spawned.thread().clone();
+    Ok(Mailbox { sender, thread })
 }
 
 impl Worker {
     fn run(mut self, messages: &Receiver<Message>) {
         let (mut last_tended, mut last_commit) = (Instant::now(), Instant::now());
+        let mut is_busy = false;
         loop {
             let lingering = self
                 .pending
                 .first()
                 .filter(|_| self.health.lock().is_none());
-            let wait = lingering.map_or(TICK, |oldest| LINGER.saturating_sub(oldest.at.elapsed()));
+            let mut wait = TICK;
+            if is_busy || lingering.is_some() {
+                let age = lingering.map(|oldest| oldest.at.elapsed());
+                thread::park_timeout(LINGER.saturating_sub(age.unwrap_or_default()));
+                wait = Duration::ZERO;
+            }
             let first = match messages.recv_timeout(wait) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
+            is_busy = first.is_some();
             let is_down = self.health.lock().is_some();
             let batch = if is_down { usize::MAX } else { MAX_BATCH };
             for message in first.into_iter().chain(messages.try_iter().take(batch)) {
@@ -164,6 +193,10 @@ impl Worker {
                         return;
                     }
                 }
+            }
+            if self.pending.len() > MAX_BATCH && !is_down {
+                // More may be waiting, whose wake-up has been used.
+                thread::current().unpark();
             }
             if last_tended.elapsed() >= TICK {
                 last_tended = Instant::now();
