@@ -80,7 +80,7 @@ pub struct Run {
 
     /// Count a browser's page and its files as one visit
     ///
-    /// The files then keep only [pace] asset_delay, and the site's Crawl-delay holds from page to page.
+    /// The files then keep only asset_delay, and the site's Crawl-delay holds from page to page.
     #[arg(long, conflicts_with = "proxy")]
     assets_with_page: bool,
 
