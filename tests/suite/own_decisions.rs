@@ -292,3 +292,30 @@ fn nothing_crosses_to_an_https_proxy_in_the_clear() {
         assert!(!balancer.saw(text), "{text}");
     }
 }
+
+#[test]
+fn behind_a_proxy_with_no_own_pages_a_run_is_plain_and_cannot_seem_to_be_watched() {
+    // A run's own proxy lacks them, as release 0.1.0 does.
+    let (elsewhere, home) = (Home::new(""), Home::new(""));
+    let older = Job::start(&elsewhere, &[]);
+    let url = older.url();
+    home.write("ca.pem", elsewhere.call(&["ca"]).ok());
+    let job = start(&home, &url, &[]);
+    assert_eq!(job.url(), url);
+    assert_eq!(job.end().stderr, "");
+    let watched = [
+        "run",
+        "--fail-on",
+        "lost",
+        "--proxy",
+        &url,
+        "--ca",
+        "ca.pem",
+        "true",
+    ];
+    home.call(&watched).assert_exit(2, &["too old"]);
+    let with_secret = url.replace("//", "//ann:hush@");
+    home.call(&["log", "--proxy", &with_secret])
+        .assert_exit(1, &["too old"]);
+    older.end().assert_exit(0, &["0 requests"]);
+}

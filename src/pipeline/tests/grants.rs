@@ -66,7 +66,7 @@ async fn a_pause_that_begins_while_an_api_call_dials_holds_it_back() {
         retry_after: Some(3),
         ..Visit::to("/1")
     };
-    world.site().dials.extend([0, 500]);
+    world.site().dials = [0, 0, 500].into();
     world.play(&[refused, call("/v", 50)]).await;
     assert_eq!(times(&world), [0, 3100]);
 }
@@ -101,7 +101,7 @@ async fn a_permit_that_ends_in_the_queue_or_during_the_dial_sends_nothing() {
 
     let world = World::new(&settings, "Disallow: /");
     let cut = Visit::to("/cut");
-    world.site().dials.extend([0, 500]);
+    world.site().dials = [0, 0, 500].into();
     let outcomes = world.play(&[cut, Visit::to("/late").at(4900)]).await;
     assert_eq!(outcomes, ["cut", "robots-disallow"]);
 }

@@ -48,6 +48,11 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Where its command finds the proxy.
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
     pub fn connect(&self) -> Wire {
         Wire::to(self.port)
     }
