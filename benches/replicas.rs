@@ -13,7 +13,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use harness::{BINARY, Home, Proxy, Site, Store, Valkey, compare_fleet, eventually, ms};
+use harness::{BINARY, Home, Proxy, Site, Store, Trial, Valkey, compare_fleet, eventually, ms};
 
 const LENGTH: Duration = Duration::from_secs(20);
 
@@ -82,7 +82,12 @@ fn measure_stream() {
 }
 
 fn measure_record() {
-    let comparison = compare_fleet(LENGTH, |_, home| serve(home));
+    let trial = Trial {
+        phase: LENGTH,
+        concurrency: 4,
+        may_lose: ms(1000),
+    };
+    let comparison = compare_fleet(trial, |_, home| serve(home));
     let errors = &comparison.gap_errors;
     println!(
         "shared record: {} requests in the site's order, at most {} missing from a record; \

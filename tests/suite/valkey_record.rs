@@ -48,12 +48,18 @@ fn sharing_without_valkey_is_warned_of() {
     assert!((ended.ok().to_owned() + &ended.stderr).contains("[log] shared does nothing"));
 }
 
-/// The benchmark `replicas` holds every gap to the limit, which a loaded machine cannot.
+/// A loaded machine delays the site's own readings, so only the benchmark `replicas` has the tight
+/// limits, and requests that are in flight together.
 #[test]
 #[cfg(target_os = "linux")]
 #[ignore = "needs redis-server and libfaketime"]
 fn every_record_matches_the_sites_log_despite_a_crash_and_wrong_clocks() {
-    let comparison = compare_fleet(ms(3000), |number, home| {
+    let trial = Trial {
+        phase: ms(5000),
+        concurrency: 1,
+        may_lose: ms(3000),
+    };
+    let comparison = compare_fleet(trial, |number, home| {
         let mut command = home.crawlgate(&["serve"]);
         command
             .env("LD_PRELOAD", libfaketime())
@@ -63,7 +69,8 @@ fn every_record_matches_the_sites_log_despite_a_crash_and_wrong_clocks() {
     });
     let errors = &comparison.gap_errors;
     assert!(comparison.requests >= 4, "{comparison:?}");
-    assert!(errors[errors.len() / 2] <= 20, "{comparison:?}");
+    // A gap that overlooked another replica's request would be 300 ms too long at least.
+    assert!(errors[errors.len() / 4] < 150, "{comparison:?}");
 }
 
 #[test]

@@ -10,9 +10,18 @@ use serde_json::Value;
 
 use super::{Home, Message, Proxy, Site, Step, Valkey, Wire, eventually, ms, ok};
 
-/// The site's time for each answer, by turns. Slow answers are overtaken by those to later requests.
+/// The site's time for each answer, by turns. With concurrency, later requests overtake slow ones.
 const ANSWER_TIMES_MS: [u64; 3] = [900, 50, 500];
-const SETTINGS: &str = "log.shared = true\npace.delay = '250ms'\npace.concurrency = 4";
+const SETTINGS: &str = "log.shared = true\npace.delay = '250ms'";
+
+/// How the replicas are tried.
+pub struct Trial {
+    /// They are kept busy for three of these, in the second of which the first replica is down.
+    pub phase: Duration,
+    pub concurrency: usize,
+    /// How long before its death the killed replica's decisions may be missing.
+    pub may_lose: Duration,
+}
 
 /// How the records differ from the site's log, beyond what has been asserted.
 #[derive(Debug)]
@@ -24,14 +33,20 @@ pub struct Comparison {
     pub gap_errors: Vec<u64>,
 }
 
-/// Keeps the replicas busy for three `phase`s, in the second of which the first is down.
-///
-/// Asserts that each record has the site's requests in the site's order, but for those that the
-/// killed replica had not had an answer to a second earlier. `serve` gives a replica's command.
-pub fn compare_fleet(phase: Duration, serve: impl Fn(usize, &Home) -> Command) -> Comparison {
+/// Asserts that each record has the site's requests in the site's order, but for the killed
+/// replica's last. `serve` gives a replica's command.
+pub fn compare_fleet(trial: Trial, serve: impl Fn(usize, &Home) -> Command) -> Comparison {
+    let Trial {
+        phase,
+        concurrency,
+        may_lose,
+    } = trial;
     let valkey = Valkey::start(&[]);
     let site = Site::http("slow.test", "");
-    let settings = format!("{SETTINGS}\n{}", valkey.setting());
+    let settings = format!(
+        "{SETTINGS}\npace.concurrency = {concurrency}\n{}",
+        valkey.setting()
+    );
     let start = |number, home: Home| {
         let command = serve(number, &home);
         Proxy::start_as(home, command)
@@ -65,7 +80,7 @@ pub fn compare_fleet(phase: Duration, serve: impl Fn(usize, &Home) -> Command) -
     log.sort_by_key(|page| page.at);
     let may_be_missing = |page: &Message| {
         let answered = page.at + answer_time(page.target());
-        page.target().starts_with("/killed/") && answered + ms(1000) > killed_at
+        page.target().starts_with("/killed/") && answered + may_lose > killed_at
     };
     let mut comparison = Comparison {
         requests: log.len(),
