@@ -15,7 +15,7 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 /// A request is written within this time of asking about its lease, or asks again.
 pub const FRESH_FOR: Duration = Duration::from_secs(2);
 /// How late a waiting process may be before it loses its place.
-const TICKET_GRACE: Duration = Duration::from_secs(2);
+pub const TICKET_GRACE: Duration = Duration::from_secs(2);
 const ASK_AT_LEAST_EVERY: Duration = Duration::from_secs(5);
 const MIN_POLL: Duration = Duration::from_millis(20);
 const MAX_POLL: Duration = Duration::from_millis(100);
@@ -194,13 +194,11 @@ impl Ledger {
         let after_loss = moment.lost_at.map(|lost| lost + FRESH_FOR + terms.gap);
         let earliest = turn.earliest.max(after_loss.unwrap_or(now)) - now;
 
-        let is_first = self
-            .tickets
-            .first()
-            .is_none_or(|first| first.process == process);
+        let own = self.tickets.iter().position(|it| it.process == process);
+        let ahead = own.unwrap_or(self.tickets.len());
         let has_room = self.leases.len() < terms.concurrency && !turn.awaits_a_gap;
         // A file passes waiting pages, so it neither needs a ticket nor uses up its process's.
-        if earliest.is_zero() && (is_first || terms.is_with_page) && has_room {
+        if earliest.is_zero() && (ahead == 0 || terms.is_with_page) && has_room {
             if !terms.is_with_page {
                 self.tickets.retain(|ticket| ticket.process != process);
             }
@@ -213,7 +211,7 @@ impl Ledger {
             });
             return Answer::Yes;
         }
-        let ask_again = if earliest.is_zero() {
+        let mut ask_again = if earliest.is_zero() {
             (terms.gap / 4).clamp(MIN_POLL, MAX_POLL)
         } else if turn.awaits_a_gap {
             // The wait does not shrink until the site answers, however short the gap is.
@@ -221,15 +219,13 @@ impl Ledger {
         } else {
             earliest.min(ASK_AT_LEAST_EVERY)
         };
-        let expires = now + ask_again + TICKET_GRACE;
-        match self
-            .tickets
-            .iter_mut()
-            .find(|ticket| ticket.process == process)
-        {
-            _ if terms.is_with_page => {}
-            Some(ticket) => ticket.expires = expires,
-            None => self.tickets.push(Ticket { process, expires }),
+        if !terms.is_with_page {
+            ask_again = ask_again.max(rest_in_line(ahead, terms.gap));
+            let expires = now + ask_again + TICKET_GRACE;
+            match own {
+                Some(place) => self.tickets[place].expires = expires,
+                None => self.tickets.push(Ticket { process, expires }),
+            }
         }
         Answer::No {
             earliest,
@@ -266,8 +262,20 @@ impl Ledger {
     }
 }
 
+/// How long a process may leave the store alone while `ahead` others wait before it.
+///
+/// It is half of the least time that they should take. So a process asks about as often as its place
+/// can be halved, and is not late if some of them leave.
+fn rest_in_line(ahead: usize, gap: Duration) -> Duration {
+    let turns = u32::try_from(ahead.saturating_sub(1)).unwrap_or(u32::MAX);
+    let rest = gap.max(MIN_POLL).saturating_mul(turns) / 2;
+    rest.min(ASK_AT_LEAST_EVERY)
+}
+
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
@@ -319,6 +327,33 @@ mod tests {
         assert!(!takes(ledger, 1499, 20) && !takes(ledger, 1500, 11) && takes(ledger, 1500, 20));
         finish(ledger, 1500, 20);
         assert!(!takes(ledger, 3001, 11) && takes(ledger, 3002, 11));
+    }
+
+    #[test]
+    fn a_crowd_asks_a_few_times_each_and_leaves_the_host_idle_for_no_time() {
+        let gap = Duration::from_millis(50);
+        let terms = Terms { gap, ..TERMS };
+        let ledger = &mut Ledger::default();
+        let mut due: BTreeSet<(u64, u64)> = (0..200).map(|process| (0, process)).collect();
+        let (mut questions, mut turns) = (0, Vec::new());
+        while let Some((millis, process)) = due.pop_first() {
+            questions += 1;
+            let lease = process;
+            let take = Step::Take {
+                lease,
+                process,
+                terms,
+            };
+            if let Answer::No { ask_again, .. } = at(ledger, millis, take) {
+                due.insert((millis + ask_again.as_millis() as u64, process));
+            } else {
+                at(ledger, millis, Step::StartGap { lease, terms });
+                at(ledger, millis, Step::Release { lease });
+                turns.push((millis, process));
+            }
+        }
+        assert_eq!(turns, Vec::from_iter((0..200).map(|n| (n * 50, n))));
+        assert!(questions < 200 * 12, "{questions}");
     }
 
     #[test]
