@@ -14,7 +14,7 @@ use super::digest::Digest;
 use super::entry::{Entry, Key, micros};
 use super::files;
 use super::store::Result;
-use crate::database::Format;
+use crate::database::{Format, suspend};
 
 pub const FILE: &str = "index.db";
 pub const FORMAT: Format = Format {
@@ -69,6 +69,7 @@ pub struct Totals {
 impl Index {
     /// Every variant of a URL that these two audiences have. A damaged row is passed over.
     pub fn find(&self, url: &Digest, audiences: [&Digest; 2]) -> Result<Vec<Found>> {
+        let _locks = suspend::defer();
         let mut query = self.db.prepare_cached(
             "SELECT id, audience, variant, entry, seal, queued FROM copies WHERE url = ?1 AND audience = ?2
              UNION ALL
@@ -173,6 +174,7 @@ impl Index {
 
     pub fn clear_host(&mut self, host: &str) -> Result<()> {
         loop {
+            let _locks = suspend::defer();
             let (db, folder) = self.begin()?;
             let some = "SELECT id FROM copies WHERE host = ? LIMIT ?";
             if remove(&db, folder, some, params![host, ROWS_PER_STEP])? == 0 {

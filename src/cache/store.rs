@@ -10,7 +10,7 @@ use rusqlite::ErrorCode;
 use super::digest::Digest;
 use super::files::{BODIES, INCOMING, create_private_folder};
 use super::index::{self, ANY_URL, FORMAT, Index, Totals};
-use crate::database::{self, Identity, OpenError};
+use crate::database::{self, Identity, OpenError, suspend};
 
 /// The index and its bodies share a folder, so that one rename drops them all for every process.
 const CURRENT: &str = "current";
@@ -52,6 +52,7 @@ impl Store {
         if self.rests_until.is_some_and(|end| Instant::now() < end) {
             return None;
         }
+        let _locks = suspend::defer();
         let error = match self.index().and_then(work) {
             Ok(done) => return Some(done),
             Err(error) => error,
@@ -96,6 +97,7 @@ impl Store {
 
     /// What the cache holds. It creates nothing.
     pub fn totals(&mut self) -> Result<Totals> {
+        let _locks = suspend::defer();
         if !self.index_path().try_exists()? {
             return Ok(Totals::default());
         }
@@ -170,6 +172,7 @@ impl Store {
     }
 
     fn open(&mut self) -> Result<Index> {
+        let _locks = suspend::defer();
         let _alone = REPLACING.lock();
         let folder = self.root.join(CURRENT);
         let path = self.index_path();

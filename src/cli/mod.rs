@@ -102,6 +102,8 @@ pub fn main() -> ExitCode {
         return exit_with(failure);
     }
     crate::app::outlive_file_size_limit();
+    // If that fails, Ctrl-Z still stops the process, only at any moment.
+    let _ = crate::database::suspend::catch_signals();
     let result = match Cli::parse().command {
         Command::Run(command) => command.run(),
         Command::Env(command) => command.run(),

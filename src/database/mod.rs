@@ -1,8 +1,10 @@
 //! What the SQLite files have in common: they are private, and their header says what they are.
 
+pub mod suspend;
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
@@ -30,6 +32,7 @@ pub enum OpenError {
 impl Format {
     /// Creates or migrates the file if need be. One that is newer or foreign is never written to.
     pub fn open_for_writing(&self, path: &Path) -> Result<Connection, OpenError> {
+        let _locks = suspend::defer();
         // SQLite does not wait for another process that is creating the file.
         let deadline = Instant::now() + self.busy_timeout;
         loop {
@@ -86,6 +89,9 @@ impl Format {
         create_private(path).map_err(OpenError::Io)?;
         let mut connection = self.connect(path)?;
         let version = self.version(&connection)?;
+        // With WAL this loses nothing when the process dies, and stays consistent when the power fails.
+        connection
+            .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;")?;
         if version == 0 {
             connection.execute_batch(self.first_pragmas)?;
             connection.execute_batch("PRAGMA journal_mode = WAL")?;
@@ -94,12 +100,12 @@ impl Format {
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             // Another process may have been quicker.
-            self.migrate(&transaction, self.version(&transaction)?)?;
+            let version = self.version(&transaction)?;
+            if version < self.latest() {
+                self.migrate(&transaction, version)?;
+            }
             transaction.commit()?;
         }
-        // With WAL this loses nothing when the process dies, and stays consistent when the power fails.
-        connection
-            .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8388608;")?;
         Ok(connection)
     }
 }
@@ -117,9 +123,22 @@ pub fn is_damage(error: &rusqlite::Error) -> bool {
     )
 }
 
+/// Creates an empty file if there is none.
+///
 /// They name the sites that were visited. SQLite gives its other files the permissions of this one.
-fn create_private(path: &Path) -> io::Result<()> {
+pub fn create_private(path: &Path) -> io::Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let _alone = lock_folder_of(path);
+    if path.exists() {
+        return Ok(());
+    }
+    // Those of a deleted file may still be in use, and would damage the new one.
+    for stale in side_files(path) {
+        let _ = fs::remove_file(stale);
+    }
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -127,6 +146,30 @@ fn create_private(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }
+}
+
+/// Deletes a file, unless another has taken its place.
+pub fn delete_if_same(path: &Path, known: Identity) -> io::Result<()> {
+    let _alone = lock_folder_of(path);
+    if identity(path) == known {
+        fs::remove_file(path)?;
+    }
+    Ok(())
+}
+
+/// The write-ahead log and its index, which last while any process has the file open.
+pub fn side_files(path: &Path) -> [PathBuf; 2] {
+    ["-wal", "-shm"].map(|suffix| {
+        let mut name = path.as_os_str().to_owned();
+        name.push(suffix);
+        name.into()
+    })
+}
+
+/// Keeps other processes from creating or deleting the file, where a folder can be locked.
+fn lock_folder_of(path: &Path) -> Option<File> {
+    let folder = File::open(path.parent()?).ok()?;
+    folder.lock().is_ok().then_some(folder)
 }
 
 /// Tells a file from one that has taken its place. `None` if there is none.

@@ -3,13 +3,15 @@
 //! A request is charged before it is written, and refunded if it then is not. So a process that dies
 //! can leave a budget short, but never overspent.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use futures_util::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::{Case, Gate, Question};
@@ -29,6 +31,7 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 /// Beyond the end of its day, on any replica's clock.
 const KEPT: Duration = Duration::from_secs(26 * 60 * 60);
 const MAX_QUEUES: usize = 100_000;
+const RESTORED_AT_ONCE: usize = 1000;
 
 /// A day's number, and a queue.
 type Key = (i64, QueueKey);
@@ -38,6 +41,7 @@ pub struct Budgets {
     store: Option<Arc<Store>>,
     copies: Mutex<Copies>,
     run: Mutex<Account>,
+    watches_for_losses: Once,
 }
 
 /// The counts of the latest day. They decide alone where there is no store, and refill one that is emptied.
@@ -100,6 +104,7 @@ impl Gate {
         if !case.settings.config.has_budgets {
             return None;
         }
+        self.budgets.watch_for_losses();
         let now = (self.wall_clock)();
         case.question().claim(&case.client, case.mode, now)
     }
@@ -150,7 +155,32 @@ impl Budgets {
             store,
             copies: Mutex::default(),
             run: Mutex::default(),
+            watches_for_losses: Once::new(),
         })
+    }
+
+    /// Starts the task that restores the counts. A process that has no budget is spared it.
+    fn watch_for_losses(self: &Arc<Self>) {
+        if let Some(store) = &self.store {
+            self.watches_for_losses.call_once(|| {
+                let losses = store.losses.clone();
+                tokio::spawn(Self::restore_after(losses, Arc::downgrade(self)));
+            });
+        }
+    }
+
+    /// Puts every count back each time that the store has lost its data.
+    async fn restore_after(mut losses: watch::Receiver<()>, budgets: Weak<Self>) {
+        while losses.changed().await.is_ok()
+            && let Some(budgets) = budgets.upgrade()
+            && let Some(store) = &budgets.store
+        {
+            let keys: Vec<Key> = budgets.copies.lock().queues.keys().cloned().collect();
+            for keys in keys.chunks(RESTORED_AT_ONCE) {
+                // One that fails is put back by its queue's next request.
+                join_all(keys.iter().map(|key| budgets.edit(store, key, |_| ()))).await;
+            }
+        }
     }
 
     /// Today's use of each daily budget that pages of this host count towards, or why the store is down.

@@ -21,6 +21,17 @@ impl History {
         self.limit.expires().max(self.stops.expires())
     }
 
+    /// Whether it has a floor, or a client that is resting.
+    pub fn restrains(&self, now: Duration) -> bool {
+        !self.limit.floor(now).is_zero() || self.stops.has_resting(now)
+    }
+
+    /// Takes the floor and the rests that it lacks from a copy, whose own clock reads `copy_now`.
+    pub fn restore(&mut self, now: Duration, copy: &Self, copy_now: Duration) {
+        self.limit.restore(now, &copy.limit, copy_now);
+        self.stops.restore(now, &copy.stops, copy_now);
+    }
+
     pub fn expire(&mut self, now: Duration) {
         self.limit.expire(now);
         self.stops.expire(now);

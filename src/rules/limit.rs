@@ -88,6 +88,16 @@ impl Limit {
         self.failures.take_if(|failures| failures.expires <= now);
     }
 
+    /// Takes the floor of a copy, whose own clock reads `copy_now`, if that is higher.
+    pub fn restore(&mut self, now: Duration, copy: &Self, copy_now: Duration) {
+        if copy.floor(copy_now) > self.floor(now) {
+            self.floor = copy.floor.clone().map(|floor| Floor {
+                expires: now + (floor.expires - copy_now),
+                ..floor
+            });
+        }
+    }
+
     fn count_failure(&mut self, now: Duration, url_hash: u32) -> bool {
         let failures = self.failures.get_or_insert_default();
         failures.expires = now + MEMORY;

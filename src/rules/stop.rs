@@ -206,6 +206,32 @@ impl Stops {
         self.0.retain(|_, streak| now < streak.expires);
     }
 
+    /// Whether any client is stopped, and its next probe is not yet due.
+    pub fn has_resting(&self, now: Duration) -> bool {
+        self.0.values().any(|streak| streak.is_resting(now))
+    }
+
+    /// Takes the rests that it lacks from a copy, whose own clock reads `copy_now`.
+    ///
+    /// A stop whose rest is over is left out, since another process's probe may have ended it.
+    pub fn restore(&mut self, now: Duration, copy: &Self, copy_now: Duration) {
+        for (client, streak) in &copy.0 {
+            let is_lacking = match self.0.get(client) {
+                Some(own) => !own.is_resting(now),
+                None => self.0.len() < MAX_CLIENTS,
+            };
+            if is_lacking && let Some(stop) = streak.stop.filter(|_| streak.is_resting(copy_now)) {
+                let until = now + (stop.until - copy_now);
+                let restored = Streak {
+                    stop: Some(Stop { until, ..stop }),
+                    expires: until + KEPT,
+                    ..streak.clone()
+                };
+                self.0.insert(client.clone(), restored);
+            }
+        }
+    }
+
     fn streak_of(&self, requester: &Requester) -> Option<&Streak> {
         let streak = self.0.get(&*requester.client);
         streak.filter(|_| requester.rules.stop_after > 0)
@@ -251,6 +277,10 @@ impl Streak {
         Counted::BeganStop {
             earlier: self.refusals - 1,
         }
+    }
+
+    fn is_resting(&self, now: Duration) -> bool {
+        self.stop.is_some_and(|stop| now < stop.until)
     }
 
     fn count_url(&mut self, url_hash: u32) {

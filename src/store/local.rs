@@ -5,6 +5,7 @@ use std::time::Duration;
 use rusqlite::{OptionalExtension, Transaction, params};
 
 use super::pace_file::{PaceFile, to_nanos};
+use super::patience::Pulse;
 use super::{Backend, Document, Edit, Moment, StoreError, sweep};
 
 const READ: &str = "SELECT ledger FROM hosts WHERE host = ?";
@@ -43,10 +44,19 @@ impl Backend for PaceFile {
     }
 
     fn peek(&mut self, key: &str) -> Result<Option<String>, StoreError> {
+        self.notice_loss()?;
         self.read(|transaction, _| {
             let mut read = transaction.prepare_cached(READ)?;
             read.query_row([key], |row| row.get(0)).optional()
         })
+    }
+
+    fn lost_at(&self) -> Option<Duration> {
+        self.lost_at
+    }
+
+    fn pulse(&self) -> &Pulse {
+        &self.pulse
     }
 
     fn heartbeat(&self) -> Duration {

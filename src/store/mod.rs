@@ -12,7 +12,9 @@ mod local;
 mod lock;
 mod migrate_robots;
 mod pace_file;
+mod patience;
 mod queue_state;
+mod recovery;
 mod restraints;
 mod shared_robots;
 mod sweep;
@@ -36,6 +38,7 @@ pub use self::lease::Lease;
 use self::ledger::{Answer, Step};
 pub use self::lock::Lock;
 use self::pace_file::PaceFile;
+use self::patience::{PATIENCE, Pulse};
 use self::queue_state::Change;
 pub use self::queue_state::Site;
 pub use self::restraints::{Restraint, Restraints, restraints};
@@ -43,6 +46,7 @@ pub use self::shared_robots::{SharedCopy, SharedFile, SharedRobots};
 pub use self::valkey::valkey_client;
 use self::worker::{Mailbox, Message, Operation, StallTest};
 use crate::config::{Config, ConfigError, OnStoreDown, StoreChoice};
+use crate::database::suspend;
 use crate::rules::answer::SiteAnswer;
 use crate::rules::blocks::Blocks;
 use crate::rules::history::History;
@@ -50,8 +54,6 @@ use crate::rules::pace::{Feedback, Terms};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::stop::{Outcome, Requester};
 
-/// A store that is silent for this long counts as down.
-const PATIENCE: Duration = Duration::from_millis(1800);
 const LOCAL_FILE: &str = "pace.db";
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
@@ -62,7 +64,10 @@ pub struct Store {
     pub shared_robots: Option<Arc<SharedRobots>>,
     /// The blocks that are in force, as last seen.
     pub blocks: watch::Receiver<Arc<Blocks>>,
+    /// Changes each time that the store is found to have lost its data.
+    pub losses: watch::Receiver<()>,
     messages: Mailbox,
+    pulse: Pulse,
     health: Arc<Health>,
     process: u64,
     leases: AtomicU64,
@@ -78,7 +83,7 @@ pub enum Permission {
 }
 
 /// A queue's history as the store had it at one moment.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Snapshot {
     pub history: History,
     /// That moment on the history's own clock, and on this process's.
@@ -108,6 +113,12 @@ trait Backend: Send {
         })?;
         Ok(text)
     }
+
+    /// When the store last lost data, as far as its answers have shown.
+    fn lost_at(&self) -> Option<Duration>;
+
+    /// It beats while other processes' commits keep this one waiting.
+    fn pulse(&self) -> &Pulse;
 
     /// How often to look at a store that nothing else is asking.
     fn heartbeat(&self) -> Duration;
@@ -151,11 +162,14 @@ impl Store {
 
         let down = |error: &dyn fmt::Display| StoreError::Down(error.to_string());
         let health = Arc::<Health>::default();
+        let (found_loss, losses) = watch::channel(());
         let store = Self {
             name,
             shared_robots,
             blocks: blocks.subscribe(),
-            messages: worker::start(backend, blocks, health.clone())
+            losses,
+            pulse: backend.pulse().clone(),
+            messages: worker::start(backend, blocks, health.clone(), found_loss)
                 .map_err(|error| down(&error))?,
             health,
             process: getrandom::u64().map_err(|error| down(&error))?,
@@ -163,7 +177,10 @@ impl Store {
             refuses_when_down: AtomicBool::new(true),
         };
         store.configure(config);
-        Ok(Some(Arc::new(store)))
+        let store = Arc::new(store);
+        let weak = Arc::downgrade(&store);
+        suspend::before_each(move || weak.upgrade().map(|store| store.stand_aside()));
+        Ok(Some(store))
     }
 
     pub fn exists_locally(config: &Config) -> bool {
@@ -294,6 +311,16 @@ impl Store {
         let _ = is_done.recv_timeout(worker::CLOSING + PATIENCE * 2);
     }
 
+    /// Stores what is pending and leaves every line, so that no other process waits while this one is
+    /// stopped. No turn is asked for until the result is dropped.
+    fn stand_aside(&self) -> mpsc::Sender<()> {
+        let (done, is_done) = mpsc::channel();
+        let (go_on, resumed) = mpsc::channel();
+        self.messages.send(Message::StandAside { done, resumed });
+        let _ = is_done.recv_timeout(PATIENCE);
+        go_on
+    }
+
     fn tell(&self, site: &Site, change: Change) {
         let operation = Operation::new(site.clone(), change);
         self.messages.send(Message::Do(operation));
@@ -326,16 +353,16 @@ impl Store {
             return Err(fault);
         }
         self.messages.send(message);
-        match tokio::time::timeout(PATIENCE, answer).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(_)) => Err(self
+        match self.pulse.wait_for(answer, || self.fault().is_some()).await {
+            Some(Ok(answer)) => Ok(answer),
+            Some(Err(_)) => Err(self
                 .fault()
                 .unwrap_or_else(|| "it failed a moment ago".into())),
-            Err(_) => {
+            None => Err(self.fault().unwrap_or_else(|| {
                 let fault = "it does not answer";
                 self.health.set(Some(fault.into()));
-                Err(fault.into())
-            }
+                fault.into()
+            })),
         }
     }
 }
@@ -357,7 +384,10 @@ fn connect(config: &Config) -> Result<Option<Connected>, StoreError> {
         StoreChoice::Memory => return Ok(None),
         StoreChoice::Local => {
             let path = local_file(config)?;
-            (path.display().to_string(), Box::new(PaceFile::new(path)))
+            (
+                path.display().to_string(),
+                Box::new(PaceFile::for_turns(path)),
+            )
         }
         StoreChoice::Valkey(url) => {
             let valkey = valkey::Valkey::new(url, &config.tls.extra_roots, state_dir(config)?)?;

@@ -4,11 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, params};
 
 use super::clock::Reading;
+use super::patience::{MAX_STEPS, Pulse, STEP};
 use super::{Moment, StoreError, migrate_robots};
-use crate::database::{Format, Identity, OpenError, identity, is_damage};
+use crate::database::{
+    self, Format, Identity, OpenError, identity, is_damage, side_files, suspend,
+};
 
 const FORMAT: Format = Format {
     // It reads "cgP1".
@@ -19,22 +22,47 @@ const FORMAT: Format = Format {
 };
 /// Within one boot, any reading gives the same time. Across a reboot, an older one only lengthens gaps.
 const CLOCK_KEEPS_FOR: Duration = Duration::from_secs(1);
+/// How long the write lock may be held with no commit. It ends before a request's own patience does.
+const LOCKED_STEPS: u32 = 5;
+/// A crowd that starts together can keep one of its processes out for a while.
+const TRIES_TO_OPEN: u32 = 4;
 const NOT_OURS: &str = "it is damaged or not a pace store; stop every crawlgate that uses it, and delete it with its -wal and -shm files";
 
 pub struct PaceFile {
     path: PathBuf,
-    connection: Option<Connection>,
-    /// Of the file that was last opened.
-    file_id: Identity,
+    open: Option<OpenFile>,
+    /// One connection of each process does. Another may not be used until long after the loss.
+    reports_loss: bool,
+    has_loss_to_report: bool,
+    /// As of the last transaction.
+    pub lost_at: Option<Duration>,
+    pub pulse: Pulse,
+}
+
+/// A connection, and the files that it has open.
+struct OpenFile {
+    connection: Connection,
+    identity: Identity,
+    side_files: [Identity; 2],
 }
 
 impl PaceFile {
     pub fn new(path: PathBuf) -> Self {
         Self {
             path,
-            connection: None,
-            file_id: None,
+            open: None,
+            reports_loss: false,
+            has_loss_to_report: false,
+            lost_at: None,
+            pulse: Pulse::default(),
         }
+    }
+
+    /// One that tells all processes when it finds the file deleted.
+    pub fn for_turns(path: PathBuf) -> Self {
+        let mut file = Self::new(path);
+        file.reports_loss = true;
+        file
     }
 
     /// Runs `work` with the write lock, so that the clock's readings are in the commits' order.
@@ -58,26 +86,25 @@ impl PaceFile {
         clock_keeps_for: Duration,
         work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
+        let _locks = suspend::defer();
         // SQLite makes a writer wait by sleeping, for far longer than a commit takes. Its own lock
         // still decides, so nobody waits here through another's slow checkpoint.
         static WRITER: Mutex<()> = Mutex::new(());
         let _turn = WRITER.try_lock_for(Duration::from_millis(10));
-        let is_replaced = self.is_replaced();
-        let transaction = self
-            .connection(is_replaced)?
-            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        self.close_if_replaced();
+        let (has_lost, pulse) = (self.has_loss_to_report, &self.pulse);
+        let transaction = begin_writing(OpenFile::kept(&mut self.open, &self.path)?, pulse)?;
         let mut clock = Clock::read(&transaction)?;
-        if is_replaced {
+        if has_lost {
             clock.lost_at = Some(clock.now);
         }
-        if is_replaced || clock.stored_age.is_none_or(|age| age >= clock_keeps_for) {
+        if has_lost || clock.stored_age.is_none_or(|age| age >= clock_keeps_for) {
             clock.write(&transaction)?;
         }
         let result = work(&transaction, clock.moment())?;
         transaction.commit()?;
-        if is_replaced || self.file_id.is_none() {
-            self.file_id = identity(&self.path);
-        }
+        self.has_loss_to_report = false;
+        self.lost_at = clock.moment().lost_at;
         Ok(result)
     }
 
@@ -86,12 +113,27 @@ impl PaceFile {
         &mut self,
         work: impl FnOnce(&Transaction, Moment) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        // A file that is new to this process is first made known, or found to have lost data.
-        if self.file_id.is_none() || self.is_replaced() {
+        let _locks = suspend::defer();
+        self.close_if_replaced();
+        let transaction = OpenFile::kept(&mut self.open, &self.path)?.unchecked_transaction()?;
+        let moment = Clock::read(&transaction)?.moment();
+        self.lost_at = moment.lost_at;
+        Ok(work(&transaction, moment)?)
+    }
+
+    /// Tells all processes if any of the files has been deleted.
+    pub fn notice_loss(&mut self) -> Result<(), StoreError> {
+        // Without its log the file is out of date or damaged, and a new process would start a log of its own.
+        if let Some(open) = &self.open
+            && open.side_files != side_files(&self.path).map(|path| identity(&path))
+        {
+            database::delete_if_same(&self.path, open.identity).map_err(OpenError::Io)?;
+        }
+        self.close_if_replaced();
+        if self.has_loss_to_report {
             self.write(|_, _| Ok(()))?;
         }
-        let transaction = self.connection(false)?.transaction()?;
-        Ok(work(&transaction, Clock::read(&transaction)?.moment())?)
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -99,15 +141,80 @@ impl PaceFile {
     }
 
     /// Writing on to a deleted file would hide this process from the others.
-    fn is_replaced(&self) -> bool {
-        self.file_id.is_some() && self.file_id != identity(&self.path)
+    fn close_if_replaced(&mut self) {
+        let is_replaced = |open: &mut OpenFile| open.identity != identity(&self.path);
+        if self.open.take_if(is_replaced).is_some() && self.reports_loss {
+            tracing::warn!("the pace store was deleted, so every host counts as just used");
+            self.has_loss_to_report = true;
+        }
+    }
+}
+
+impl Drop for PaceFile {
+    /// The last connection to close locks the file, and empties the log into it.
+    fn drop(&mut self) {
+        let _locks = suspend::defer();
+        self.open = None;
+    }
+}
+
+impl OpenFile {
+    /// The connection in `kept`, which is opened if there is none.
+    fn kept<'a>(kept: &'a mut Option<Self>, path: &Path) -> Result<&'a Connection, StoreError> {
+        let open = kept.take().map_or_else(|| Self::open(path), Ok)?;
+        Ok(&kept.insert(open).connection)
     }
 
-    fn connection(&mut self, is_replaced: bool) -> Result<&mut Connection, StoreError> {
-        let kept = self.connection.take().filter(|_| !is_replaced);
-        let open = || FORMAT.open_for_writing(&self.path);
-        Ok(self.connection.insert(kept.map_or_else(open, Ok)?))
+    fn open(path: &Path) -> Result<Self, OpenError> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            database::create_private(path).map_err(OpenError::Io)?;
+            // Taken first, so that a file that is deleted meanwhile counts as replaced.
+            let file = identity(path);
+            let connection = match FORMAT.open_for_writing(path) {
+                Err(OpenError::Sqlite(error)) if is_busy(&error) && tries < TRIES_TO_OPEN => {
+                    continue;
+                }
+                opened => opened?,
+            };
+            connection.busy_timeout(STEP)?;
+            return Ok(Self {
+                connection,
+                identity: file,
+                side_files: side_files(path).map(|path| identity(&path)),
+            });
+        }
     }
+}
+
+/// Takes the write lock. It waits for as long as other processes are getting their commits through.
+fn begin_writing<'a>(db: &'a Connection, pulse: &Pulse) -> rusqlite::Result<Transaction<'a>> {
+    let (mut steps, mut locked_steps) = (0, 0);
+    let mut last_version = None;
+    loop {
+        let error = match Transaction::new_unchecked(db, TransactionBehavior::Immediate) {
+            Err(error) if is_busy(&error) => error,
+            begun => return begun,
+        };
+        steps += 1;
+        locked_steps += 1;
+        let version: i64 = db.query_row("PRAGMA data_version", [], |row| row.get(0))?;
+        if last_version
+            .replace(version)
+            .is_some_and(|it| it != version)
+        {
+            pulse.beat();
+            locked_steps = 0;
+        }
+        if locked_steps == LOCKED_STEPS || steps == MAX_STEPS {
+            return Err(error);
+        }
+    }
+}
+
+fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 pub fn to_nanos(time: Duration) -> i64 {

@@ -4,15 +4,15 @@
 //! that a process knows of that groups hosts differently. A queue that is named after a host
 //! shares that host's ledger.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::ledger::{Answer, Ledger, Step};
-use super::{Document, Moment};
+use super::{Document, Moment, Snapshot};
 use crate::config::Config;
 use crate::http::Host;
 use crate::rules::answer::SiteAnswer;
 use crate::rules::history::History;
-use crate::rules::pace::Terms;
+use crate::rules::pace::{Feedback, Terms};
 use crate::rules::queue::QueueKey;
 use crate::rules::stop::{Outcome, Requester};
 
@@ -59,6 +59,10 @@ pub enum Change {
     Ended(Requester, Outcome),
     /// Changes nothing. The answer's `earliest` is what is left of a pause.
     Look,
+    /// Puts back what is left of a pause that the store has lost.
+    RestorePause(Duration),
+    /// Puts back the floor and the stops of a history that the store has lost.
+    RestoreHistory(Box<Snapshot>),
 }
 
 pub struct QueueState<'a> {
@@ -152,6 +156,17 @@ impl<'a> QueueState<'a> {
             Change::Ended(ref requester, outcome) => {
                 self.history.stops.hear(then, requester, outcome);
             }
+            Change::RestorePause(left) => {
+                let pause = Step::Hear {
+                    gap: Duration::ZERO,
+                    feedback: Feedback::SlowDown(Some(left)),
+                };
+                self.step(host, age, pause);
+            }
+            Change::RestoreHistory(ref known) => {
+                let known_now = known.clock_at(Instant::now());
+                self.history.restore(now, &known.history, known_now);
+            }
             Change::Look => {
                 let ends = [QUEUE, host].map(|place| self.parse(place).pace().paused_until());
                 let end = ends.into_iter().flatten().max().unwrap_or_default();
@@ -162,6 +177,13 @@ impl<'a> QueueState<'a> {
             }
         }
         Answer::Yes
+    }
+
+    /// What is left of a host's pause, as far as the changes have had to read its ledgers.
+    pub fn pause_seen(&self, host: usize) -> Duration {
+        let ends = [QUEUE, host].map(|place| self.ledgers[place].as_ref()?.pace().paused_until());
+        let end = ends.into_iter().flatten().max().unwrap_or_default();
+        end.saturating_sub(self.moment.now)
     }
 
     /// Puts what has changed into the documents, and returns the history.
@@ -245,7 +267,6 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use crate::rules::pace::Feedback;
     use crate::rules::stop::StopRules;
 
     const SECOND: Duration = Duration::from_secs(1);
@@ -406,6 +427,37 @@ mod tests {
         texts.0.remove("a");
         texts.fetch(5000, "a/a", 40, 200);
         assert!(!texts.takes(5001, "a/a", 41) && texts.takes(5002, "a/a", 41));
+    }
+
+    #[test]
+    fn a_floor_and_a_stop_are_put_back_on_another_clock_and_an_ended_rest_is_not() {
+        let mut lost = Texts::default();
+        let answers = [
+            (0, 429),
+            (2, 200),
+            (3, 429),
+            (20, 430),
+            (30, 430),
+            (40, 430),
+        ];
+        for (second, status) in answers {
+            lost.fetch(second, "a/a", 10, status);
+        }
+        let restored_at = |second: u32| {
+            let known = Snapshot {
+                history: serde_json::from_str(&lost.0["history:a"]).unwrap(),
+                clock: SECOND * second,
+                taken_at: Instant::now(),
+            };
+            let mut texts = Texts::default();
+            texts.apply(9000, "a/a", Change::RestoreHistory(known.into()));
+            texts
+        };
+        let mut texts = restored_at(50);
+        assert!(!texts.takes(9049, "a/a", 10));
+        texts.fetch(9050, "a/a", 10, 200);
+        assert!(!texts.takes(9051, "a/a", 11) && texts.takes(9052, "a/a", 11));
+        assert!(!restored_at(100).0["history:a"].contains("ann"));
     }
 
     #[test]

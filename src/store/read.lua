@@ -1,6 +1,6 @@
 -- Reads the clock and the ledgers, and notices lost data. Times are in microseconds.
 -- KEYS: the format, the epoch, the ledgers.
-local format, known_id, new_id, run_id, has_jumped, keep_ms = unpack(ARGV)
+local format, known_id, new_id, run_id, knows_of_loss, keep_ms, known_last = unpack(ARGV)
 if (tonumber(redis.call('GET', KEYS[1])) or 0) > tonumber(format) then
   return redis.error_reply('NEWER format')
 end
@@ -18,12 +18,18 @@ id = id or new_id
 local was_emptied = known_id ~= '' and known_id ~= id and lost_at == 0
 -- After a restart or a failover, the newest writes may be missing.
 local was_restarted = run and run ~= '' and run_id ~= '' and run ~= run_id
-if was_emptied or was_restarted or has_jumped == '1' then
+local was_set_back = known_id == id and last < tonumber(known_last)
+if was_emptied or was_restarted or was_set_back or knows_of_loss == '1' then
   lost_at = now
 end
 
 local function whole(number) return string.format('%.0f', number) end
-redis.call('HSET', KEYS[2], 'id', id, 'run', run_id, 'last', whole(now), 'offset', whole(offset),
+-- A replica that may not run INFO has no run id, and has loaded the marker script instead.
+local field, value = 'run', run_id
+if run_id == '' then
+  field, value = 'marked', 1
+end
+redis.call('HSET', KEYS[2], 'id', id, field, value, 'last', whole(now), 'offset', whole(offset),
   'lost_at', whole(lost_at))
 redis.call('PEXPIRE', KEYS[2], keep_ms)
 redis.call('SET', KEYS[1], format, 'PX', keep_ms)

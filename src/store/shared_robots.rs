@@ -10,7 +10,8 @@ use rusqlite::{OptionalExtension, Row, Transaction, params};
 use tokio::sync::Mutex;
 
 use super::pace_file::{PaceFile, from_nanos, to_nanos};
-use super::{Moment, PATIENCE, StoreError, sweep};
+use super::patience::Pulse;
+use super::{Moment, StoreError, sweep};
 use crate::rules::robots::{MAX_AGE, MAX_NAMES};
 use crate::rules::robots_fetch::Setback;
 
@@ -21,6 +22,7 @@ const SWEEP_AFTER_BYTES: usize = 64 * 1024 * 1024;
 
 pub struct SharedRobots {
     file: Arc<Mutex<PaceFile>>,
+    pulse: Pulse,
     saved_bytes: AtomicUsize,
 }
 
@@ -45,8 +47,10 @@ pub struct SharedFile {
 
 impl SharedRobots {
     pub(super) fn new(path: PathBuf) -> Self {
+        let file = PaceFile::new(path);
         Self {
-            file: Arc::new(Mutex::new(PaceFile::new(path))),
+            pulse: file.pulse.clone(),
+            file: Arc::new(Mutex::new(file)),
             saved_bytes: AtomicUsize::new(0),
         }
     }
@@ -127,7 +131,7 @@ impl SharedRobots {
                 .await
                 .ok()?
         };
-        tokio::time::timeout(PATIENCE, attempt).await.ok()?
+        self.pulse.wait_for(attempt, || false).await?
     }
 }
 

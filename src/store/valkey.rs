@@ -11,6 +11,7 @@ use redis::{
 };
 use rustls::pki_types::CertificateDer;
 
+use super::patience::Pulse;
 use super::{Backend, Document, Edit, Moment, StoreError};
 use crate::config::StoreUrl;
 use crate::tls::{system_roots, to_pem};
@@ -22,6 +23,8 @@ const HOST_KEY: &str = "crawlgate:1:host:";
 const EPOCH_KEPT: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 /// How far the store's clock may run ahead of ours between two readings.
 const DRIFT: Duration = Duration::from_millis(50);
+/// A server forgets its scripts when it restarts, and does not pass them to its replicas.
+const MARKER: &str = "return 'crawlgate has seen this server since it started'";
 const TIMEOUT: Duration = Duration::from_millis(1200);
 
 pub struct Valkey {
@@ -35,12 +38,16 @@ pub struct Valkey {
     epoch_file: PathBuf,
     /// The store's time, and a moment of ours that was no later.
     last_reading: Option<(Duration, Instant)>,
-    /// Forwards, which shortens gaps as lost data does. The next read reports it.
-    clock_has_jumped: bool,
+    /// The next read reports it. A clock that jumps forwards counts, since it shortens gaps too.
+    knows_of_loss: bool,
+    /// As of the last read.
+    lost_at: Option<Duration>,
+    pulse: Pulse,
 }
 
 struct Link {
     connection: Connection,
+    /// Empty if an ACL forbids INFO.
     run_id: String,
 }
 
@@ -90,7 +97,9 @@ impl Valkey {
             epoch: fs::read_to_string(&epoch_file).unwrap_or_default(),
             epoch_file,
             last_reading: None,
-            clock_has_jumped: false,
+            knows_of_loss: false,
+            lost_at: None,
+            pulse: Pulse::default(),
         })
     }
 
@@ -101,7 +110,7 @@ impl Valkey {
         Ok(connection)
     }
 
-    fn connect(&self) -> Result<Link, RedisError> {
+    fn connect(&mut self) -> Result<Link, RedisError> {
         let mut connection = self.open_connection()?;
         let info: Option<InfoDict> = match redis::cmd("INFO").query(&mut connection) {
             // An ACL may forbid it.
@@ -116,10 +125,37 @@ impl Valkey {
                 "the pace store may evict a host's pace unnoticed; set its maxmemory-policy to noeviction"
             );
         }
-        Ok(Link {
+        let mut link = Link {
             connection,
             run_id: field("run_id").unwrap_or_default(),
-        })
+        };
+        if link.run_id.is_empty() {
+            self.check_marker(&mut link)?;
+        }
+        Ok(link)
+    }
+
+    /// Notices a restart or a failover without INFO: the data says that the marker was loaded, and
+    /// the server does not have it.
+    fn check_marker(&mut self, link: &mut Link) -> Result<(), RedisError> {
+        let marker = Script::new(MARKER);
+        let [was_marked]: [Option<String>; 1] = redis::cmd("HMGET")
+            .arg(&[EPOCH_KEY, "marked"])
+            .query(&mut link.connection)?;
+        let found = redis::cmd("EVALSHA")
+            .arg(marker.get_hash())
+            .arg(0)
+            .exec(&mut link.connection);
+        match found {
+            Err(error) if error.code() == Some("NOSCRIPT") => {}
+            found => return found,
+        }
+        if was_marked.is_some() {
+            // It is reported first, since the marker hides the restart from every other replica.
+            self.knows_of_loss = true;
+            self.read(link, &[])?;
+        }
+        marker.load(&mut link.connection).map(drop)
     }
 
     fn read(
@@ -128,6 +164,7 @@ impl Valkey {
         keys: &[&str],
     ) -> Result<(Moment, Vec<Vec<u8>>), RedisError> {
         let asked = Instant::now();
+        let known_last = self.last_reading.map_or(0, |(time, _)| time.as_micros());
         let (epoch, now, lost_at, texts): (String, u64, u64, _) = self
             .read
             .key(FORMAT_KEY)
@@ -137,15 +174,16 @@ impl Valkey {
             .arg(&self.epoch)
             .arg(getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))?)
             .arg(&link.run_id)
-            .arg(self.clock_has_jumped)
+            .arg(self.knows_of_loss)
             .arg(EPOCH_KEPT.as_millis() as u64)
+            .arg(known_last as u64)
             .invoke(&mut link.connection)?;
         let now = Duration::from_micros(now);
-        self.clock_has_jumped = self
+        self.knows_of_loss = self
             .last_reading
             .is_some_and(|(time, at)| now > time + at.elapsed() + DRIFT);
         self.last_reading = Some((now, asked));
-        if self.clock_has_jumped {
+        if self.knows_of_loss {
             return self.read(link, keys);
         }
         if epoch != self.epoch {
@@ -154,13 +192,9 @@ impl Valkey {
             let _ = fs::write(&self.epoch_file, &epoch);
             self.epoch = epoch;
         }
-        Ok((
-            Moment {
-                now,
-                lost_at: (lost_at > 0).then(|| Duration::from_micros(lost_at)),
-            },
-            texts,
-        ))
+        let lost_at = (lost_at > 0).then(|| Duration::from_micros(lost_at));
+        self.lost_at = lost_at;
+        Ok((Moment { now, lost_at }, texts))
     }
 
     /// Visits each document with the store's time and its key. It writes nothing.
@@ -223,6 +257,7 @@ impl Valkey {
                 self.link = Some(link);
                 return Ok(());
             }
+            self.pulse.beat();
         }
     }
 }
@@ -268,6 +303,14 @@ impl Backend for Valkey {
             }
             outcome => Ok(outcome?),
         }
+    }
+
+    fn lost_at(&self) -> Option<Duration> {
+        self.lost_at
+    }
+
+    fn pulse(&self) -> &Pulse {
+        &self.pulse
     }
 
     fn heartbeat(&self) -> Duration {

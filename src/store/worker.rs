@@ -7,13 +7,15 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::blocks::KnownBlocks;
 use super::edits::PendingEdit;
-use super::ledger::{Answer, RENEW_EVERY, Step};
+use super::ledger::{Answer, RENEW_EVERY, Step, TICKET_GRACE};
 use super::queue_state::{Change, QUEUE, QueueState, Site, keys_of};
+use super::recovery::Recovery;
 use super::{Backend, Health, Snapshot, StoreError};
+use crate::http::Host;
 use crate::rules::pace::{Feedback, Terms};
 use crate::rules::stop::Outcome;
 
@@ -34,6 +36,11 @@ pub type StallTest = Box<dyn Fn() -> bool + Send>;
 pub enum Message {
     Do(Operation),
     Edit(Box<dyn PendingEdit>),
+    /// The process is about to be stopped. It goes on when the sender of `resumed` is dropped.
+    StandAside {
+        done: Sender<()>,
+        resumed: Receiver<()>,
+    },
     Close(Sender<()>),
 }
 
@@ -105,6 +112,8 @@ impl Operation {
             Change::Take { .. }
                 | Change::Admit(_)
                 | Change::Look
+                | Change::RestorePause(_)
+                | Change::RestoreHistory(_)
                 | Change::Step(Step::Renew { .. } | Step::Confirm { .. })
         )
     }
@@ -125,6 +134,13 @@ struct Tended {
     has_stalled: StallTest,
 }
 
+/// This process's place in the line for a host.
+struct Waiting {
+    site: Site,
+    process: u64,
+    expires: Instant,
+}
+
 struct Worker {
     backend: Box<dyn Backend>,
     health: Arc<Health>,
@@ -132,15 +148,22 @@ struct Worker {
     pending: Vec<Operation>,
     edits: Vec<Box<dyn PendingEdit>>,
     leases: HashMap<u64, Tended>,
+    lines: foldhash::HashMap<Host, Waiting>,
+    recovery: Recovery,
+    found_loss: watch::Sender<()>,
 }
 
 pub(super) fn start(
     backend: Box<dyn Backend>,
     blocks: KnownBlocks,
     health: Arc<Health>,
+    found_loss: watch::Sender<()>,
 ) -> io::Result<Mailbox> {
     let (sender, messages) = mpsc::channel();
     let worker = Worker {
+        lines: foldhash::HashMap::default(),
+        recovery: Recovery::new(backend.lost_at()),
+        found_loss,
         backend,
         health,
         blocks,
@@ -187,6 +210,11 @@ impl Worker {
                         self.pending.push(operation);
                     }
                     Message::Edit(edit) => self.edits.push(edit),
+                    Message::StandAside { done, resumed } => {
+                        self.stand_aside();
+                        let _ = done.send(());
+                        let _ = resumed.recv();
+                    }
                     Message::Close(done) => {
                         self.close();
                         let _ = done.send(());
@@ -201,6 +229,8 @@ impl Worker {
             if last_tended.elapsed() >= TICK {
                 last_tended = Instant::now();
                 self.tend_leases(false);
+                self.lines.retain(|_, line| last_tended < line.expires);
+                self.recovery.tidy_if_due();
             }
             let is_due = if is_down {
                 last_commit.elapsed() >= TICK
@@ -215,7 +245,24 @@ impl Worker {
             } else if !is_down && let Err(error) = self.blocks.sync_if_due(&mut *self.backend) {
                 self.health.set(Some(error.to_string()));
             }
+            if self.backend.lost_at() != self.recovery.made_good && self.health.lock().is_none() {
+                self.commit();
+            }
         }
+    }
+
+    /// Stores all news, and gives up every place in line. Questions are kept for later.
+    fn stand_aside(&mut self) {
+        let questions = self.pending.extract_if(.., |it| it.reply.is_some());
+        let questions: Vec<_> = questions.collect();
+        for (_, Waiting { site, process, .. }) in self.lines.drain() {
+            let withdraw = Change::Step(Step::Withdraw { process });
+            self.pending.push(Operation::new(site, withdraw));
+        }
+        if !self.pending.is_empty() && self.health.lock().is_none() {
+            self.commit();
+        }
+        self.pending.extend(questions);
     }
 
     /// Only a pause is worth delaying the exit for: leases expire by themselves.
@@ -263,12 +310,24 @@ impl Worker {
     fn commit(&mut self) {
         // Blocks go first, so that no turn is granted by a process that has yet to hear of one.
         let synced = self.blocks.sync_if_due(&mut *self.backend);
+        let lost_at = self.backend.lost_at();
+        let has_lost = lost_at != self.recovery.made_good;
+        if has_lost {
+            let changes = self.recovery.changes();
+            let restored = changes.map(|(site, change)| Operation::new(site, change));
+            self.pending.splice(..0, restored);
+        }
         let outcome = synced.and_then(|()| self.apply_pending());
         self.health
             .set(outcome.as_ref().err().map(StoreError::to_string));
         let Ok(answers) = outcome else {
             return self.keep_backlog();
         };
+        self.backend.pulse().beat();
+        if has_lost {
+            self.recovery.made_good = lost_at;
+            self.found_loss.send_replace(());
+        }
         self.edits.drain(..).for_each(PendingEdit::finish);
         for (operation, (answer, snapshot)) in self.pending.drain(..).zip(answers) {
             match (operation.change, answer, operation.has_stalled) {
@@ -280,6 +339,14 @@ impl Worker {
                         has_stalled,
                     };
                     self.leases.insert(lease, tended);
+                }
+                (Change::Take { process, .. }, Answer::No { ask_again, .. }, _) => {
+                    let waiting = Waiting {
+                        expires: Instant::now() + ask_again + TICKET_GRACE,
+                        site: operation.site,
+                        process,
+                    };
+                    self.lines.insert(waiting.site.host.clone(), waiting);
                 }
                 (Change::Step(Step::Release { lease }), ..) => drop(self.leases.remove(&lease)),
                 _ => {}
@@ -306,9 +373,13 @@ impl Worker {
                 }
                 let mut state = QueueState::read(moment, documents);
                 for &Planned { index, host, age } in &plans[group] {
-                    answers[index].0 = state.apply(host, age, &self.pending[index].change);
+                    let Operation { site, change, .. } = &self.pending[index];
+                    answers[index].0 = state.apply(host, age, change);
+                    self.recovery.note_pause(site, state.pause_seen(host));
                 }
                 let history = state.write();
+                let site = &self.pending[plans[group][0].index].site;
+                self.recovery.note_history(site, moment, &history);
                 for &Planned { index, .. } in &plans[group] {
                     answers[index].1 = self.pending[index].reply.as_ref().map(|_| Snapshot {
                         history: history.clone(),

@@ -73,6 +73,25 @@ fn a_locked_file_is_a_store_that_is_down() {
 }
 
 #[test]
+fn a_file_that_others_keep_busy_is_not_down() {
+    let (proxy, site) = (
+        Proxy::start("pace.delay = '10ms'"),
+        Site::http("a.test", ""),
+    );
+    let file = Connection::open(proxy.home.path("state/pace.db")).unwrap();
+    file.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let mut waiting = proxy.start_get(&site, "/");
+    for _ in 0..20 {
+        std::thread::sleep(ms(200));
+        file.execute_batch("UPDATE clock SET pruned_at = pruned_at + 1; COMMIT; BEGIN IMMEDIATE")
+            .unwrap();
+    }
+    drop(file);
+    assert_eq!(waiting.response().outcome(), "200");
+    assert!(!proxy.log().contains("store is down"), "{}", proxy.log());
+}
+
+#[test]
 #[cfg(unix)]
 fn a_deleted_file_counts_as_lost_data() {
     let (proxy, site) = (Proxy::start("pace.delay = '1h'"), Site::http("a.test", ""));

@@ -98,11 +98,15 @@ impl Store {
     }
 
     pub fn replica(&self, settings: &str) -> Proxy {
-        let store = match self {
+        Proxy::start(&format!("{}\n{settings}", self.setting()))
+    }
+
+    /// The line of config that chooses it.
+    pub fn setting(&self) -> String {
+        match self {
             Self::Memory => "pace.store = 'memory'".into(),
             Self::Local(home) => format!("state_dir = '{}'", home.path("state").display()),
             Self::Valkey(valkey) => valkey.setting(),
-        };
-        Proxy::start(&format!("{store}\n{settings}"))
+        }
     }
 }
