@@ -81,6 +81,7 @@ impl Hop<'_> {
             let permit = self.permit(&progress).await?;
             let config = permit.settings.config.clone();
             let host = &self.target.origin.host;
+            self.look_up(&permit.settings, time_left).await?;
             let mut place = None;
             if config.entry(host).is_paced() {
                 let wait = lines.wait(
@@ -111,13 +112,31 @@ impl Hop<'_> {
                 Err(_) if was_held_up.load(Ordering::Relaxed) => {
                     return Err(Miss::Ours(too_many_fetches()));
                 }
-                Err(_) => {
-                    let limit = duration(self.job.wanted.config.robots.timeout);
-                    let cause = format!("it did not arrive within {limit}");
-                    return Err(Miss::lasting(Fault::Network, cause));
-                }
+                Err(_) => return Err(self.too_slow()),
             }
         }
+    }
+
+    /// Comes before the line, where a name whose DNS is silent would hold up the queue's other hosts.
+    async fn look_up(&self, settings: &Settings, time_left: &mut Duration) -> Result<(), Miss> {
+        let began = now();
+        let found = timeout(*time_left, settings.look_up(&self.target.origin)).await;
+        *time_left = time_left.saturating_sub(now() - began);
+        let found = found.map_err(|_| self.too_slow())?;
+        found.map_err(|refusal| self.not_reached(settings, refusal))
+    }
+
+    fn too_slow(&self) -> Miss {
+        let limit = duration(self.job.wanted.config.robots.timeout);
+        Miss::lasting(Fault::Network, format!("it did not arrive within {limit}"))
+    }
+
+    fn not_reached(&self, settings: &Settings, refusal: Refusal) -> Miss {
+        if refusal.reason != Reason::UpstreamDns {
+            return refusal.into();
+        }
+        let may_pass = settings.forget_passing_dns_failure(&self.target.origin);
+        Miss::of(refusal, may_pass)
     }
 
     fn obeys_pauses(&self, config: &Config) -> bool {
@@ -250,7 +269,6 @@ impl Hop<'_> {
         was_held_up: &AtomicBool,
     ) -> Result<Option<Reply>, Miss> {
         let settings = permit.settings.clone();
-        let origin = &self.target.origin;
         let user_agent = request.user_agent().unwrap_or_default();
         let outgoing = Outgoing {
             head: request,
@@ -263,10 +281,7 @@ impl Hop<'_> {
             response_timeout: LONGEST_ASKED,
         };
         let sent = self.fetcher.upstream.send(permit, outgoing).await;
-        let sent = sent.map_err(|refusal| match refusal.reason {
-            Reason::UpstreamDns => Miss::of(refusal, settings.forget_passing_dns_failure(origin)),
-            _ => refusal.into(),
-        });
+        let sent = sent.map_err(|refusal| self.not_reached(&settings, refusal));
         let Some((exchange, mut slot)) = sent? else {
             return Ok(None);
         };
@@ -297,7 +312,7 @@ impl Hop<'_> {
         } else if let Some(pause) = robots_fetch::pause(status, &head.fields, time) {
             self.fetcher
                 .pacer
-                .pause(&settings.config, &origin.host, pause);
+                .pause(&settings.config, &self.target.origin.host, pause);
         }
         let mut file = None;
         if Answer::of(status, &head.fields, time) == Answer::File {

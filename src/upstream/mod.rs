@@ -5,6 +5,7 @@ mod connection;
 mod dial;
 mod exchange;
 mod keep_alive;
+mod lookups;
 mod parent;
 mod pool;
 mod resolve;

@@ -1,58 +1,32 @@
 //! From a host to the addresses that may be dialled for it.
 
 use std::convert::Infallible;
-use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use quick_cache::sync::Cache;
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use super::dial::{is_overload, overloaded};
+use super::dial::overloaded;
+use super::lookups::{Answer, Failure, SYSTEM};
 use crate::config::NetworkConfig;
 use crate::http::Host;
 use crate::rules::address::Denial;
 use crate::rules::refusal::{Reason, Refusal};
-use crate::text::duration;
 
 const MAX_NAMES: usize = 20_000;
-const MAX_ADDRESSES: usize = 16;
 const KEEP_ANSWER: Duration = Duration::from_secs(30);
 const KEEP_FAILURE: Duration = Duration::from_secs(2);
-
-/// A lookup cannot be cancelled, so with a silent DNS server they would pile up without end.
-static LOOKUPS: Semaphore = Semaphore::const_new(256);
 
 pub struct Resolver {
     lookups: Cache<Arc<str>, Arc<Lookup>>,
 }
 
 struct Lookup {
-    answer: Result<Vec<IpAddr>, Failure>,
+    answer: Answer,
     expires: Instant,
 }
-
-/// Why a lookup gave no address.
-enum Failure {
-    /// The name does not exist, or has no address.
-    Lasting(String),
-    /// No name server gave an answer.
-    Passing(String),
-    /// This process lacks what a lookup needs.
-    Overloaded(String),
-}
-
-/// How glibc, musl, macOS and Windows say that there is no such name. The standard library keeps only the words.
-const NO_SUCH_NAME: [&str; 6] = [
-    "not known",
-    "No address",
-    "does not resolve",
-    "no usable address",
-    "os error 11001",
-    "os error 11004",
-];
 
 impl Default for Resolver {
     fn default() -> Self {
@@ -173,8 +147,8 @@ fn permitted_among(
     }
 }
 
-async fn ask_the_system(name: &str, limit: Duration) -> Lookup {
-    let answer = look_up(name.to_owned(), limit).await;
+async fn ask_the_system(name: &Arc<str>, limit: Duration) -> Lookup {
+    let answer = SYSTEM.look_up(name, limit).await;
     let kept_for = match answer {
         Ok(_) => KEEP_ANSWER,
         Err(Failure::Overloaded(_)) => Duration::ZERO,
@@ -183,35 +157,6 @@ async fn ask_the_system(name: &str, limit: Duration) -> Lookup {
     Lookup {
         answer,
         expires: Instant::now() + kept_for,
-    }
-}
-
-async fn look_up(name: String, limit: Duration) -> Result<Vec<IpAddr>, Failure> {
-    let deadline = Instant::now() + limit;
-    let turn = timeout_at(deadline, LOOKUPS.acquire()).await;
-    let turn =
-        turn.map_err(|_| Failure::Overloaded("too many names are being looked up".into()))?;
-    let ask = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        (name, 0).to_socket_addrs()
-    });
-    let too_slow = |_| Failure::Passing(format!("no answer within {}", duration(limit)));
-    let answer = timeout_at(deadline, ask).await.map_err(too_slow)?;
-    let addresses = answer.map_err(io::Error::from)??;
-    let addresses = addresses.map(|address| address.ip());
-    Ok(addresses.take(MAX_ADDRESSES).collect())
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        let cause = error.to_string();
-        if is_overload(&error) {
-            Self::Overloaded(cause)
-        } else if NO_SUCH_NAME.iter().any(|words| cause.contains(words)) {
-            Self::Lasting(cause)
-        } else {
-            Self::Passing(cause)
-        }
     }
 }
 
@@ -230,7 +175,7 @@ mod tests {
             ("Temporary failure in name resolution", true),
         ] {
             let lookup = Lookup {
-                answer: Err(io::Error::other(words).into()),
+                answer: Err(std::io::Error::other(words).into()),
                 expires: Instant::now() + KEEP_FAILURE,
             };
             resolver.lookups.insert("a.test".into(), lookup.into());

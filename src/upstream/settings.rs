@@ -59,6 +59,16 @@ impl Settings {
         }
     }
 
+    /// Waits until the origin's name has been looked up, unless that is left to a parent proxy.
+    pub async fn look_up(&self, origin: &Origin) -> Result<(), Refusal> {
+        let network = &self.config.network;
+        if network.upstream_proxy.is_some() || self.config.cache.is_offline {
+            return Ok(());
+        }
+        let addresses = self.resolver.addresses(network, &origin.host, origin.port);
+        addresses.await.map(drop)
+    }
+
     /// Whether the lookup that failed on the way to this origin may succeed soon. If so, the next asks anew.
     pub fn forget_passing_dns_failure(&self, origin: &Origin) -> bool {
         let parent = self.config.network.upstream_proxy.as_ref();
