@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::{Handle, Runtime};
 
 pub use self::server::Server;
-pub use self::signals::outlive_file_size_limit;
+pub use self::signals::{EarlyHangup, outlive_file_size_limit};
 use crate::alerts::{Alert, Alerts};
 use crate::config::{Config, StoreChoice};
 use crate::failure::Failure;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::net::TcpListener;
 
-use super::signals::{Order, Signals};
+use super::signals::{EarlyHangup, Order, Signals};
 use super::{listen, warn_about};
 use crate::admin::Admin;
 use crate::alerts::{Alert, Alerts};
@@ -89,22 +89,20 @@ impl Server {
     }
 
     /// Serves until SIGINT or SIGTERM. A second one ends the grace period.
-    pub async fn run(self) {
+    pub async fn run(self, hangup: EarlyHangup) {
         let Self {
             listener,
             mut signals,
             reloader,
             ..
         } = self;
+        // The file may have changed since it was read, and no request should meet the old one.
+        if hangup.has_come() {
+            reloader.reload_or_report();
+        }
         let obey = async {
             while let Order::Reload = signals.next().await {
-                if let Err(error) = reloader.reload() {
-                    reloader.proxy.note_failed_reload(error.to_string());
-                    reloader
-                        .alerts
-                        .raise(Alert::reload_failed(&error.to_string()));
-                    tracing::error!("the config was not reloaded, and the old one stays: {error}");
-                }
+                reloader.reload_or_report();
             }
             tracing::info!("shutting down");
             reloader.proxy.stop();
@@ -119,6 +117,14 @@ impl Server {
 }
 
 impl Reloader {
+    fn reload_or_report(&self) {
+        if let Err(error) = self.reload() {
+            self.proxy.note_failed_reload(error.to_string());
+            self.alerts.raise(Alert::reload_failed(&error.to_string()));
+            tracing::error!("the config was not reloaded, and the old one stays: {error}");
+        }
+    }
+
     fn reload(&self) -> Result<(), ConfigError> {
         // A file that has gone must be an error, and not a quiet return to the defaults.
         let overrides = Overrides {

@@ -1,6 +1,8 @@
 //! The signals that `serve` acts on.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub enum Order {
     Stop,
@@ -12,10 +14,24 @@ pub enum Order {
 pub fn outlive_file_size_limit() {
     // A signal that is caught, unlike one that is ignored, is the default again in a child.
     #[cfg(unix)]
-    let _ = signal_hook::flag::register(
-        signal_hook::consts::SIGXFSZ,
-        std::sync::Arc::<std::sync::atomic::AtomicBool>::default(),
-    );
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
+}
+
+/// Notes a SIGHUP that comes while `serve` starts, where by default it would end the process.
+pub struct EarlyHangup(Arc<AtomicBool>);
+
+impl EarlyHangup {
+    pub fn catch() -> Self {
+        let has_come = Arc::<AtomicBool>::default();
+        // `Signals::new` reports a failure to catch it.
+        #[cfg(unix)]
+        let _ = signal_hook::flag::register(signal_hook::consts::SIGHUP, has_come.clone());
+        Self(has_come)
+    }
+
+    pub fn has_come(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
 }
 
 /// Catches the signals from the moment it is made.

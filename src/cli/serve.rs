@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use super::Common;
 use crate::alerts::Alerts;
-use crate::app::{self, Server};
+use crate::app::{self, EarlyHangup, Server};
 use crate::failure::Failure;
 use crate::launch::Format;
 use crate::rules::proxy_url::ProxyUrl;
@@ -34,6 +34,7 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<ExitCode, Failure> {
+        let hangup = EarlyHangup::catch();
         let overrides = self
             .common
             .overrides()
@@ -64,7 +65,7 @@ impl Serve {
                 alerts.clone(),
             )?;
             announce(&server, &source, &ca);
-            server.run().await;
+            server.run(hangup).await;
             Ok(())
         })?;
         if let Err(complaint) = recorder.close() {

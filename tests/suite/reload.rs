@@ -145,3 +145,31 @@ fn a_failed_reload_shows_in_the_metrics_until_one_succeeds() {
     proxy.reload("");
     assert!(shows(1));
 }
+
+#[test]
+fn a_sighup_during_start_up_is_a_reload_once_it_is_up() {
+    use std::fs::{self, File};
+    use std::io::Write;
+
+    // A pipe for a config holds the start until the test has written to it.
+    let home = Home::new("hosts = [{match = 'a.test', action = 'block'}]");
+    let path = home.path("slow.toml");
+    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let mut command = home.crawlgate(&["serve", "--config", "slow.toml"]);
+    let process = Running::start(command.stderr(File::create(home.path("stderr")).unwrap()));
+    let mut pipe = File::options().write(true).open(&path).unwrap();
+    fs::rename(home.path("crawlgate.toml"), &path).unwrap();
+    process.signal("HUP");
+    home.configure("");
+    write!(pipe, "{}", home.read("crawlgate.toml")).unwrap();
+    drop(pipe);
+
+    let port = eventually("the proxy", || announced_port(&home.read("stderr")));
+    let proxy = Proxy {
+        process,
+        home,
+        port,
+    };
+    let site = Site::http("a.test", "");
+    assert_eq!(proxy.get(&site, "/").outcome(), "host-blocked");
+}
