@@ -1,5 +1,7 @@
 //! `[[clients]]`.
 
+use std::collections::{HashMap, HashSet};
+
 use super::reader::{Result, Table, Value};
 use super::{signing, values};
 use crate::rules::clients::Client;
@@ -24,6 +26,9 @@ const KEYS: &[&str] = &[
 /// `general` is the agent of `[identity]`.
 pub fn entries(root: &Table, general: Option<&Agent>) -> Result<Vec<Client>> {
     let mut clients = Vec::<Client>::new();
+    let mut names = HashSet::new();
+    // The ranges of the clients that only their address identifies.
+    let mut owners = HashMap::new();
     for item in root.value("clients").map(Value::items).unwrap_or_default() {
         if item.raw().as_table().is_none() {
             return Err(
@@ -34,23 +39,20 @@ pub fn entries(root: &Table, general: Option<&Agent>) -> Result<Vec<Client>> {
         if client.secrets.is_empty() && client.from.is_empty() {
             return Err(item.error("nothing identifies this client; add token_sha256 (from crawlgate token NAME), from, or both"));
         }
-        for earlier in &clients {
-            if earlier.name == client.name {
-                return Err(item.error(format!(
-                    "the name {:?} is listed twice; keep one",
-                    client.name
-                )));
-            }
-            let are_by_address = earlier.secrets.is_empty() && client.secrets.is_empty();
-            if are_by_address
-                && client.from.iter().any(|range| {
-                    earlier
-                        .from
-                        .iter()
-                        .any(|other| other.trunc() == range.trunc())
-                })
-            {
-                return Err(item.error(format!("from repeats a range of {:?}, so the two cannot be told apart; give one a token", earlier.name)));
+        if !names.insert(client.name.clone()) {
+            return Err(item.error(format!(
+                "the name {:?} is listed twice; keep one",
+                client.name
+            )));
+        }
+        if client.secrets.is_empty() {
+            for range in &client.from {
+                let owner = owners
+                    .entry(range.trunc())
+                    .or_insert_with(|| client.name.clone());
+                if *owner != client.name {
+                    return Err(item.error(format!("from repeats a range of {owner:?}, so the two cannot be told apart; give one a token")));
+                }
             }
         }
         clients.push(client);

@@ -1,5 +1,7 @@
 //! `[[permits]]`.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::clients::parse_client_name;
@@ -21,20 +23,21 @@ pub fn entries(
     warnings: &mut Vec<String>,
 ) -> Result<Permits> {
     let mut permits = Permits::default();
+    let names = clients.iter().map(|client| &*client.name).collect();
     for item in root.value("permits").map(Value::items).unwrap_or_default() {
         if item.raw().as_table().is_none() {
             return Err(
                 item.error("start each entry with [[permits]], and name its hosts in match")
             );
         }
-        let permit = entry(&item, clients)?;
+        let permit = entry(&item, &names)?;
         warnings.extend(why_idle(&permit, hosts).map(|why| item.remark(why)));
         permits.add(permit);
     }
     Ok(permits)
 }
 
-fn entry(item: &Value, clients: &[Client]) -> Result<PermitEntry> {
+fn entry(item: &Value, clients: &BTreeSet<&str>) -> Result<PermitEntry> {
     let table = item.table(KEYS)?;
     let patterns = filled_list(&table, "match", "name a host", host)?
         .ok_or_else(|| item.error("this permit names no host; add match = \"partner.example\""))?;
@@ -74,15 +77,14 @@ fn path<'a>(value: &Value<'a>) -> Result<&'a str> {
 }
 
 /// Without `[[clients]]`, a name is that of a `run`, which the config cannot know.
-fn client(value: &Value, clients: &[Client]) -> Result<String> {
+fn client(value: &Value, known: &BTreeSet<&str>) -> Result<String> {
     let name = value.parsed(parse_client_name)?;
-    let known: Vec<&str> = clients.iter().map(|client| &*client.name).collect();
-    if known.is_empty() || known.contains(&&*name) {
+    if known.is_empty() || known.contains(&*name) {
         return Ok(name);
     }
     Err(value.error(format!(
         "there is no client {name:?}; add a [[clients]] entry for it, or use one of {}",
-        known.join(", ")
+        Vec::from_iter(known.iter().copied()).join(", ")
     )))
 }
 

@@ -1,5 +1,6 @@
 //! Walks the TOML tree so that every error names the file, the line and the key.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,8 @@ pub type Result<T> = std::result::Result<T, ConfigError>;
 pub struct Source {
     pub file: Option<PathBuf>,
     text: String,
+    /// The offset of each line feed, so that a remark need not count them from the top.
+    line_ends: OnceCell<Vec<usize>>,
 }
 
 impl Source {
@@ -22,6 +25,7 @@ impl Source {
         Self {
             file,
             text: text.replace('\u{a0}', " "),
+            line_ends: OnceCell::new(),
         }
     }
 
@@ -57,12 +61,9 @@ impl Source {
     }
 
     fn line_of(&self, span: &Range<usize>) -> usize {
-        1 + self
-            .text
-            .bytes()
-            .take(span.start)
-            .filter(|&byte| byte == b'\n')
-            .count()
+        let find = || memchr::memchr_iter(b'\n', self.text.as_bytes()).collect();
+        let line_ends = self.line_ends.get_or_init(find);
+        1 + line_ends.partition_point(|&end| end < span.start)
     }
 
     fn place(&self, span: &Range<usize>) -> String {

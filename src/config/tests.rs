@@ -249,3 +249,15 @@ fn a_preset_tunnels_its_hosts_unless_the_users_entry_is_as_specific() {
         .map(|name| config.entry(&host(name)).action);
     assert_eq!(actions, [Action::Block, Action::Tunnel, Action::Enforce]);
 }
+
+#[test]
+fn each_of_many_warnings_names_its_own_line() {
+    let entry = |number| format!("[[hosts]]\nmatch = 'h{number}.test'\nreason = 'none'\n");
+    let text: String = (1..=20_000).map(entry).collect();
+    let warnings = Config::from_text(&text).unwrap().warnings;
+    assert_eq!(warnings.len(), 20_000);
+    for (number, warning) in (1..).zip(warnings) {
+        let place = format!("/etc/config.toml:{}: ", number * 3);
+        assert!(warning.starts_with(&place), "{warning}");
+    }
+}
