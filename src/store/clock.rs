@@ -44,10 +44,16 @@ fn boot_clock() -> Option<(String, i64)> {
 
     use nix::time::ClockId;
 
+    const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
     static BOOT: LazyLock<Option<String>> = LazyLock::new(|| {
         // A container may see the clock shifted.
         let shift = read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        Some(read_to_string("/proc/sys/kernel/random/boot_id").ok()? + &shift)
+        let id = read_to_string(BOOT_ID).inspect_err(|error| {
+            tracing::warn!(
+                "cannot read {BOOT_ID}: {error}; setting this machine's time can therefore shorten a gap. In a systemd unit, remove ProcSubset=pid"
+            );
+        });
+        Some(id.ok()? + &shift)
     });
     let since_boot = std::time::Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?);
     Some((BOOT.clone()?, since_boot.as_nanos() as i64))
