@@ -4,16 +4,32 @@ use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
+/// DOS tools end a file with Ctrl-Z.
+pub const DOS_END: char = '\u{1a}';
 
 /// Decodes a file as editors and spreadsheets save it, with every line ending as `\n`.
 pub fn decode_saved(bytes: &[u8]) -> String {
-    let unmarked = match bytes {
-        [0, 1..=255, ..] => UTF_16BE,
-        [1..=255, 0, ..] => UTF_16LE,
-        _ => UTF_8,
+    let text = match utf16_encoding(bytes) {
+        Some(encoding) => decode_lines(encoding.decode_without_bom_handling(bytes).0.as_bytes()),
+        None => decode_lines(bytes),
     };
-    let encoding = Encoding::for_bom(bytes).map_or(unmarked, |(marked, _)| marked);
+    let text = text.trim_start_matches('\u{feff}');
+    text.trim_end_matches(DOS_END).into()
+}
+
+/// Which UTF-16 a file that starts with these bytes is in, if it is in either.
+pub fn utf16_encoding(start: &[u8]) -> Option<&'static Encoding> {
+    match start {
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => Some(UTF_16BE),
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => Some(UTF_16LE),
+        _ => None,
+    }
+}
+
+/// Decodes lines in UTF-8 or Windows-1252, with every line ending as `\n`.
+pub fn decode_lines(bytes: &[u8]) -> String {
     // By line, so that one Latin-1 comment does not garble the UTF-8 around it.
     let decode_line = |line| {
         str::from_utf8(line).map_or_else(
@@ -21,19 +37,9 @@ pub fn decode_saved(bytes: &[u8]) -> String {
             Cow::Borrowed,
         )
     };
-    let text: String = if encoding == UTF_8 {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        bytes
-            .split_inclusive(|byte| b"\r\n".contains(byte))
-            .map(decode_line)
-            .collect()
-    } else {
-        encoding.decode_without_bom_handling(bytes).0.into()
-    };
-    // DOS tools end a file with Ctrl-Z.
-    let text = text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches('\u{1a}');
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let lines = bytes.split_inclusive(|byte| matches!(byte, b'\r' | b'\n'));
+    let text: String = lines.map(decode_line).collect();
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 

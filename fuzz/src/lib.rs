@@ -9,16 +9,22 @@ mod codec;
 pub mod dns;
 #[path = "../../src/http/mod.rs"]
 pub mod http;
-#[path = "../../src/cli/check/list.rs"]
-pub mod list;
 #[path = "../../src/rules/robots/naive.rs"]
 pub mod naive;
 #[path = "../../src/http1/codec/rewrite.rs"]
 pub mod rewrite;
-#[path = "../../src/cli/check/rows.rs"]
-mod rows;
 #[path = "../../src/text.rs"]
 pub mod text;
+
+#[path = "../../src/cli/check"]
+pub mod check {
+    mod header;
+    mod lines;
+    pub mod list;
+    mod rows;
+    mod sitemap;
+    pub mod unpack;
+}
 
 #[path = "../../src/rules"]
 pub mod rules {

@@ -99,6 +99,11 @@ impl OneOff {
             robots: RobotsCache::for_a_command(fetcher, observer),
         }
     }
+
+    /// Looks the origin's name up ahead of its fetch, and returns whether it has an address.
+    pub async fn resolves(&self, origin: &Origin) -> bool {
+        self.upstream.settings().look_up(origin).await.is_ok()
+    }
 }
 
 /// Looks one origin up afresh, once for all of its URLs.

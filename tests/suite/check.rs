@@ -152,14 +152,81 @@ fn a_skipped_line_shows_no_password_and_cannot_drive_a_terminal() {
 fn an_input_that_cannot_be_read_exits_2_before_anything_is_printed() {
     let home = Home::new("");
     home.write("list.xlsx", "PK\x03\x04");
-    home.write("links.csv", "link,name\nhttp://a.test/,one\n");
+    home.write("links.csv", "from,to\nhttp://a.test/,http://b.test/\n");
+    home.write("index.xml", "<sitemapindex></sitemapindex>");
+    home.write("cut.xml", "<urlset><url><loc>http://a.test/</loc></url>");
+    home.write("cut.gz", b"\x1f\x8b\x08");
     for (input, saying) in [
         ("gone.txt", "name a file of URLs"),
         ("list.xlsx", "save it as CSV"),
-        ("links.csv", "no url column"),
+        ("links.csv", "several columns of URLs"),
+        ("index.xml", "an index of sitemaps"),
+        ("cut.xml", "fetch it again"),
+        ("cut.gz", "fetch it again"),
     ] {
         let ended = home.call(&["check", input]);
         ended.assert_exit(2, &[input, saying]);
         assert_eq!(ended.stdout, "");
+    }
+}
+
+#[test]
+fn a_gzipped_sitemap_on_stdin_is_a_list_and_each_origin_is_asked_once() {
+    use std::io::Write;
+
+    let home = Home::new("");
+    let sites = ["a.test", "b.test"].map(|host| Site::http(host, PRIVATE));
+    // Enough for several batches of each origin, all on one line.
+    let url = |number: usize| {
+        let folder = ["open", "private", "open"][number % 3];
+        sites[number % 2].url(&format!("/{folder}/?n={number}&more"))
+    };
+    let urls: Vec<_> = (0..3000).map(url).collect();
+    let entry = |url: &String| format!("<url><loc>{}</loc></url>", url.replace('&', "&amp;"));
+    let entries: String = urls.iter().map(entry).collect();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    write!(gzip, "<?xml version='1.0'?><urlset>{entries}</urlset>").unwrap();
+    home.write("map", gzip.finish().unwrap());
+
+    let stdin = std::fs::File::open(home.path("map")).unwrap();
+    let ended = finish(home.crawlgate(&["check"]).stdin(stdin));
+    let allowed = urls.iter().filter(|url| url.contains("/open"));
+    assert!(ended.ok().lines().skip(1).eq(allowed));
+    ended.assert_exit(0, &["2000 allowed, 1000 skipped (1000 robots-disallow)"]);
+    assert_eq!(sites.map(|site| site.requests().len()), [1; 2]);
+}
+
+#[test]
+fn a_crawlers_export_keeps_its_columns_and_names_the_one_that_was_checked() {
+    let home = Home::new("");
+    home.write("robots.txt", PRIVATE);
+    let export = "Code,Address,Redirect URL\n301,http://a.test/private/,http://a.test/\n200,http://a.test/,\n";
+    home.write("export.csv", export);
+    let ended = home.call(&["check", "--robots", "robots.txt", "export.csv"]);
+    assert_eq!(ended.ok(), "Code,url,Redirect URL\n200,http://a.test/,\n");
+    ended.assert_exit(0, &["from the column \"Address\""]);
+}
+
+#[test]
+fn input_with_no_url_gets_a_warning_before_the_summary() {
+    let home = Home::new("");
+    home.write("robots.txt", PRIVATE);
+    for (list, is_warned_of) in [
+        ("", true),
+        ("id,url\n", true),
+        ("<urlset></urlset>", true),
+        ("<html>\n<p>Sign in</p>\n", true),
+        ("a.test/one\n", true),
+        ("a.test/one\nhttp://a.test/private/", false),
+    ] {
+        home.write("list", list);
+        let ended = home.call(&["check", "--robots", "robots.txt", "list"]);
+        assert_eq!(ended.ok().lines().count(), 1, "{list}");
+        let line = ended.stderr.lines().nth_back(1).unwrap();
+        assert_eq!(
+            line.starts_with("crawlgate: warning"),
+            is_warned_of,
+            "{list}"
+        );
     }
 }

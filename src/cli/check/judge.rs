@@ -1,6 +1,6 @@
 //! Puts each URL to the gate, with one fetch per origin and several origins at a time.
 
-use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,11 +8,13 @@ use futures_util::{StreamExt, stream};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
+use tokio::sync::{AcquireError, Semaphore, SemaphorePermit};
+use tokio::time::timeout;
 
-use super::list::Entry;
+use super::spool::{Finding, Spool};
 use crate::config::Config;
 use crate::gate::{FreshLookup, OneOff, Question, Ruling, grant_for};
-use crate::http::{Origin, Target};
+use crate::http::Origin;
 use crate::record::Recorder;
 use crate::rules::decision::{Decision, Ending, Observer, Observers};
 use crate::rules::identity::Agent;
@@ -20,11 +22,12 @@ use crate::rules::purpose::Purpose;
 use crate::rules::robots::Robots;
 
 const ORIGINS_AT_A_TIME: usize = 64;
+/// An origin whose name takes longer to look up gives its slot to the next one meanwhile.
+const SLOW_LOOKUP: Duration = Duration::from_millis(100);
+/// Those with a slot, and those that wait for DNS without one.
+const MAX_OPEN_ORIGINS: usize = 2500;
 /// A short list is done before this, and shows no progress bar.
 const PROGRESS_AFTER: Duration = Duration::from_millis(500);
-
-/// The gate's verdict, or why the entry is no URL.
-pub type Judged = Result<Ruling, String>;
 
 /// Who would fetch the URLs.
 pub struct Asker {
@@ -64,41 +67,57 @@ impl Judge {
         }
     }
 
-    /// One finding per entry, in order.
-    pub async fn judge_all(&self, entries: &[Entry]) -> Vec<Judged> {
-        let mut findings = Vec::with_capacity(entries.len());
-        let mut by_origin = HashMap::<Origin, Vec<(usize, Target)>>::new();
-        for (position, entry) in entries.iter().enumerate() {
-            match entry.fault.map_or_else(
-                || Target::parse(&entry.url).map_err(|fault| fault.to_string()),
-                |fault| Err(fault.into()),
-            ) {
-                Ok(target) => by_origin
-                    .entry(target.origin.clone())
-                    .or_default()
-                    .push((position, target)),
-                Err(fault) => findings.push((position, Err(fault))),
-            }
-        }
-        let (bar, start) = (progress_bar(entries.len()), Instant::now());
-        let mut origins = stream::iter(by_origin.into_values())
-            .map(|targets| self.judge_origin(targets))
-            .buffer_unordered(ORIGINS_AT_A_TIME);
+    /// Adds a finding to the spool for each of its URLs.
+    pub async fn judge_all(&self, spool: &Spool) -> rusqlite::Result<()> {
+        let bar = progress_bar(spool.entries);
+        let start = Instant::now();
+        let slots = &Semaphore::new(ORIGINS_AT_A_TIME);
+        let origins = stream::iter(spool.origins()?)
+            .then(|origin| async move { (origin, slots.acquire().await) })
+            .map(|(origin, slot)| async move {
+                let (key, origin) = origin?;
+                let _slot = self.look_up(&origin, slots, slot).await;
+                // Boxed, so that the origins that wait for DNS stay small.
+                Box::pin(self.judge_origin(spool, &key)).await
+            })
+            .buffer_unordered(MAX_OPEN_ORIGINS);
+        let mut origins = pin!(origins);
         let mut ticks = tokio::time::interval(Duration::from_millis(100));
         loop {
             tokio::select! {
                 judged = origins.next() => match judged {
-                    Some(judged) => findings.extend(judged),
+                    Some(judged) => judged?,
                     None => break,
                 },
                 _ = ticks.tick() => if start.elapsed() > PROGRESS_AFTER {
-                    bar.set_position(findings.len() as u64);
+                    bar.set_position(spool.findings());
                 },
             }
         }
         bar.finish_and_clear();
-        findings.sort_unstable_by_key(|&(position, _)| position);
-        findings.into_iter().map(|(_, finding)| finding).collect()
+        Ok(())
+    }
+
+    /// Waits for the origin's name, and returns the slot in which to fetch. One that has no
+    /// address is tried again without a slot, so that it holds up no other.
+    async fn look_up<'a>(
+        &self,
+        origin: &Origin,
+        slots: &'a Semaphore,
+        slot: Result<SemaphorePermit<'a>, AcquireError>,
+    ) -> Option<SemaphorePermit<'a>> {
+        if self.given.is_some() || self.config.block_on(&origin.host).is_some() {
+            return slot.ok();
+        }
+        let mut resolves = pin!(self.sites.resolves(origin));
+        if let Ok(has_address) = timeout(SLOW_LOOKUP, &mut resolves).await {
+            return slot.ok().filter(|_| has_address);
+        }
+        drop(slot);
+        if !resolves.await {
+            return None;
+        }
+        slots.acquire().await.ok()
     }
 
     fn record(&self, question: &Question, verdict: &Ruling) {
@@ -121,10 +140,10 @@ impl Judge {
         recorder.decided(&decision);
     }
 
-    async fn judge_origin(&self, targets: Vec<(usize, Target)>) -> Vec<(usize, Judged)> {
+    async fn judge_origin(&self, spool: &Spool, origin: &str) -> rusqlite::Result<()> {
         let lookup = FreshLookup::new(&self.sites, self.given.clone());
-        let mut findings = Vec::with_capacity(targets.len());
-        for (position, target) in &targets {
+        for found in spool.targets_of(origin) {
+            let (position, target) = &found?;
             let grant = grant_for(
                 &self.config,
                 target,
@@ -142,18 +161,18 @@ impl Judge {
             };
             let verdict = question.judge(&lookup).await;
             self.record(&question, &verdict);
-            findings.push((*position, Ok(verdict)));
+            spool.add_finding(*position, &Finding::of(&verdict))?;
             // A long run of matching must not use up the other origins' time-outs.
             tokio::task::consume_budget().await;
         }
-        findings
+        Ok(())
     }
 }
 
 /// indicatif draws nothing unless stderr is a terminal.
-fn progress_bar(urls: usize) -> ProgressBar {
+fn progress_bar(urls: u64) -> ProgressBar {
     let style = ProgressStyle::with_template(
         "checking {human_pos} of {human_len} URLs {wide_bar} {elapsed}",
     );
-    ProgressBar::new(urls as u64).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+    ProgressBar::new(urls).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }

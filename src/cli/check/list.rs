@@ -1,22 +1,27 @@
-//! A URL list as people and spreadsheets save it: plain lines, or a table with a `url` column.
+//! A URL list as people, spreadsheets and sites save it: plain lines, a table or a sitemap.
 
-use super::rows::take_row;
+use std::io;
+
+use super::header::{self, Header, Shape};
+use super::lines::{
+    SEPARATORS, has_content, is_url_heading, second_url_fault, starts_like_a_url, tidy, uncommented,
+};
+use super::rows::{Fault, Lines, Text};
+use super::sitemap;
 use crate::text::shorten;
 
-const SEPARATORS: [char; 3] = [',', ';', '\t'];
-
+/// What is known of a list once all of it has been read.
 #[derive(Default)]
-pub struct List {
-    /// A table's header. `None` for plain lines.
+pub struct Layout {
+    /// A table's header. `None` for any other list.
     pub columns: Option<Vec<String>>,
-    pub entries: Vec<Entry>,
     /// Where the file could be read in another way.
     pub notes: Vec<String>,
 }
 
 pub struct Entry {
     pub url: String,
-    /// The whole row, in a table.
+    /// In a table, the row up to its last cell that is not empty.
     pub cells: Vec<String>,
     /// Why the row's URL cannot be trusted.
     pub fault: Option<&'static str>,
@@ -30,152 +35,29 @@ impl Entry {
             fault: second_url_fault(url),
         }
     }
-}
 
-struct Header {
-    columns: Vec<String>,
-    url_column: usize,
-    separator: char,
-}
-
-impl List {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let (mut rest, mut heading, mut last_title) = (text, None, None);
-        // A header comes before the first row with a URL, and whatever is above it is a title.
-        while let Some(line) = take_line(&mut rest) {
-            match Header::find(line) {
-                Some(header) if line.contains(header.separator) => {
-                    return header.read_table(text, rest);
-                }
-                Some(_) => (heading, last_title) = (Some(rest), None),
-                None if !has_content(line) => {}
-                None if starts_like_a_url(line) => break,
-                None if !line.split(SEPARATORS).any(starts_like_a_url) => {
-                    last_title = Some((line, rest))
-                }
-                None => {}
-            }
-        }
-        match last_title {
-            // Read as plain lines, its rows would yield URLs with the next cells stuck to them.
-            Some((header, rows)) if heads_a_table(header, rows) => Err(format!(
-                "it is a table with no url column (its header is {:?}); head the column of URLs with url",
-                shorten(header.trim(), 80)
-            )),
-            _ => Ok(Self::plain(heading.unwrap_or(text))),
-        }
+    fn of_line(line: &str) -> Self {
+        let line = uncommented(line);
+        // A spreadsheet quotes a URL that holds a comma, even in a lone column.
+        let quoted = line
+            .strip_prefix('"')
+            .and_then(|line| line.strip_suffix('"'));
+        quoted.map_or_else(
+            || Self::alone(line),
+            |url| Self::alone(tidy(&url.replace("\"\"", "\""))),
+        )
     }
 
-    fn plain(text: &str) -> Self {
-        let entry = |line: &str| {
-            let line = uncommented(line);
-            // A spreadsheet quotes a URL that holds a comma, even in a lone column.
-            let quoted = line
-                .strip_prefix('"')
-                .and_then(|line| line.strip_suffix('"'));
-            quoted.map_or_else(
-                || Entry::alone(line),
-                |url| Entry::alone(tidy(&url.replace("\"\"", "\""))),
-            )
-        };
-        let lines = || text.lines().filter(|line| has_content(line));
-        // Lists that were joined repeat their header.
-        let entries = lines()
-            .map(entry)
-            .filter(|entry| !is_url_heading(&entry.url))
-            .collect();
-        let is_in_every_line = |separator| {
-            lines().all(|line| !line.starts_with('"') && uncommented(line).contains(separator))
-        };
-        let may_be_a_table =
-            lines().next().is_some() && SEPARATORS.into_iter().any(is_in_every_line);
-        let note = "each whole line was taken as a URL; if this is a table, give it a header with a url column";
-        Self {
-            columns: None,
-            entries,
-            notes: may_be_a_table.then(|| note.into()).into_iter().collect(),
+    fn of_row(header: &Header, line: &str, mut cells: Vec<String>) -> Self {
+        let width = header.columns.len();
+        let overflows = cells.iter().skip(width).any(|cell| !cell.is_empty());
+        cells.truncate(width);
+        let mut url = String::new();
+        if let Some(cell) = cells.get_mut(header.url_column) {
+            url = uncommented(cell).into();
+            cell.clone_from(&url);
         }
-    }
-}
-
-impl Header {
-    fn find(line: &str) -> Option<Self> {
-        // `#` alone is a usual heading for row numbers.
-        let is_numbered = line
-            .trim_start()
-            .strip_prefix('#')
-            .is_some_and(|rest| rest.starts_with(SEPARATORS));
-        if !has_content(line) && !is_numbered {
-            return None;
-        }
-        let split = |separator| {
-            let mut columns = take_row(&mut &*line, separator).ok()?;
-            let url_column = columns.iter().position(|name| is_url_heading(name))?;
-            columns[url_column] = "url".into();
-            Some(Self {
-                columns,
-                url_column,
-                separator,
-            })
-        };
-        SEPARATORS
-            .into_iter()
-            .filter_map(split)
-            .max_by_key(|header| header.columns.len())
-    }
-
-    fn read_table(mut self, whole: &str, mut rest: &str) -> Result<List, String> {
-        let (mut entries, mut commented_rows) = (Vec::new(), 0);
-        loop {
-            let row_start = rest;
-            let Some(line) = take_line(&mut rest) else {
-                break;
-            };
-            if !has_content(line) {
-                // `#1001` and `#N/A` are usual first cells.
-                let cell = line.split(self.separator).nth(self.url_column);
-                commented_rows +=
-                    usize::from(!line.starts_with("# ") && cell.is_some_and(starts_like_a_url));
-                continue;
-            }
-            rest = row_start;
-            let cells = take_row(&mut rest, self.separator).map_err(|_| {
-                let number = whole[..whole.len() - row_start.len()].lines().count() + 1;
-                format!("line {number} opens a quote that is never closed; close or remove it")
-            })?;
-            entries.push(self.entry(line, cells));
-        }
-        entries.retain(|entry| !is_url_heading(&entry.url));
-        // Spreadsheets pad every row to the widest that was ever used.
-        while self.columns.last().is_some_and(String::is_empty)
-            && entries
-                .iter()
-                .all(|entry| entry.cells.last().is_some_and(String::is_empty))
-        {
-            self.columns.pop();
-            entries
-                .iter_mut()
-                .for_each(|entry| entry.cells.truncate(self.columns.len()));
-        }
-        let note = || {
-            format!(
-                "rows that start with # were left out as comments ({commented_rows}); if they are data, quote their first cell"
-            )
-        };
-        Ok(List {
-            columns: Some(self.columns),
-            entries,
-            notes: (commented_rows > 0).then(note).into_iter().collect(),
-        })
-    }
-
-    fn entry(&self, line: &str, mut cells: Vec<String>) -> Entry {
-        let overflows = cells
-            .iter()
-            .skip(self.columns.len())
-            .any(|cell| !cell.is_empty());
-        cells.resize(self.columns.len(), String::new());
-        let url = uncommented(&cells[self.url_column]).to_owned();
+        while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         let fault = match url.as_str() {
             "" => Some("the row's url cell is empty"),
             _ if overflows => Some(
@@ -183,88 +65,128 @@ impl Header {
             ),
             _ => second_url_fault(&url),
         };
-        cells[self.url_column].clone_from(&url);
-        Entry {
-            url: if fault.is_some() {
-                line.trim().into()
-            } else {
-                url
-            },
-            cells,
-            fault,
+        if fault.is_some() {
+            url = line.trim().into();
         }
+        Self { url, cells, fault }
     }
 }
 
-/// Whether most of the first rows have as many cells as this line, and a URL in one of them.
-fn heads_a_table(header: &str, rows: &str) -> bool {
-    let rows: Vec<_> = rows
-        .lines()
-        .filter(|line| has_content(line))
-        .take(20)
-        .collect();
-    SEPARATORS.into_iter().any(|separator| {
-        let cells = |mut line: &str| take_row(&mut line, separator).unwrap_or_default();
-        let width = cells(header).len();
-        let fits = |row: &Vec<String>| {
-            row.len() == width && row.iter().any(|cell| starts_like_a_url(cell))
-        };
-        width > 1 && rows.iter().map(|row| cells(row)).filter(fits).count() * 2 > rows.len()
+/// Takes each entry of a list in turn.
+type Sink<'a> = &'a mut dyn FnMut(Entry) -> io::Result<()>;
+
+pub fn read(text: &mut dyn Text, sink: Sink) -> Result<Layout, Fault> {
+    if sitemap::is_sitemap(text)? {
+        sitemap::read(text, |url| sink(Entry::alone(tidy(url))))?;
+        return Ok(Layout::default());
+    }
+    let mut lines = Lines::new(text)?;
+    let (shape, start) = header::find(&mut lines)?;
+    lines.go_to(start)?;
+    let (heading, mut layout) = match shape {
+        Shape::Plain { heading } => {
+            let layout = read_plain(&mut lines, &heading, sink)?;
+            (heading, layout)
+        }
+        Shape::Table(header) => {
+            let heading = header.columns[header.url_column].clone();
+            (heading, read_table(&mut lines, header, sink)?)
+        }
+    };
+    if !is_url_heading(&heading) {
+        let note = format!(
+            "the URLs were taken from the column {:?}",
+            shorten(&heading, 80)
+        );
+        layout.notes.insert(0, note);
+    }
+    Ok(layout)
+}
+
+fn read_plain(lines: &mut Lines, heading: &str, sink: Sink) -> Result<Layout, Fault> {
+    let mut in_every_line = SEPARATORS.to_vec();
+    let mut is_empty = true;
+    while let Some(line) = lines.next_line()? {
+        if !has_content(&line) {
+            continue;
+        }
+        is_empty = false;
+        in_every_line
+            .retain(|&separator| !line.starts_with('"') && uncommented(&line).contains(separator));
+        let entry = Entry::of_line(&line);
+        // Lists that were joined repeat their header.
+        if !is_url_heading(&entry.url) && entry.url != heading {
+            sink(entry)?;
+        }
+    }
+    let mut layout = Layout::default();
+    if !is_empty && !in_every_line.is_empty() {
+        let note = "each whole line was taken as a URL; if this is a table, give it a header with a url column";
+        layout.notes.push(note.into());
+    }
+    Ok(layout)
+}
+
+fn read_table(lines: &mut Lines, header: Header, sink: Sink) -> Result<Layout, Fault> {
+    let mut commented_rows = 0;
+    let mut widest = 0;
+    while let Some(line) = lines.next_line()? {
+        if !has_content(&line) {
+            // `#1001` and `#N/A` are usual first cells.
+            let cell = line.split(header.separator).nth(header.url_column);
+            commented_rows +=
+                usize::from(!line.starts_with("# ") && cell.is_some_and(starts_like_a_url));
+            continue;
+        }
+        let cells = lines.finish_row(&line, header.separator)?;
+        let entry = Entry::of_row(&header, &line, cells);
+        if !is_url_heading(&entry.url) && entry.url != tidy(&header.columns[header.url_column]) {
+            widest = widest.max(entry.cells.len());
+            sink(entry)?;
+        }
+    }
+    let mut columns = header.columns;
+    columns[header.url_column] = "url".into();
+    // Spreadsheets pad every row to the widest that was ever used.
+    while columns.len() > widest && columns.pop_if(|name| name.is_empty()).is_some() {}
+    let note = || {
+        format!(
+            "rows that start with # were left out as comments ({commented_rows}); if they are data, quote their first cell"
+        )
+    };
+    Ok(Layout {
+        columns: Some(columns),
+        notes: (commented_rows > 0).then(note).into_iter().collect(),
     })
-}
-
-/// Only the first would be judged, and a job that splits the line would fetch both.
-fn second_url_fault(url: &str) -> Option<&'static str> {
-    let mut after_a_space = url.split(char::is_whitespace).skip(1);
-    let mut after_a_separator = url.split('?').next()?.split(SEPARATORS).skip(1);
-    let has_second = starts_like_a_url(url)
-        && (after_a_space.any(starts_like_a_url) || after_a_separator.any(starts_like_a_url));
-    has_second.then_some("it holds more than one URL; put each on its own line")
-}
-
-fn uncommented(text: &str) -> &str {
-    let comment = [" #", "\t#"]
-        .iter()
-        .filter_map(|mark| text.find(mark))
-        .min();
-    tidy(&text[..comment.unwrap_or(text.len())])
-}
-
-fn take_line<'a>(text: &mut &'a str) -> Option<&'a str> {
-    let (line, rest) = text.split_once('\n').unwrap_or((text, ""));
-    (!std::mem::replace(text, rest).is_empty()).then_some(line)
-}
-
-/// Neither blank, nor a row of empty cells, nor a comment, nor Excel's `sep=;` hint.
-fn has_content(line: &str) -> bool {
-    let is_filler = |c: char| is_space(c) || SEPARATORS.contains(&c) || c == '"';
-    let start = tidy(line);
-    let is_separator_hint = start.starts_with("sep=") && start.len() <= 5;
-    !(line.chars().all(is_filler) || start.starts_with('#') || is_separator_hint)
-}
-
-fn is_url_heading(cell: &str) -> bool {
-    tidy(cell).eq_ignore_ascii_case("url")
-}
-
-fn starts_like_a_url(text: &str) -> bool {
-    let text = text.trim_start_matches(|c| is_space(c) || c == '"');
-    text.split_once("://")
-        .is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()))
-}
-
-fn tidy(text: &str) -> &str {
-    text.trim_matches(is_space)
-}
-
-/// Pasting brings zero-width spaces along, and joining files leaves byte order marks inside.
-fn is_space(character: char) -> bool {
-    character.is_whitespace() || matches!(character, '\u{200b}' | '\u{feff}')
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::Cursor;
+
     use super::*;
+
+    struct List {
+        columns: Option<Vec<String>>,
+        entries: Vec<Entry>,
+        notes: Vec<String>,
+    }
+
+    impl List {
+        fn parse(text: &str) -> Result<Self, String> {
+            let mut entries = Vec::new();
+            let layout = read(&mut Cursor::new(text), &mut |entry| {
+                entries.push(entry);
+                Ok(())
+            });
+            let Layout { columns, notes } = layout.map_err(|fault| format!("{fault:?}"))?;
+            Ok(Self {
+                columns,
+                entries,
+                notes,
+            })
+        }
+    }
 
     const A: &str = "http://a.test/1,2";
     const B: &str = "https://b.test/";
@@ -296,6 +218,26 @@ mod tests {
     }
 
     #[test]
+    fn the_one_column_of_urls_may_have_any_heading() {
+        for text in [
+            format!("Address\n{A}\n{B}"),
+            format!("```csv\nAddress;Code\n{A};200\n{B};200\n```"),
+            format!("Code;Address;Redirect URL\n200;{A};\n301;{B};http://c.test/"),
+            format!("Address;Note\n{A};{B}\nAddress;Note\n{B};none"),
+            format!("Crawl;;\nSite;{B}\n\n#;Address;Type\n1;{A};URL\n2;{B};URL"),
+            format!("Pages, by size, of March, all\nname,Address\n\"1\n2\n3\",\"{A}\"\nb,{B}"),
+            format!("Address\tNote\tMore\n{A}\t\n{B}\tmoved"),
+        ] {
+            assert_eq!(urls(&text), [A, B], "{text}");
+            let notes = List::parse(&text).unwrap().notes;
+            assert!(notes[0].contains("\"Address\""), "{text}: {notes:?}");
+        }
+        let list = List::parse(&format!("My list\nname;link\none;\ntwo;{B}\nthree;{B}")).unwrap();
+        assert_eq!(list.columns.unwrap(), ["name", "url"]);
+        assert_eq!(list.entries[0].fault, Some("the row's url cell is empty"));
+    }
+
+    #[test]
     fn a_table_keeps_its_columns_in_order_without_padding() {
         let list = List::parse(&format!(
             "id;URL;Note;;\n1; {B} ;\"say \"\"hi\"\"\";;\n2;{B}"
@@ -303,7 +245,7 @@ mod tests {
         .unwrap();
         assert_eq!(list.columns.unwrap(), ["id", "url", "Note"]);
         assert_eq!(list.entries[0].cells, ["1", B, "say \"hi\""]);
-        assert_eq!(list.entries[1].cells, ["2", B, ""]);
+        assert_eq!(list.entries[1].cells, ["2", B]);
     }
 
     #[test]
@@ -323,10 +265,19 @@ mod tests {
     #[test]
     fn a_file_that_would_be_misread_is_an_error() {
         for (text, fault) in [
-            (format!("link,name\n{B},one\n{B},two"), "no url column"),
+            (format!("from,to\n{B},{B}\n{B},{B}"), "several columns"),
             (
-                format!("My list\nname;link\none;{B}\ntwo;\nthree;{B}"),
+                format!("link,name\n{B},one\n{B},two\nsoon,three"),
                 "no url column",
+            ),
+            (
+                format!("page,moved to\n{B},\n{B},{B}\nsoon,"),
+                "no url column",
+            ),
+            (format!("1,{B}\n2,\n3,{B}"), "no url column"),
+            (
+                format!("{B}\n{}", "x".repeat(5 << 20)),
+                "line 2 is longer than",
             ),
             (
                 format!("name,url\n\n\"one,{B}\ntwo,{B}"),
@@ -347,6 +298,9 @@ mod tests {
             urls(&format!("Pages, March\n{B}\n{A}")),
             ["Pages, March", B, A]
         );
+        assert_eq!(urls(&format!("url\nsoon\n{B}")), ["soon", B]);
+        assert_eq!(urls(&format!("a.test\n{B}")), ["a.test", B]);
+        assert_eq!(urls(&format!("one\n{B}\ntwo")), ["one", B, "two"]);
     }
 
     #[test]

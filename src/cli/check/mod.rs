@@ -1,16 +1,22 @@
 //! `crawlgate check`: filters a URL list by robots.txt.
 
+mod header;
 mod input;
 mod judge;
+mod lines;
 mod list;
 mod report;
 mod rows;
+mod sitemap;
+mod spool;
+mod unpack;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use self::judge::{Asker, Judge};
+use self::spool::Spool;
 use super::Common;
 use super::arguments::{choose_agent, find_client, parse_agent};
 use super::block::with_blocks;
@@ -22,7 +28,7 @@ use crate::{app, config};
 /// Filter a URL list by robots.txt, without fetching any page
 ///
 /// Prints the allowed URLs as CSV on stdout, and on stderr why each other one was skipped. A list
-/// is one URL a line, or a table with a url column.
+/// is one URL a line, a table with a column of URLs, or a sitemap, and may be gzipped.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  crawlgate check urls.txt > allowed.csv 2>> skipped.log\n  crawlgate check --json https://shop.example/cart"
@@ -77,7 +83,8 @@ impl Check {
             .flatten();
         let agent = choose_agent(self.agent, &config, entry)?;
         let given = self.robots.as_deref().map(input::read_robots).transpose()?;
-        let list = input::read_lists(&self.inputs)?;
+        let mut spool = Spool::open().map_err(spool::failure)?;
+        let columns = input::read_lists(&self.inputs, &mut spool)?;
         if self.record && config.record.kept == Kept::Nothing {
             return Err(Failure::usage(
                 "--record cannot work while [log] record is \"off\"; change one of them",
@@ -93,11 +100,11 @@ impl Check {
             purposes: config.purposes_of(entry).to_vec(),
         };
         let judge = Judge::new(config, asker, given, recorder.clone());
-        let findings = app::block_on(async { Ok(judge.judge_all(&list.entries).await) })?;
+        let judged = app::block_on(async { judge.judge_all(&spool).await.map_err(spool::failure) });
         let unstored = recorder.and_then(|recorder| recorder.close().err());
         unstored.iter().for_each(|complaint| super::say(complaint));
-        let skipped =
-            report::write(&list, &findings, &agent, self.json).map_err(Failure::of_output)?;
+        judged?;
+        let skipped = report::write(&spool, columns.as_deref(), &agent, self.json)?;
         Ok(if unstored.is_some() || (self.strict && skipped > 0) {
             ExitCode::FAILURE
         } else {

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
+use std::iter::repeat;
 
 use serde::Serialize;
 
-use super::judge::Judged;
-use super::list::List;
+use super::spool::{self, INVALID_URL, Spool, Which};
 use crate::cli::{say, write_csv_row};
+use crate::failure::Failure;
 use crate::rules::decision::push_redacted;
 use crate::rules::identity::Agent;
-use crate::rules::robots::Citation;
 use crate::text::{printable, printable_json};
 
 #[derive(Serialize)]
@@ -25,28 +25,26 @@ struct JsonRow<'a> {
 }
 
 /// Returns how many URLs were skipped.
-pub fn write(list: &List, findings: &[Judged], agent: &Agent, as_json: bool) -> io::Result<usize> {
+pub fn write(
+    spool: &Spool,
+    columns: Option<&[String]>,
+    agent: &Agent,
+    as_json: bool,
+) -> Result<u64, Failure> {
+    spool.sort_findings().map_err(spool::failure)?;
     let stdout = BufWriter::new(io::stdout().lock());
     if as_json {
-        write_json(stdout, list, findings, agent)
+        write_json(stdout, spool, agent)
     } else {
-        write_csv(stdout, list, findings)
+        write_csv(stdout, spool, columns)
     }?;
 
-    let mut counts = BTreeMap::<_, usize>::new();
-    let mut stderr = BufWriter::new(io::stderr().lock());
-    for (entry, finding) in list.entries.iter().zip(findings) {
-        if let Some((code, cause)) = skip(finding) {
-            *counts.entry(code).or_default() += 1;
-            let _ = writeln!(
-                stderr,
-                "skip {}: {code} ({})",
-                printable(&without_secrets(&entry.url, finding.is_ok())),
-                printable(cause)
-            );
-        }
+    let counts = write_skips(spool)?;
+    if spool.urls == 0 {
+        say(
+            "warning: the input holds no URL; check that it is the right file, and that its URLs start with http:// or https://",
+        );
     }
-    drop(stderr);
     let skipped = counts.values().sum();
     let reasons: Vec<_> = counts
         .iter()
@@ -55,10 +53,10 @@ pub fn write(list: &List, findings: &[Judged], agent: &Agent, as_json: bool) -> 
     say(&format!(
         "{:.0} checked {} URL{} as {}: {} allowed, {skipped} skipped{}",
         jiff::Timestamp::now(),
-        findings.len(),
-        if findings.len() == 1 { "" } else { "s" },
+        spool.entries,
+        if spool.entries == 1 { "" } else { "s" },
         agent.name.as_deref().unwrap_or("*"),
-        findings.len() - skipped,
+        spool.entries - skipped,
         if reasons.is_empty() {
             String::new()
         } else {
@@ -68,72 +66,51 @@ pub fn write(list: &List, findings: &[Judged], agent: &Agent, as_json: bool) -> 
     Ok(skipped)
 }
 
-fn write_csv(stdout: impl Write, list: &List, findings: &[Judged]) -> io::Result<()> {
+fn write_csv(stdout: impl Write, spool: &Spool, columns: Option<&[String]>) -> Result<(), Failure> {
     let mut csv = csv::Writer::from_writer(stdout);
-    write_csv_row(&mut csv, list.columns.as_deref().unwrap_or(&["url".into()]))?;
-    for (entry, _) in list
-        .entries
-        .iter()
-        .zip(findings)
-        .filter(|(_, finding)| skip(finding).is_none())
-    {
-        write_csv_row(
-            &mut csv,
-            if list.columns.is_some() {
-                &entry.cells
-            } else {
-                std::slice::from_ref(&entry.url)
-            },
-        )?;
-    }
-    csv.flush()
+    write_csv_row(&mut csv, columns.unwrap_or(&["url".into()])).map_err(Failure::of_output)?;
+    spool.for_each(Which::Allowed, |url, cells, _| match columns {
+        None => write_csv_row(&mut csv, [url]),
+        Some(columns) => {
+            let padded = cells.iter().map(String::as_str).chain(repeat(""));
+            write_csv_row(&mut csv, padded.take(columns.len()))
+        }
+    })?;
+    csv.flush().map_err(Failure::of_output)
 }
 
-fn write_json(
-    mut stdout: impl Write,
-    list: &List,
-    findings: &[Judged],
-    agent: &Agent,
-) -> io::Result<()> {
-    for (entry, finding) in list.entries.iter().zip(findings) {
-        let (reason, citation) = (skip(finding).map(|(code, _)| code), citation(finding));
+fn write_json(mut stdout: impl Write, spool: &Spool, agent: &Agent) -> Result<(), Failure> {
+    spool.for_each(Which::All, |url, _, finding| {
         let row = JsonRow {
-            url: &entry.url,
-            allowed: reason.is_none(),
-            reason,
-            rule: citation.map(|citation| &*citation.rule),
-            line: citation.map(|citation| citation.line),
+            url,
+            allowed: finding.code.is_none(),
+            reason: finding.code,
+            rule: finding.rule,
+            line: finding.line,
             agent: agent.name.as_deref(),
-            crawl_delay: finding
-                .as_ref()
-                .ok()
-                .and_then(|verdict| verdict.crawl_delay)
-                .map(|delay| delay.as_secs_f64()),
+            crawl_delay: finding.crawl_delay,
         };
-        writeln!(stdout, "{}", printable_json(&serde_json::to_string(&row)?))?;
-    }
-    stdout.flush()
+        writeln!(stdout, "{}", printable_json(&serde_json::to_string(&row)?))
+    })?;
+    stdout.flush().map_err(Failure::of_output)
 }
 
-/// The code and the cause.
-fn skip(finding: &Judged) -> Option<(&'static str, &str)> {
-    match finding {
-        Ok(verdict) => verdict
-            .outcome
-            .as_ref()
-            .err()
-            .map(|refusal| (refusal.reason.code(), &*refusal.cause)),
-        Err(fault) => Some(("invalid-url", fault)),
-    }
-}
-
-fn citation(finding: &Judged) -> Option<&Citation> {
-    finding
-        .as_ref()
-        .ok()?
-        .outcome
-        .as_ref()
-        .map_or_else(|refusal| refusal.rule.as_ref(), Option::as_ref)
+/// Returns how many there were of each code.
+fn write_skips(spool: &Spool) -> Result<BTreeMap<String, u64>, Failure> {
+    let mut counts = BTreeMap::new();
+    let mut stderr = BufWriter::new(io::stderr().lock());
+    spool.for_each(Which::Skipped, |url, _, finding| {
+        let code = finding.code.unwrap_or_default();
+        *counts.entry(code.into()).or_default() += 1;
+        let _ = writeln!(
+            stderr,
+            "skip {}: {code} ({})",
+            printable(&without_secrets(url, code != INVALID_URL)),
+            printable(finding.cause)
+        );
+        Ok(())
+    })?;
+    Ok(counts)
 }
 
 /// stderr usually ends up in a log file.
