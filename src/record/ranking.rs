@@ -47,12 +47,16 @@ impl Ranking {
     }
 
     fn drop_smaller_half(&mut self) {
-        let mut all: Vec<_> = self.sums.drain().map(|(name, sum)| (sum, name)).collect();
-        let middle = all.len() / 2;
-        let (_, &mut (median, _), _) = all.select_nth_unstable(middle);
+        let mut sums = Vec::from_iter(self.sums.values().copied());
+        let middle = sums.len() / 2;
+        let (_, &mut median, larger) = sums.select_nth_unstable(middle);
+        let mut equals_to_keep = larger.iter().filter(|&&sum| sum == median).count();
+        self.sums.retain(|_, &mut sum| {
+            let is_kept_equal = sum == median && equals_to_keep > 0;
+            equals_to_keep -= usize::from(is_kept_equal);
+            sum > median || is_kept_equal
+        });
         self.largest_dropped = self.largest_dropped.max(Some(median));
-        let larger = all.drain(middle + 1..);
-        self.sums.extend(larger.map(|(sum, name)| (name, sum)));
     }
 }
 

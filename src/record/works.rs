@@ -1,12 +1,15 @@
 //! One client's jobs and runs.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+
+use foldhash::HashMap;
 
 use super::{Period, Reader, Result};
 
-/// No table sums jobs, so only this many decisions are searched, from the newest back.
+/// No table sums jobs, so only this many decisions are searched, from the newest back, and only this
+/// many of them are counted.
 pub const MAX_SEARCHED: i64 = 1_000_000;
+const MAX_COUNTED: i64 = 250_000;
 const MAX_LISTED: usize = 100;
 
 /// A job's or a run's figures.
@@ -31,7 +34,7 @@ pub struct WorkList {
 pub struct Works {
     pub jobs: WorkList,
     pub runs: WorkList,
-    /// Whether the period holds more than [`MAX_SEARCHED`] decisions.
+    /// Whether the period's older requests were left out.
     pub is_partial: bool,
 }
 
@@ -76,6 +79,7 @@ impl Reader {
         let filter = period.filter();
         let mut works = Works::default();
         let mut left = MAX_SEARCHED;
+        let mut counted = 0;
         for mut stretch in self.stretches(&filter)?.into_iter().rev() {
             let length = stretch.last_id - stretch.first_id + 1;
             works.is_partial = length > left;
@@ -88,6 +92,11 @@ impl Reader {
             ))?;
             let mut rows = query.query(conditions.values())?;
             while let Some(row) = rows.next()? {
+                counted += 1;
+                if counted > MAX_COUNTED {
+                    works.is_partial = true;
+                    break;
+                }
                 for (column, list) in [&mut works.jobs, &mut works.runs].into_iter().enumerate() {
                     if let Ok(name) = row.get_ref(column)?.as_str() {
                         list.add_request(name, row.get(2)?, row.get(3)?);

@@ -92,7 +92,7 @@ pub fn page(context: &Context, name: &str) -> Result<Markup, Problem> {
             (work_table(&works.runs, scope, "Run", "No request came from crawlgate run in this period."))
         }
         @if works.is_partial {
-            p .dim { "The requests of jobs and runs are counted among the period's latest " (number(MAX_SEARCHED)) " decisions. Choose a shorter period for whole figures." }
+            p .notice { "This period has too many decisions, so the requests of jobs and runs are counted only among the latest, " (number(MAX_SEARCHED)) " at most. Choose a shorter one for whole figures." }
         }
         @if !busiest.is_empty() {
             section #hosts { (hosts::heading(survey.host_count, scope)) (hosts::table(&busiest, scope)) }
