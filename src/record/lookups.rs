@@ -2,6 +2,7 @@
 
 use rusqlite::OptionalExtension;
 
+use super::answers::{self, Answers};
 use super::row::{COLUMNS, Row};
 use super::{Reader, Result};
 
@@ -13,6 +14,14 @@ impl Reader {
     pub fn decision(&self, id: i64) -> Result<Option<Row>> {
         let query = format!("SELECT {COLUMNS} FROM decisions WHERE id = ?");
         Ok(self.db.query_row(&query, [id], Row::read).optional()?)
+    }
+
+    /// The status in the site's own log. A client gets another after a revalidation or a failure.
+    pub fn site_status(&self, id: i64) -> Result<Option<u16>> {
+        let query = format!("SELECT {} FROM decisions WHERE id = ?", answers::COLUMNS);
+        let mut query = self.db.prepare_cached(&query)?;
+        let answer = query.query_row([id], |row| Answers::of_row(row, 0));
+        Ok(answer.optional()?.flatten().map(|answer| answer.status))
     }
 
     /// The time of the oldest decision that is left. `None` if none was ever pruned.

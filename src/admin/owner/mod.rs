@@ -14,7 +14,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub(super) use self::serve::respond;
 use self::summary::{Summary, VersionFinder, has_reached_the_site};
-use crate::config::{Config, Kept};
+use crate::config::{Config, Kept, StoreChoice};
 use crate::record::{self, Filter, Reader, RecordError, Row};
 
 /// Nothing is loaded and nothing runs, wherever the file is opened.
@@ -30,6 +30,7 @@ pub struct OwnersPage {
     since: i64,
     until: i64,
     lacks_allowed_requests: bool,
+    lacks_other_replicas: bool,
 }
 
 pub enum PageError {
@@ -56,6 +57,8 @@ impl OwnersPage {
             since,
             until: until.unwrap_or(i64::MAX).min(record::now()),
             lacks_allowed_requests: config.record.kept != Kept::All,
+            lacks_other_replicas: matches!(config.pace.store, StoreChoice::Valkey(_))
+                && !config.record.is_shared,
         }
     }
 
@@ -151,7 +154,11 @@ impl<W: Write> Writer<'_, W> {
                     return Ok(());
                 }
                 let version = versions.of(row)?.and_then(|found| summary.number_of(found));
-                self.markup(&sections::request(row, version))
+                self.markup(&sections::request(
+                    row,
+                    version,
+                    reader.site_status(row.id)?,
+                ))
             };
             let failure = reader.each(&filter, 0, last_id, |row| until_failure(write(&row)))?;
             failure.map_or(Ok(()), Err)?;

@@ -29,6 +29,9 @@ pub fn introduction(page: &OwnersPage, summary: &Summary) -> Markup {
         @if page.lacks_allowed_requests {
             p .notice.bad { "This proxy is not set to record every request, so the list may be incomplete." }
         }
+        @if page.lacks_other_replicas {
+            p .notice { "This is one replica's record. Others may have sent requests that it lacks." }
+        }
         @if summary.sent_in_spite > 0 {
             p .notice { "The proxy was only observing for " (count_of(summary.sent_in_spite, "request")) " that it would otherwise have held back." }
         }
@@ -167,12 +170,9 @@ pub fn request_columns(were_sent: bool) -> Markup {
 }
 
 /// `version` is the number of the robots.txt that decided it.
-pub fn request(row: &Row, version: Option<usize>) -> Markup {
+pub fn request(row: &Row, version: Option<usize>, site_status: Option<u16>) -> Markup {
     let was_sent = has_reached_the_site(row);
     let agent = row.user_agent.as_ref().or(row.agent.as_ref());
-    // A failure's status is the proxy's own, and not in the site's log.
-    let status =
-        show::status(row).filter(|_| !matches!(&*row.decision, "failed" | "refused" | "tunnel"));
     html! {
         tr {
             td .time { (exact_time(row.at())) @if was_sent && row.sent.is_none() { "*" } }
@@ -185,7 +185,7 @@ pub fn request(row: &Row, version: Option<usize>) -> Markup {
                 }
             }
             @if was_sent {
-                (cell("status", status))
+                (cell("status", site_status))
                 (cell("bytes", row.bytes.map(number)))
                 (cell("gap", show::gap(row)))
                 (cell("asked", row.crawl_delay_ms.map(|asked| show_gap(Some(asked)))))

@@ -148,9 +148,38 @@ fn it_keeps_to_its_period_and_one_date_in_both_flags_is_that_day() {
 }
 
 #[test]
+fn a_revalidation_has_the_sites_status_and_a_hit_never_reached_it() {
+    let proxy = Proxy::start("cache.enabled = true");
+    let site = Site::http("a.test", "");
+    let stale = ["ETag: \"1\"", "Cache-Control: no-cache"];
+    site.on("/stale", [reply(200, &stale, "page")])
+        .then("/stale", [raw("HTTP/1.1 304 Same\r\nETag: \"1\"\r\n\r\n")])
+        .on(
+            "/fresh",
+            [reply(200, &["Cache-Control: max-age=600"], "page")],
+        );
+    let outcomes = proxy.outcomes(&site, ["/stale", "/stale", "/fresh", "/fresh"]);
+    assert_eq!(outcomes, ["200"; 4]);
+    proxy.home.recorded(4, &[]);
+    let page = page(&proxy.home, &[]);
+    let sent = section(&page, "sent");
+    assert_in_order(
+        sent,
+        &["/stale", ">200<", "/stale", ">304<", "/fresh", ">200<"],
+    );
+    assert_eq!(sent.matches("<tr><td").count(), site.pages().len());
+    assert_in_order(
+        section(&page, "not-sent"),
+        &["/fresh", "served from our cache"],
+    );
+}
+
+#[test]
 fn it_says_when_it_cannot_be_whole() {
     let home = Home::new("log.record = 'refused'");
     assert!(page(&home, &[]).contains("not set to record every request"));
+    let replica = Home::new("pace.store = 'redis://127.0.0.1:1'");
+    assert!(page(&replica, &[]).contains("one replica's record"));
     for (flags, cure) in [
         (&[][..], "--host"),
         (&["--host", "*.a.test"], "one host"),
