@@ -35,6 +35,7 @@ mod tls;
 mod config;
 
 mod database;
+mod disk;
 mod http1;
 mod http2;
 mod saved;

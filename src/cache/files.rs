@@ -11,13 +11,12 @@ use crc32fast::Hasher;
 use tempfile::{NamedTempFile, TempPath};
 
 use super::entry::{BodyFile, micros};
+use crate::disk;
 
 pub const BODIES: &str = "bodies";
 pub const INCOMING: &str = "incoming";
 /// A body is read in pieces of this size, so most pages take one read.
 const PIECE: u64 = 256 * 1024;
-/// The free space that the cache leaves to others, or a tenth of a small disk.
-const RESERVE: u64 = 512 * 1024 * 1024;
 
 /// A body that is still being written. Dropping it removes its file.
 pub struct Draft {
@@ -199,27 +198,10 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
 }
 
 /// `None` if the system does not say.
-#[cfg(unix)]
-#[allow(
-    clippy::useless_conversion,
-    reason = "the types differ between systems"
-)]
 pub fn space(path: &Path) -> Option<Space> {
-    let disk = nix::sys::statvfs::statvfs(path).ok()?;
-    let bytes = |blocks| u64::from(blocks).saturating_mul(u64::from(disk.fragment_size()));
-    // Each copy is a file, and a disk that has no inodes left is just as full.
-    let lacks_inodes = disk.files_available() < disk.files() / 50;
-    (disk.blocks() > 0).then(|| Space {
-        free: if lacks_inodes {
-            0
-        } else {
-            bytes(disk.blocks_available())
-        },
-        reserve: RESERVE.min(bytes(disk.blocks()) / 10),
+    disk::Space::at(path).map(|disk| Space {
+        // Each copy is a file, and a disk that has no inodes left is just as full.
+        free: if disk.lacks_inodes { 0 } else { disk.free },
+        reserve: disk.cache_reserve(),
     })
-}
-
-#[cfg(not(unix))]
-pub fn space(_: &Path) -> Option<Space> {
-    None
 }

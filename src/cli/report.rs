@@ -1,4 +1,4 @@
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use super::team::{INCOMPLETE, Team};
@@ -8,7 +8,7 @@ use crate::app;
 use crate::config::{self, Config};
 use crate::failure::Failure;
 use crate::launch::TeamProxy;
-use crate::record::{self, Period, report_text};
+use crate::record::{self, Period, RecordError, report_text};
 use crate::server::own::{RecordLine, RecordQuery, Wanted};
 use crate::text::{printable, printable_json};
 
@@ -72,16 +72,14 @@ impl ReportCommand {
             return write_owners_page(&config, period);
         }
         let (reader, failed) = open_record(&config)?;
-        let report = reader.report(&period).map_err(failed)?;
-        print(&match self.format {
-            Format::Text | Format::Html => report_text(&report, Some(&config)),
-            Format::Json => {
-                format!(
-                    "{}\n",
-                    printable_json(&serde_json::to_string(&report).unwrap_or_default())
-                )
-            }
-        })
+        let report = reader.full_report(&period).map_err(&failed)?;
+        if matches!(self.format, Format::Text) {
+            return print(&report_text(&report, Some(&config)).map_err(failed)?);
+        }
+        let mut out = BufWriter::new(io::stdout().lock());
+        let written = report.write_json(|json| Ok(write!(out, "{}", printable_json(json))?));
+        let end = |()| Ok(writeln!(out).and_then(|()| out.flush())?);
+        exit_code(written.and_then(end), failed)
     }
 }
 
@@ -102,21 +100,23 @@ fn print_own(proxy: &TeamProxy, period: Period, format: Format) -> Result<ExitCo
             .read_record(&RecordQuery::for_report(period, wanted))
             .await
     })?;
-    let mut text = String::new();
+    let mut out = BufWriter::new(io::stdout().lock());
     let end = answer.each(|line| {
-        if let RecordLine::Text(line) = line {
-            text += &match format {
-                Format::Json => printable_json(&line),
-                _ => printable(&line),
-            };
-            text.push('\n');
-        }
-        Ok(())
+        let written = match line {
+            RecordLine::Text(line) => writeln!(out, "{}", printable(&line)),
+            RecordLine::Json(part) => write!(out, "{}", printable_json(&part)),
+            _ => Ok(()),
+        };
+        written.map_err(Failure::of_output)
     })?;
+    if matches!(format, Format::Json) {
+        writeln!(out).map_err(Failure::of_output)?;
+    }
+    out.flush().map_err(Failure::of_output)?;
     if end.is_incomplete {
         say(INCOMPLETE);
     }
-    print(&text)
+    Ok(ExitCode::SUCCESS)
 }
 
 fn write_owners_page(config: &Config, period: Period) -> Result<ExitCode, Failure> {
@@ -136,7 +136,15 @@ fn write_owners_page(config: &Config, period: Period) -> Result<ExitCode, Failur
         ));
     }
     let (reader, failed) = open_record(config)?;
-    match OwnersPage::new(config, host, period.since, period.until).write(&reader, io::stdout()) {
+    let page = OwnersPage::new(config, host, period.since, period.until);
+    exit_code(page.write(&reader, io::stdout()), failed)
+}
+
+fn exit_code(
+    written: Result<(), PageError>,
+    failed: impl Fn(RecordError) -> Failure,
+) -> Result<ExitCode, Failure> {
+    match written {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(PageError::Record(error)) => Err(failed(error)),
         Err(PageError::Output(error)) => Err(Failure::of_output(error)),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::reader::Conditions;
@@ -21,7 +22,7 @@ const UNSUMMED: &str = "SELECT time / 3600000 AS hour, host, client, status, 1, 
 const ROWS_PER_STEP: i64 = 20_000;
 
 /// Answers of one status.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub struct Answers {
     pub status: u16,
     pub count: i64,
@@ -62,11 +63,13 @@ pub fn add(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     Ok(())
 }
 
+/// Whether there are rows of format 1 left to count.
+pub fn has_unsummed(db: &Connection) -> Result<bool> {
+    Ok(last_unsummed(db)?.is_some())
+}
+
 /// Counts some more rows of format 1, the newest first. Returns whether there were any.
 pub fn sum_step(connection: &mut Connection) -> Result<bool> {
-    if last_unsummed(connection)?.is_none() {
-        return Ok(false);
-    }
     let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another process may have been quicker.
     let Some(last_id) = last_unsummed(&db)? else {
@@ -89,22 +92,15 @@ fn last_unsummed(db: &Connection) -> Result<Option<i64>> {
     Ok(query.query_row([], |row| row.get(0)).optional()?)
 }
 
-/// An hour's answers go with its totals.
-pub fn prune(db: &Connection) -> Result<()> {
-    let delete = "DELETE FROM answers WHERE hour < coalesce((SELECT min(hour) FROM totals), ?)";
-    db.prepare_cached(delete)?.execute([i64::MAX])?;
-    Ok(())
-}
-
 impl Reader {
     /// Visits the hourly sums that meet `conditions`, each with its host.
     pub(super) fn each_hours_answers(
         &self,
         conditions: &Conditions,
-        mut visit: impl FnMut(&str, Answers),
+        mut visit: impl FnMut(&str, Answers) -> Result<()>,
     ) -> Result<()> {
         let mut source = "answers".to_owned();
-        if last_unsummed(&self.db)?.is_some() {
+        if has_unsummed(&self.db)? {
             let ids = format!(
                 "SELECT coalesce(min(first_id), 1), coalesce(max(last_id), 0) FROM totals {conditions}"
             );
@@ -129,7 +125,7 @@ impl Reader {
             visit(
                 row.get_ref(0)?.as_str().map_err(rusqlite::Error::from)?,
                 answers,
-            );
+            )?;
         }
         Ok(())
     }

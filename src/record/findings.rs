@@ -13,7 +13,7 @@ use crate::rules::presets::{APIS, looks_like_an_api};
 use crate::rules::refusal::Reason;
 use crate::text::count_of;
 
-/// One kind of trouble. There is none without items.
+/// One kind of trouble.
 pub struct Finding {
     pub title: &'static str,
     pub advice: &'static str,
@@ -28,9 +28,18 @@ pub struct Item {
     /// For a client's lost URLs, their cause and how many they are.
     pub loss: Option<(LossCause, i64)>,
     pub detail: String,
+    /// What ranks it among its finding's items.
+    pub(super) weight: i64,
 }
 
 pub fn findings(report: &Report) -> Vec<Finding> {
+    let mut all = every_kind(report);
+    all.retain(|finding| !finding.items.is_empty());
+    all
+}
+
+/// Each kind of trouble in a fixed order, even if it has no items.
+pub(super) fn every_kind(report: &Report) -> Vec<Finding> {
     let hosts = |weight: fn(&HostReport) -> i64, detail: fn(&HostReport) -> String| {
         weightiest(&report.hosts, weight)
             .map(|host| Item {
@@ -38,6 +47,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
                 is_host: true,
                 loss: None,
                 detail: detail(host),
+                weight: weight(host),
             })
             .collect()
     };
@@ -48,6 +58,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
                 is_host: false,
                 loss: None,
                 detail: detail(client),
+                weight: weight(client),
             })
             .collect()
     };
@@ -56,7 +67,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
         advice,
         items,
     };
-    let all = [
+    vec![
         finding(
             "Fetched closer together than the site asked",
             "Report mode does not pace, and processes keep one pace only through one store. Enforce, and give these jobs the same [pace] store.",
@@ -252,10 +263,7 @@ pub fn findings(report: &Report) -> Vec<Finding> {
                 },
             ),
         ),
-    ];
-    all.into_iter()
-        .filter(|finding| !finding.items.is_empty())
-        .collect()
+    ]
 }
 
 fn weightiest<T>(all: &[T], weight: fn(&T) -> i64) -> impl Iterator<Item = &T> {
@@ -277,6 +285,7 @@ fn losses(report: &Report, is_wanted: fn(LossCause) -> bool) -> Vec<Item> {
                 subject: client.client.clone(),
                 is_host: false,
                 loss: Some((cause, count)),
+                weight: count,
                 detail: format!(
                     "{urls} never fetched: {}. {}.",
                     cause.in_words(),
@@ -285,7 +294,7 @@ fn losses(report: &Report, is_wanted: fn(LossCause) -> bool) -> Vec<Item> {
             });
         }
     }
-    items.sort_by_key(|item| Reverse(item.loss.map(|(_, count)| count)));
+    items.sort_by_key(|item| Reverse(item.weight));
     items
 }
 
@@ -312,6 +321,7 @@ fn jobs(report: &Report, obstacles: &[Option<Obstacle>]) -> Vec<Item> {
         let host = Some(&*forecast.host).filter(|host| !host.is_empty());
         Some(Item {
             subject: forecast.client.clone(),
+            weight: forecast.max_would_wait_ms,
             loss: None,
             is_host: false,
             detail: format!(
@@ -345,7 +355,8 @@ fn suggested_entries(report: &Report) -> Vec<Item> {
             .map(|(_, count)| count)
             .sum()
     };
-    let item = |HostReport { host, exempted, .. }: &HostReport| {
+    let item = |report: &HostReport| {
+        let HostReport { host, exempted, .. } = report;
         let detail = match Host::parse(host)? {
             _ if *exempted > 0 => return None,
             known if is_in_preset(&known) => "presets = [\"apis\"]".into(),
@@ -359,6 +370,7 @@ fn suggested_entries(report: &Report) -> Vec<Item> {
             is_host: true,
             loss: None,
             detail,
+            weight: refused_by_robots(report),
         })
     };
     weightiest(&report.hosts, refused_by_robots)
@@ -379,6 +391,7 @@ fn changed_rules(report: &Report) -> Vec<Item> {
             is_host: true,
             loss: None,
             detail: format!("on {day}, {change}"),
+            weight: version.id,
         })
     };
     report

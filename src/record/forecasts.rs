@@ -1,13 +1,11 @@
 //! What report mode foresaw, and what it refused all the same, by the hour.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
-use super::reader::Conditions;
 use super::totals::Part;
 use super::{Period, Reader, Result};
 
@@ -31,15 +29,6 @@ pub struct JobForecast {
     pub max_would_wait_ms: i64,
 }
 
-/// What report mode foresaw in a period.
-#[derive(Default)]
-pub(super) struct Forecasts {
-    /// The longest wait at each host.
-    pub hosts: BTreeMap<String, i64>,
-    /// The longest waits first.
-    pub jobs: Vec<JobForecast>,
-}
-
 /// Adds the entries, which are stored already under consecutive ids.
 pub fn add(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     let mut reported = entries.iter().filter(|it| it.row.would_wait_ms.is_some());
@@ -56,31 +45,40 @@ pub fn add(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     Ok(())
 }
 
-/// An hour's forecasts go with its totals.
-pub fn prune(db: &Connection) -> Result<()> {
-    let delete = "DELETE FROM forecasts WHERE hour < coalesce((SELECT min(hour) FROM totals), ?)";
-    db.prepare_cached(delete)?.execute([i64::MAX])?;
-    Ok(())
-}
-
 impl Reader {
-    pub(super) fn forecasts(&self, period: &Period) -> Result<Forecasts> {
-        let mut forecasts = Forecasts::default();
+    /// The jobs that met an obstacle, the longest waits first. `visit` gets every host with its waits.
+    pub(super) fn forecasts(
+        &self,
+        period: &Period,
+        mut visit: impl FnMut(&str, i64) -> Result<()>,
+    ) -> Result<Vec<JobForecast>> {
+        let mut jobs = Vec::new();
         let hours = period.filter().on_totals();
         let mut any = self
             .db
             .prepare(&format!("SELECT 1 FROM forecasts {hours}"))?;
         if !any.exists(hours.values())? {
-            return Ok(forecasts);
+            return Ok(jobs);
         }
         for part in self.parts(period)? {
             let (source, conditions) = match part {
                 Part::Rows(rows) => (format!("({SUMS} {rows} {OF_REPORT_MODE})"), rows),
                 Part::Hours(hours) => (format!("forecasts {hours}"), hours),
             };
-            self.add_forecasts(&source, &conditions, &mut forecasts)?;
+            let mut query = self.db.prepare(&format!(
+                "SELECT host, client, nullif(job, ''), obstacle, sum(count), max(max_wait_ms) FROM {source}
+                 GROUP BY 1, 2, 3, 4 ORDER BY 6 DESC"
+            ))?;
+            for forecast in query.query_map(conditions.values(), JobForecast::read)? {
+                let forecast = forecast?;
+                visit(&forecast.host, forecast.max_would_wait_ms)?;
+                if !forecast.obstacle.is_empty() {
+                    forecast.add_to(&mut jobs);
+                }
+            }
         }
-        Ok(forecasts)
+        jobs.sort_by_key(|job| Reverse((job.max_would_wait_ms, job.requests)));
+        Ok(jobs)
     }
 
     /// For each obstacle, the few hosts at which report mode met it most. A partial hour counts whole.
@@ -95,53 +93,30 @@ impl Reader {
         let hosts = query.query_map(hours.values(), |row| row.get(0))?;
         Ok(hosts.collect::<Result<_, _>>()?)
     }
-
-    /// `source` has the columns of the table, and `conditions` holds the values that it needs.
-    fn add_forecasts(
-        &self,
-        source: &str,
-        conditions: &Conditions,
-        forecasts: &mut Forecasts,
-    ) -> Result<()> {
-        let mut query = self.db.prepare(&format!(
-            "SELECT host, client, nullif(job, ''), obstacle, sum(count), max(max_wait_ms) FROM {source}
-             GROUP BY 1, 2, 3, 4 ORDER BY 6 DESC"
-        ))?;
-        let mut rows = query.query(conditions.values())?;
-        while let Some(row) = rows.next()? {
-            let (host, client, job, obstacle, requests, max_would_wait_ms) = row.try_into()?;
-            forecasts.add(JobForecast {
-                host,
-                client,
-                job,
-                obstacle,
-                requests,
-                max_would_wait_ms,
-            });
-        }
-        let jobs = &mut forecasts.jobs;
-        jobs.sort_by_key(|job| Reverse((job.max_would_wait_ms, job.requests)));
-        Ok(())
-    }
-}
-
-impl Forecasts {
-    fn add(&mut self, new: JobForecast) {
-        let longest = self.hosts.entry(new.host.clone()).or_default();
-        *longest = new.max_would_wait_ms.max(*longest);
-        if new.obstacle.is_empty() {
-            return;
-        }
-        if let Some(known) = self.jobs.iter_mut().find(|job| job.key() == new.key()) {
-            known.requests += new.requests;
-            known.max_would_wait_ms = known.max_would_wait_ms.max(new.max_would_wait_ms);
-        } else if self.jobs.len() < MAX_LISTED {
-            self.jobs.push(new);
-        }
-    }
 }
 
 impl JobForecast {
+    fn read(row: &rusqlite::Row) -> rusqlite::Result<Self> {
+        let (host, client, job, obstacle, requests, max_would_wait_ms) = row.try_into()?;
+        Ok(Self {
+            host,
+            client,
+            job,
+            obstacle,
+            requests,
+            max_would_wait_ms,
+        })
+    }
+
+    fn add_to(self, jobs: &mut Vec<Self>) {
+        if let Some(known) = jobs.iter_mut().find(|job| job.key() == self.key()) {
+            known.requests += self.requests;
+            known.max_would_wait_ms = known.max_would_wait_ms.max(self.max_would_wait_ms);
+        } else if jobs.len() < MAX_LISTED {
+            jobs.push(self);
+        }
+    }
+
     fn key(&self) -> (&str, &str, Option<&str>, &str) {
         (
             &self.host,

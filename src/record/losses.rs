@@ -98,6 +98,18 @@ impl LossCause {
 impl Reader {
     /// Visits the losses whose last decisions meet `filter`, in any order.
     pub fn each_loss(&self, filter: &Filter, mut visit: impl FnMut(Loss)) -> Result<()> {
+        self.try_each_loss(filter, |loss| {
+            visit(loss);
+            Ok(())
+        })
+    }
+
+    /// Does the same with a visitor that can fail.
+    pub(super) fn try_each_loss(
+        &self,
+        filter: &Filter,
+        mut visit: impl FnMut(Loss) -> Result<()>,
+    ) -> Result<()> {
         let columns = format!("host, client, job, run, {CAUSE}");
         self.query_losses(&columns, filter, filter.on_decisions(), "", |row| {
             let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str_or_null()?);
@@ -107,8 +119,7 @@ impl Reader {
                 job: text(2)?,
                 run: text(3)?,
                 cause: text(4)?.unwrap_or_default(),
-            });
-            Ok(())
+            })
         })
     }
 
@@ -141,7 +152,7 @@ impl Reader {
         filter: &Filter,
         conditions: Conditions,
         rest: &str,
-        mut visit: impl FnMut(&rusqlite::Row) -> rusqlite::Result<()>,
+        mut visit: impl FnMut(&rusqlite::Row) -> Result<()>,
     ) -> Result<()> {
         let whose = filter.on_whose();
         let mut query = self.db.prepare(&format!(

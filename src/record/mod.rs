@@ -9,6 +9,9 @@ mod entry;
 mod fetches;
 mod findings;
 mod forecasts;
+mod full_report;
+#[cfg(test)]
+mod full_report_tests;
 mod gaps;
 mod insert;
 mod lookups;
@@ -16,7 +19,6 @@ mod losses;
 mod lost_urls;
 #[cfg(test)]
 mod order_tests;
-mod own;
 mod prune;
 mod ranking;
 mod reader;
@@ -27,7 +29,10 @@ mod robots;
 mod row;
 mod savings;
 mod schema;
+mod scratch;
+mod seen;
 mod shared;
+mod sums;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -51,6 +56,7 @@ pub use self::report::{ClientReport, Counts, HostReport, Report};
 pub use self::report_text::report_text;
 pub use self::robots::Version;
 pub use self::row::{Row, show_gap, show_time};
+pub use self::seen::Seen;
 pub use self::survey::MAX_RANKED;
 pub use self::totals::Period;
 pub use self::works::{MAX_SEARCHED, WorkList};
@@ -63,6 +69,11 @@ pub fn path_in(state_dir: &Path) -> PathBuf {
     state_dir.join("record.db")
 }
 
+/// The record's write-ahead log.
+fn wal_of(record: &Path) -> PathBuf {
+    record.with_extension("db-wal")
+}
+
 pub fn now() -> i64 {
     jiff::Timestamp::now().as_millisecond()
 }
@@ -71,8 +82,12 @@ pub fn now() -> i64 {
 pub enum RecordError {
     Newer,
     NotOurs,
+    /// What is left of the disk is for the pace store.
+    NoRoom,
     Io(io::Error),
     Sqlite(rusqlite::Error),
+    /// In a reader's temporary file.
+    Scratch(rusqlite::Error),
 }
 
 pub type Result<T, E = RecordError> = std::result::Result<T, E>;
@@ -95,14 +110,21 @@ impl fmt::Display for RecordError {
         match self {
             Self::Newer => f.write_str("it was written by a newer crawlgate; upgrade this one"),
             Self::NotOurs => write!(f, "it is another program's database; {MOVE_AWAY}"),
+            Self::NoRoom => {
+                f.write_str("the disk is full, but for what the pace store needs; free some space")
+            }
             Self::Io(error) => write!(f, "{error}; make its folder writable, or pass --state-dir"),
+            Self::Scratch(error) => write!(
+                f,
+                "this much of it needs a temporary file ({error}); point TMPDIR at a folder with room, or ask for a shorter time"
+            ),
             Self::Sqlite(error) => match error.sqlite_error_code() {
                 Some(DatabaseCorrupt | NotADatabase) => {
                     write!(f, "it is damaged ({error}); {MOVE_AWAY}")
                 }
-                Some(DiskFull) => {
-                    f.write_str("the disk is full; free some space, or lower [log] max_size")
-                }
+                Some(DiskFull) => f.write_str(
+                    "the disk is full; free some space, since even pruning needs a little",
+                ),
                 Some(DatabaseBusy) => {
                     f.write_str("another process keeps it locked; end that one's transaction")
                 }

@@ -1,25 +1,27 @@
 //! A period summed up by host, by client and over time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 
-use super::answers::Answers;
 use super::forecasts::JobForecast;
-use super::robots::{self, Version};
-use super::row::serialize_time;
+use super::robots::Version;
 use super::savings::Savings;
-use super::totals::{Figures, Period, Sum, Total};
-use super::{DAY, Reader, Result};
+use super::sums::{Piece, Summary};
+use super::totals::{Figures, Period};
+use super::{Reader, RecordError, Result};
 use crate::rules::decision::WORDS;
 use crate::rules::refusal::Reason;
+
+/// The most clients, and the most changes of rules, that a [`Report`] holds.
+const MAX_CLIENTS: usize = 10_000;
+const MAX_CHANGES: usize = 1000;
 
 /// How many decisions there were of each of [`WORDS`].
 pub type Counts = [i64; WORDS.len()];
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Report {
-    #[serde(serialize_with = "serialize_time")]
     pub since: i64,
     /// The busiest first.
     pub hosts: Vec<HostReport>,
@@ -32,7 +34,6 @@ pub struct Report {
     /// The jobs in report mode that would meet a limit, or were refused all the same.
     pub forecasts: Vec<JobForecast>,
     /// By the start of each minute or hour.
-    #[serde(skip)]
     pub timeline: BTreeMap<i64, Counts>,
 }
 
@@ -68,7 +69,7 @@ pub struct HostReport {
     last_day_refused: Option<i64>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct ClientReport {
     pub client: String,
     pub requests: i64,
@@ -104,41 +105,40 @@ impl HostReport {
         self.reasons.get(reason.code()).copied().unwrap_or(0)
     }
 
-    fn add_answers(&mut self, answers: Answers) {
-        *self.statuses.entry(answers.status).or_default() += answers.count;
-        self.challenges += answers.challenges;
-    }
-
-    fn add(&mut self, total: &Total) {
-        let (count, day) = (total.figures.requests, total.time.div_euclid(DAY));
-        self.figures.add(&total.figures);
-        match total.decision {
+    fn add_decisions(
+        &mut self,
+        day: i64,
+        decision: &str,
+        reason: &str,
+        exemption: Option<&str>,
+        figures: &Figures,
+    ) {
+        let count = figures.requests;
+        self.figures.add(figures);
+        match decision {
             "refused" => {
                 self.refused += count;
                 self.days_refused += i64::from(self.last_day_refused.replace(day) != Some(day));
             }
             "would-refuse" => {
                 self.would_refuse += count;
-                *self
-                    .would_refuse_reasons
-                    .entry(total.reason.into())
-                    .or_default() += count;
+                *self.would_refuse_reasons.entry(reason.into()).or_default() += count;
             }
             "api" => self.api_calls += count,
             _ => {}
         }
-        if let Some(reason) = total.exemption {
-            let (sum, last) = match total.decision {
+        if let Some(reason) = exemption {
+            let (sum, last) = match decision {
                 "permitted" => (&mut self.permitted, &mut self.permit),
                 _ => (&mut self.exempted, &mut self.exemption),
             };
             *sum += count;
             reason.clone_into(last.get_or_insert_default());
         }
-        if !total.reason.is_empty() {
-            match self.reasons.get_mut(total.reason) {
+        if !reason.is_empty() {
+            match self.reasons.get_mut(reason) {
                 Some(sum) => *sum += count,
-                None => drop(self.reasons.insert(total.reason.into(), count)),
+                None => drop(self.reasons.insert(reason.into(), count)),
             }
         }
     }
@@ -164,105 +164,92 @@ impl ClientReport {
     }
 }
 
-/// Allocates a key only the first time that it is seen.
-fn update<T: Default>(map: &mut HashMap<String, T>, key: &str, change: impl FnOnce(&mut T)) {
-    match map.get_mut(key) {
-        Some(value) => change(value),
-        None => change(map.entry(key.into()).or_default()),
+impl Summary for HostReport {
+    fn empty(name: String) -> Self {
+        Self::empty(name)
+    }
+
+    fn name(&self) -> &str {
+        &self.host
+    }
+
+    fn requests(&self) -> i64 {
+        self.figures.requests
+    }
+
+    fn add_piece(&mut self, piece: &Piece) {
+        match piece {
+            Piece::Decisions(day, decision, reason, exemption, figures) => {
+                self.add_decisions(*day, decision, reason, exemption.as_deref(), figures);
+            }
+            Piece::Answers(answers) => {
+                *self.statuses.entry(answers.status).or_default() += answers.count;
+                self.challenges += answers.challenges;
+            }
+            Piece::Savings(savings) => self.cache.add(*savings),
+            Piece::Loss(_) => self.lost += 1,
+            Piece::Wait(wait) => self.max_would_wait_ms = self.max_would_wait_ms.max(Some(*wait)),
+            Piece::RobotsChange => self.robots_changes += 1,
+        }
+    }
+}
+
+impl Summary for ClientReport {
+    fn empty(client: String) -> Self {
+        Self {
+            client,
+            ..Self::default()
+        }
+    }
+
+    fn name(&self) -> &str {
+        &self.client
+    }
+
+    fn requests(&self) -> i64 {
+        self.requests
+    }
+
+    fn add_piece(&mut self, piece: &Piece) {
+        match piece {
+            Piece::Decisions(_, decision, reason, _, figures) => {
+                self.add(decision, reason, figures.requests, figures.lacks_contact);
+            }
+            Piece::Loss(cause) => self.add_loss(cause),
+            _ => {}
+        }
     }
 }
 
 impl Reader {
+    /// The report on a period that names its few hosts, with the busiest clients and the latest changes.
     pub fn report(&self, period: &Period) -> Result<Report> {
-        let (mut hosts, mut clients) = (
-            HashMap::<_, HostReport>::new(),
-            HashMap::<_, ClientReport>::new(),
-        );
-        let mut report = Report {
-            since: period.since,
-            ..Report::default()
-        };
-        self.each_total(period, |sum| {
-            let total = match sum {
-                Sum::Decisions(total) => total,
-                Sum::Savings(host, savings) => {
-                    report.cache.add(savings);
-                    return update(&mut hosts, host, |host| host.cache.add(savings));
-                }
-                Sum::Answers(host, answers) => {
-                    return update(&mut hosts, host, |host| host.add_answers(answers));
-                }
-            };
-            update(&mut hosts, total.host, |host| host.add(total));
-            update(&mut clients, total.client, |client| {
-                let Figures {
-                    requests,
-                    lacks_contact,
-                    ..
-                } = total.figures;
-                client.add(total.decision, total.reason, requests, lacks_contact);
-            });
-            if let Some(word) = WORDS.iter().position(|word| *word == total.decision) {
-                report
-                    .timeline
-                    .entry(period.bar_of(total.time))
-                    .or_default()[word] += total.figures.requests;
-            }
+        let full = self.full_report(period)?;
+        let mut hosts = Vec::new();
+        full.hosts.each(|host| {
+            hosts.push(host);
+            Ok::<_, RecordError>(())
         })?;
-
-        self.each_loss(&period.filter(), |loss| {
-            update(&mut hosts, loss.host, |host| host.lost += 1);
-            update(&mut clients, loss.client, |client| {
-                client.add_loss(loss.cause)
-            });
-        })?;
-        for version in self.changes(period)? {
-            if let Some(host) = hosts.get_mut(&version.host) {
-                host.robots_changes += 1;
-                report.robots_changes.push(version);
+        let mut clients = Vec::new();
+        full.clients.each(|client| {
+            if clients.len() < MAX_CLIENTS {
+                clients.push(client);
             }
-        }
-        let forecasts = self.forecasts(period)?;
-        for (host, longest) in forecasts.hosts {
-            update(&mut hosts, &host, |host| {
-                host.max_would_wait_ms = Some(longest)
-            });
-        }
-        report.forecasts = forecasts.jobs;
-        report.dropped = self.dropped_since(period.since)?;
-
-        hosts.remove("");
-        report.hosts = hosts
-            .into_iter()
-            .map(|(host, sums)| HostReport { host, ..sums })
-            .collect();
-        report
-            .hosts
-            .sort_by(|a, b| (b.figures.requests, &a.host).cmp(&(a.figures.requests, &b.host)));
-        report.clients = clients
-            .into_iter()
-            .map(|(client, sums)| ClientReport { client, ..sums })
-            .collect();
-        report
-            .clients
-            .sort_by(|a, b| (b.requests, &a.client).cmp(&(a.requests, &b.client)));
-        Ok(report)
-    }
-
-    fn changes(&self, period: &Period) -> Result<Vec<Version>> {
-        let conditions = period
-            .filter()
-            .on_host()
-            .and("first_seen >= ?", Some(period.since))
-            .and("first_seen <= ?", period.until);
-        let query = format!(
-            "SELECT {} FROM robots_versions {conditions} AND change NOT NULL ORDER BY id",
-            robots::COLUMNS
-        );
-        Ok(self
-            .db
-            .prepare(&query)?
-            .query_map(conditions.values(), Version::read)?
-            .collect::<Result<_, _>>()?)
+            Ok::<_, RecordError>(())
+        })?;
+        let mut changes = VecDeque::new();
+        full.each_change(|version| {
+            if changes.len() == MAX_CHANGES {
+                changes.pop_front();
+            }
+            changes.push_back(version);
+            Ok::<_, RecordError>(())
+        })?;
+        Ok(Report {
+            hosts,
+            clients,
+            robots_changes: changes.into(),
+            ..full.rest
+        })
     }
 }

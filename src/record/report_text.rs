@@ -1,28 +1,101 @@
 //! A report as text for a terminal.
 
+use std::cmp::Reverse;
 use std::fmt::Write;
 
 use jiff::Timestamp;
 
-use super::{HostReport, Report, findings, show_gap, show_time};
+use super::findings::every_kind;
+use super::full_report::FullReport;
+use super::{Finding, HostReport, RecordError, Report, Result, show_gap, show_time};
 use crate::config::Config;
 use crate::rules::permits::PermitEntry;
 use crate::text::{count_of, printable};
 
 const MAX_ITEMS: usize = 20;
 const MAX_HOSTS: usize = 50;
+/// How many hosts, clients and changes are searched for findings at a time.
+const AT_A_TIME: usize = if cfg!(test) { 7 } else { 1000 };
+
+/// As much of a report as its text shows.
+#[derive(Default)]
+struct Excerpt {
+    requests: i64,
+    refused: i64,
+    lost: i64,
+    client_count: usize,
+    host_count: usize,
+    /// The table's rows.
+    busiest: Vec<Vec<String>>,
+    /// Each kind with its weightiest items, and how many it has in all.
+    findings: Vec<(Finding, usize)>,
+    /// What has yet to be searched for findings.
+    unsearched: Report,
+}
+
+impl Excerpt {
+    fn of(report: &FullReport) -> Result<Self> {
+        let mut excerpt = Self::default();
+        let kinds = every_kind(&excerpt.unsearched).into_iter();
+        excerpt.findings = kinds.map(|kind| (kind, 0)).collect();
+        excerpt.unsearched.forecasts = report.rest.forecasts.clone();
+        report.hosts.each(|host| {
+            excerpt.host_count += 1;
+            if excerpt.busiest.len() < MAX_HOSTS {
+                excerpt.busiest.push(host_row(&host));
+            }
+            excerpt.make_room().hosts.push(host);
+            Ok::<_, RecordError>(())
+        })?;
+        report.clients.each(|client| {
+            excerpt.client_count += 1;
+            excerpt.requests += client.requests;
+            excerpt.refused += client.refused;
+            excerpt.lost += client.lost;
+            excerpt.make_room().clients.push(client);
+            Ok::<_, RecordError>(())
+        })?;
+        report.each_change(|version| {
+            excerpt.make_room().robots_changes.push(version);
+            Ok::<_, RecordError>(())
+        })?;
+        excerpt.search();
+        excerpt.findings.retain(|&(_, count)| count > 0);
+        Ok(excerpt)
+    }
+
+    /// The unsearched part, with room for one more entry.
+    fn make_room(&mut self) -> &mut Report {
+        let part = &self.unsearched;
+        if part.hosts.len() + part.clients.len() + part.robots_changes.len() >= AT_A_TIME {
+            self.search();
+        }
+        &mut self.unsearched
+    }
+
+    fn search(&mut self) {
+        let found = every_kind(&std::mem::take(&mut self.unsearched));
+        for ((finding, count), new) in self.findings.iter_mut().zip(found) {
+            *count += new.items.len();
+            finding.items.extend(new.items);
+            finding.items.sort_by_key(|item| Reverse(item.weight));
+            finding.items.truncate(MAX_ITEMS);
+        }
+    }
+}
 
 /// With the `config`, it also names the entries in it that need a look.
-pub fn report_text(report: &Report, config: Option<&Config>) -> String {
-    let sum = |figure: fn(&_) -> i64| report.clients.iter().map(figure).sum::<i64>();
+pub fn report_text(report: &FullReport, config: Option<&Config>) -> Result<String> {
+    let excerpt = Excerpt::of(report)?;
+    let report = &report.rest;
     let mut lines = vec![format!(
         "Since {}: {} from {} to {}, {} refused, {} lost.",
         show_time(report.since / 1000 * 1000).replace(".000", ""),
-        count_of(sum(|client| client.requests), "request"),
-        count_of(report.clients.len() as i64, "client"),
-        count_of(report.hosts.len() as i64, "host"),
-        sum(|client| client.refused),
-        sum(|client| client.lost),
+        count_of(excerpt.requests, "request"),
+        count_of(excerpt.client_count as i64, "client"),
+        count_of(excerpt.host_count as i64, "host"),
+        excerpt.refused,
+        excerpt.lost,
     )];
     lines.extend(report.cache.in_words());
     if report.dropped > 0 {
@@ -31,14 +104,13 @@ pub fn report_text(report: &Report, config: Option<&Config>) -> String {
             count_of(report.dropped, "decision")
         ));
     }
-    let findings = findings(report);
     let of_config = config.map_or(Vec::new(), |config| {
         [unverified_hosts(config), ended_permits(config)].concat()
     });
-    if findings.is_empty() && of_config.is_empty() && !report.hosts.is_empty() {
+    if excerpt.findings.is_empty() && of_config.is_empty() && excerpt.host_count > 0 {
         lines.extend([String::new(), "Nothing needs a look.".into()]);
     }
-    for finding in findings {
+    for (finding, count) in &excerpt.findings {
         lines.extend([
             String::new(),
             format!("{}. {}", finding.title, finding.advice),
@@ -46,13 +118,12 @@ pub fn report_text(report: &Report, config: Option<&Config>) -> String {
         let rows = finding
             .items
             .iter()
-            .take(MAX_ITEMS)
             .map(|item| vec![item.subject.clone(), item.detail.clone()]);
         lines.extend(columns(&rows.collect::<Vec<_>>(), false));
-        lines.extend(rest(finding.items.len(), MAX_ITEMS));
+        lines.extend(rest(*count, MAX_ITEMS));
     }
     lines.extend(of_config);
-    if !report.hosts.is_empty() {
+    if excerpt.host_count > 0 {
         let header = [
             "host",
             "requests",
@@ -63,15 +134,12 @@ pub fn report_text(report: &Report, config: Option<&Config>) -> String {
         ]
         .map(String::from)
         .to_vec();
-        let rows: Vec<_> = [header]
-            .into_iter()
-            .chain(report.hosts.iter().take(MAX_HOSTS).map(host_row))
-            .collect();
+        let rows: Vec<_> = [header].into_iter().chain(excerpt.busiest).collect();
         lines.push(String::new());
         lines.extend(columns(&rows, true));
-        lines.extend(rest(report.hosts.len(), MAX_HOSTS));
+        lines.extend(rest(excerpt.host_count, MAX_HOSTS));
     }
-    lines.iter().map(|line| printable(line) + "\n").collect()
+    Ok(lines.iter().map(|line| printable(line) + "\n").collect())
 }
 
 /// A section on the entries with `verify = false`, which should not outlast their reasons.

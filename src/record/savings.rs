@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rusqlite::{Connection, params};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::reader::Conditions;
@@ -17,7 +17,7 @@ pub const COLUMNS: &str = "is_hit, bytes_spared";
 const MAX_SEARCHED: i64 = 20_000;
 
 /// The sum of the requests that the cache served.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Savings {
     /// Each is a request that the site was spared.
     pub hits: i64,
@@ -93,19 +93,12 @@ pub fn add(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
     Ok(())
 }
 
-/// An hour's savings go with its totals.
-pub fn prune(db: &Connection) -> Result<()> {
-    let delete = "DELETE FROM savings WHERE hour < coalesce((SELECT min(hour) FROM totals), ?)";
-    db.prepare_cached(delete)?.execute([i64::MAX])?;
-    Ok(())
-}
-
 impl Reader {
     /// Visits the hourly sums that meet `conditions`, each with its host.
     pub(super) fn each_hours_savings(
         &self,
         conditions: &Conditions,
-        mut visit: impl FnMut(&str, Savings),
+        mut visit: impl FnMut(&str, Savings) -> Result<()>,
     ) -> Result<()> {
         let query = format!("SELECT host, hits, revalidations, bytes FROM savings {conditions}");
         let mut query = self.db.prepare(&query)?;
@@ -120,7 +113,7 @@ impl Reader {
                     revalidations,
                     bytes_spared,
                 },
-            );
+            )?;
         }
         Ok(())
     }
@@ -131,7 +124,7 @@ impl Reader {
         let query = "SELECT count(*) FROM (
             SELECT 1 FROM decisions
             WHERE id > (SELECT max(id) FROM decisions) - ?2
-                AND id >= (SELECT min(first_id) FROM totals WHERE hour >= (SELECT started / ?3 - 1 FROM runs WHERE id = ?1))
+                AND time >= (SELECT started - ?3 FROM runs WHERE id = ?1)
                 AND run NOT NULL AND method = 'GET' AND decision = 'allowed' AND reason IS NULL AND status = 200
             GROUP BY url
             HAVING min(time) FILTER (WHERE run != ?1) <= max(time) FILTER (WHERE run = ?1)

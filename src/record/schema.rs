@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::Connection;
+use rusqlite::ffi::SQLITE_IOERR_SHMSIZE;
 
 use super::{RecordError, Result};
 use crate::database::{Format, OpenError};
@@ -28,9 +29,15 @@ pub fn open_for_writing(path: &Path) -> Result<Connection> {
 /// An older format is migrated first. Where nothing was recorded yet, the record is empty.
 pub fn open_for_reading(path: &Path) -> Result<Connection> {
     if path.try_exists()? {
-        let connection = FORMAT.connect(path)?;
-        connection.execute_batch("PRAGMA query_only = ON")?;
-        let version = FORMAT.version(&connection)?;
+        let (connection, version) = match connect_to_read(path, "NORMAL") {
+            // A full disk has no room for the index that processes share. This mode keeps it in memory.
+            Err(OpenError::Sqlite(error))
+                if error.sqlite_extended_error_code() == Some(SQLITE_IOERR_SHMSIZE) =>
+            {
+                connect_to_read(path, "EXCLUSIVE")?
+            }
+            opened => opened?,
+        };
         if version > 0 {
             if version < FORMAT.latest() {
                 FORMAT.open_for_writing(path)?;
@@ -41,6 +48,16 @@ pub fn open_for_reading(path: &Path) -> Result<Connection> {
     let empty = Connection::open_in_memory()?;
     FORMAT.migrate(&empty, 0)?;
     Ok(empty)
+}
+
+/// A connection in this locking mode, and the file's format.
+fn connect_to_read(path: &Path, mode: &str) -> Result<(Connection, usize), OpenError> {
+    let connection = FORMAT.connect(path)?;
+    connection.execute_batch(&format!(
+        "PRAGMA locking_mode = {mode}; PRAGMA query_only = ON"
+    ))?;
+    let version = FORMAT.version(&connection)?;
+    Ok((connection, version))
 }
 
 impl From<OpenError> for RecordError {

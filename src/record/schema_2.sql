@@ -11,6 +11,9 @@ CREATE TABLE robots_names (
 ) WITHOUT ROWID;
 INSERT INTO robots_names SELECT origin, '*', max(id), last_seen FROM robots_versions GROUP BY origin;
 
+-- Tells pruning whether a text is still in use.
+CREATE INDEX robots_versions_by_digest ON robots_versions (digest, host);
+
 -- The site's own status: null if it gave none, and 0 in a row of release 0.1.0.
 ALTER TABLE decisions ADD COLUMN site_status INTEGER DEFAULT 0;
 ALTER TABLE decisions ADD COLUMN is_challenge INTEGER NOT NULL DEFAULT 0;

@@ -60,7 +60,7 @@ impl Fixture {
     }
 
     fn prune(&mut self, config: RecordConfig, now: i64) {
-        while prune::step(&mut self.db, &config, now).unwrap() {}
+        prune::fully(&self.db, &config, now);
     }
 
     pub fn reader(&self) -> Reader {
@@ -311,6 +311,50 @@ fn max_size_drops_the_oldest_and_huge_robots_files_cannot_push_out_decisions() {
 }
 
 #[test]
+fn pruning_takes_no_lock_if_nothing_is_to_go() {
+    let mut record = Fixture::new();
+    record.store((0..10).map(|n| sent(START + n, START + n, "a.test")));
+    record.see(START, 1, "in use");
+    let other = schema::open_for_writing(&path_in(record.folder.path())).unwrap();
+    other.execute_batch("BEGIN IMMEDIATE").unwrap();
+    record.prune(ROOMY, START);
+}
+
+#[test]
+fn processes_that_each_prune_a_little_empty_every_table_between_them() {
+    let mut record = Fixture::new();
+    record.store((0..300).map(|n| Entry {
+        is_loss: Some(true),
+        site_status: Some(503),
+        ..sent(
+            START + n * 60_000,
+            START + n * 60_000,
+            &format!("h{n}.test"),
+        )
+    }));
+    record.see(START, 1, "old");
+    let config = RecordConfig {
+        keep: Duration::from_secs(60),
+        ..ROOMY
+    };
+    let mut stage = 0;
+    for _ in 0..500 {
+        let mut round = prune::Round::new(&record.db, &config, START + 9 * DAY, stage).unwrap();
+        let has_more = (0..20).all(|_| round.step(&record.db, 7).unwrap());
+        stage = if has_more { round.stage() } else { 0 };
+    }
+    let tables = "decisions totals answers losses amendable last_sends robots_versions robots_names robots_texts";
+    for table in tables.split(' ') {
+        let count = format!("SELECT count(*) FROM {table}");
+        assert_eq!(
+            record.db.query_row(&count, [], |row| row.get(0)),
+            Ok(0),
+            "{table}"
+        );
+    }
+}
+
+#[test]
 fn a_file_that_is_not_ours_to_use_is_refused_untouched() {
     let sqlite = |setup: &str| {
         let record = Fixture::new();
@@ -445,14 +489,12 @@ fn a_process_with_no_limits_of_its_own_follows_the_records() {
         ..ROOMY
     };
     assert_eq!(
-        prune::shared_limits(&record.db, defaults, true).unwrap(),
+        prune::limits::in_force(&record.db, defaults).unwrap(),
         defaults
     );
-    prune::shared_limits(&record.db, ROOMY, true).unwrap();
+    prune::limits::store(&record.db, ROOMY).unwrap();
     assert_eq!(
-        prune::shared_limits(&record.db, defaults, true)
-            .unwrap()
-            .keep,
+        prune::limits::in_force(&record.db, defaults).unwrap().keep,
         ROOMY.keep
     );
 }

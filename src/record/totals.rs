@@ -1,6 +1,6 @@
 //! Sums over a period: from the hourly totals, and row by row for an hour that is only partly in it.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::answers::{self, Answers};
 use super::reader::{Conditions, Filter, Reader, Stretch};
@@ -22,7 +22,7 @@ pub struct Period {
     pub is_fine: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Figures {
     pub requests: i64,
     pub answered_429: i64,
@@ -146,7 +146,11 @@ impl Period {
 
 impl Reader {
     /// Visits the totals hour by hour, oldest first, and each host's answers and savings in any order.
-    pub(super) fn each_total(&self, period: &Period, mut visit: impl FnMut(Sum)) -> Result<()> {
+    pub(super) fn each_total(
+        &self,
+        period: &Period,
+        mut visit: impl FnMut(Sum) -> Result<()>,
+    ) -> Result<()> {
         for part in self.parts(period)? {
             match part {
                 Part::Rows(conditions) => self.each_row(&conditions, &mut visit)?,
@@ -185,13 +189,17 @@ impl Reader {
         Ok(parts)
     }
 
-    fn each_hour(&self, conditions: &Conditions, visit: &mut impl FnMut(Sum)) -> Result<()> {
+    fn each_hour(
+        &self,
+        conditions: &Conditions,
+        visit: &mut impl FnMut(Sum) -> Result<()>,
+    ) -> Result<()> {
         let mut query = self
             .db
             .prepare(&format!("SELECT * FROM totals {conditions} ORDER BY hour"))?;
         let mut rows = query.query(conditions.values())?;
         while let Some(row) = rows.next()? {
-            visit(Sum::Decisions(&Total::read(row)?));
+            visit(Sum::Decisions(&Total::read(row)?))?;
         }
         self.each_hours_answers(conditions, |host, answers| {
             visit(Sum::Answers(host, answers))
@@ -202,7 +210,11 @@ impl Reader {
     }
 
     /// Visits each matching decision as a sum of its own.
-    fn each_row(&self, conditions: &Conditions, visit: &mut impl FnMut(Sum)) -> Result<()> {
+    fn each_row(
+        &self,
+        conditions: &Conditions,
+        visit: &mut impl FnMut(Sum) -> Result<()>,
+    ) -> Result<()> {
         let mut query = self.db.prepare_cached(&format!(
             "SELECT {COLUMNS}, lacks_contact, {}, {} FROM decisions {conditions}",
             answers::COLUMNS,
@@ -212,12 +224,12 @@ impl Reader {
         while let Some(row) = rows.next()? {
             let decision = Row::read(row)?;
             let total = Total::of(&decision.map_text(String::as_str), row.get(COLUMN_COUNT)?);
-            visit(Sum::Decisions(&total));
+            visit(Sum::Decisions(&total))?;
             if let Some(answers) = Answers::of_row(row, COLUMN_COUNT + 1)? {
-                visit(Sum::Answers(total.host, answers));
+                visit(Sum::Answers(total.host, answers))?;
             }
             if let Some(savings) = Savings::of_row(row, COLUMN_COUNT + 3)? {
-                visit(Sum::Savings(total.host, savings));
+                visit(Sum::Savings(total.host, savings))?;
             }
         }
         Ok(())

@@ -32,6 +32,7 @@ mod own_decisions;
 mod pace;
 mod parents;
 mod record;
+mod record_room;
 mod refusing;
 mod reload;
 mod robots;

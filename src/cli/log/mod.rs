@@ -161,9 +161,8 @@ impl Log {
             let stopped = reader
                 .each(&filter, after, last_id, print)
                 .map_err(&failed)?;
-            stopped
-                .map_or_else(|| printer.flush(), Err)
-                .map_err(Failure::of_output)?;
+            stopped.map_or(Ok(()), Err)?;
+            printer.flush().map_err(Failure::of_output)?;
             if !follow {
                 printer.warnings().iter().for_each(|warning| say(warning));
                 return Ok(ExitCode::SUCCESS);

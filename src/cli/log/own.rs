@@ -31,7 +31,7 @@ pub fn print(
         let mut has_warned = false;
         loop {
             let end = answer.each(|line| match line {
-                RecordLine::Row(row) => printer.print(&row).map_err(Failure::of_output),
+                RecordLine::Row(row) => printer.print(&row),
                 _ => Ok(()),
             })?;
             printer.flush().map_err(Failure::of_output)?;

@@ -1,15 +1,12 @@
 //! Writes decisions so that their text stays text, on a terminal and in a spreadsheet.
 
-use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use crate::cli::write_csv_row;
-use crate::record::{Row, show_gap, show_time};
+use crate::failure::Failure;
+use crate::record::{Row, Seen, show_gap, show_time};
 use crate::text::{printable, printable_json};
 
-/// More than a record of the default size holds, but `--follow` has no end.
-const MAX_SEEN: usize = 20_000_000;
 const CSV_COLUMNS: [&str; 22] = [
     "time",
     "client",
@@ -47,9 +44,7 @@ pub enum Format {
 pub struct Printer {
     format: Format,
     out: Output,
-    /// Hashes, which take far less room than the URLs.
-    seen: HashSet<u64>,
-    hasher: RandomState,
+    seen: Seen,
     redacted: usize,
     origins_only: usize,
 }
@@ -71,36 +66,33 @@ impl Printer {
         Ok(Self {
             format,
             out,
-            seen: HashSet::new(),
-            hasher: RandomState::new(),
+            seen: Seen::default(),
             redacted: 0,
             origins_only: 0,
         })
     }
 
-    pub fn print(&mut self, row: &Row) -> io::Result<()> {
-        match (&mut self.out, self.format) {
+    pub fn print(&mut self, row: &Row) -> Result<(), Failure> {
+        let written = match (&mut self.out, self.format) {
             (Output::Csv(csv), _) => write_csv_row(csv, cells(row).map(|cell| as_text(&cell))),
             (Output::Lines(out), Format::Json) => {
-                writeln!(out, "{}", printable_json(&serde_json::to_string(row)?))
+                let json = serde_json::to_string(row).expect("a row holds no map");
+                writeln!(out, "{}", printable_json(&json))
             }
             (Output::Lines(out), Format::Urls) => {
-                if self.seen.len() >= MAX_SEEN {
-                    self.seen.clear();
-                }
-                let Some(url) = row
-                    .url
-                    .as_ref()
-                    .filter(|url| self.seen.insert(self.hasher.hash_one(url)))
-                else {
+                let Some(url) = &row.url else { return Ok(()) };
+                let failed =
+                    |error| Failure::other(format!("cannot list the record's URLs: {error}"));
+                if !self.seen.insert(url).map_err(failed)? {
                     return Ok(());
-                };
+                }
                 self.redacted += usize::from(url.contains("=REDACTED"));
                 self.origins_only += usize::from(url.matches('/').count() == 2);
                 writeln!(out, "{}", printable(url))
             }
             (Output::Lines(out), _) => writeln!(out, "{}", printable(&line(row))),
-        }
+        };
+        written.map_err(Failure::of_output)
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

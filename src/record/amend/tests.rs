@@ -268,7 +268,7 @@ fn a_cut_whose_row_was_pruned_changes_nothing() {
     let old = record.decide(0, allowed("/"));
     record.decide(2000, allowed("/"));
     record.store();
-    while prune::step(&mut record.db, &CONFIG, START + HOUR + 1000).unwrap() {}
+    prune::fully(&record.db, &CONFIG, START + HOUR + 1000);
     record.cut(old);
     record.store();
     let host = &record.report(false).hosts[0];
@@ -331,7 +331,8 @@ proptest! {
         }
         record.store();
         let [totals, rows] = [false, true].map(|is_fine| {
-            serde_json::to_value(record.report(is_fine)).unwrap()
+            let report = record.report(is_fine);
+            serde_json::json!([report.hosts, report.clients, report.cache])
         });
         prop_assert_eq!(totals, rows);
         let filter = Filter { reason: Some("upstream-timeout".into()), ..Filter::default() };

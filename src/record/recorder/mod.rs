@@ -1,5 +1,8 @@
 //! Takes decisions off the requests' path, and writes them in batches from a thread of its own.
 
+mod marker;
+mod room;
+mod upkeep;
 mod wary_clock;
 mod writer;
 
@@ -7,7 +10,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -17,7 +20,8 @@ use super::fetches::Fetch;
 use super::insert::Batch;
 use super::robots::Sighting;
 use super::shared::Replicas;
-use super::unstored;
+use super::unstored::Note;
+use super::wal_of;
 use crate::config::{Kept, RecordConfig};
 use crate::http::Origin;
 use crate::rules::decision::{Decision, FetchResult, Observer, Recorded, RobotsRequest};
@@ -31,12 +35,16 @@ const ROOM_FOR_TEXTS: usize = MAX_PENDING_BYTES / 2;
 const BYTES_PER_SEND: usize = 100;
 const MAX_STRANGERS_PER_MINUTE: u64 = 120;
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(5);
+/// Closing gives up once no process has written the record for this long.
 const CLOSE_WITHIN: Duration = Duration::from_secs(5);
+const LONGEST_CLOSE: Duration = Duration::from_secs(60);
 
 pub struct Recorder {
     pub path: PathBuf,
     state: Mutex<State>,
     changed: Condvar,
+    /// Tells of drops while the record cannot. `None` once the last count has been left.
+    note: Mutex<Option<Note>>,
     /// `None` unless the pace store is Valkey.
     replicas: Option<Arc<Replicas>>,
     pub stored: AtomicU64,
@@ -51,6 +59,8 @@ struct State {
     /// `None` for a refusal that a stop would not make lost.
     streaks: Streaks<Option<Entry>>,
     pending_bytes: usize,
+    /// A small disk takes only batches that are this many times smaller.
+    batch_divisor: usize,
     /// How many decisions the thread has in hand.
     in_hand: usize,
     drops_in_hand: u64,
@@ -78,6 +88,7 @@ impl Recorder {
             pending,
             streaks: Streaks::default(),
             pending_bytes: 0,
+            batch_divisor: 1,
             in_hand: 0,
             drops_in_hand: 0,
             strangers: (0, 0),
@@ -90,6 +101,7 @@ impl Recorder {
             path,
             state: Mutex::new(state),
             changed: Condvar::new(),
+            note: Mutex::new(Some(Note::default())),
             replicas: valkey.map(Replicas::start),
             stored,
             dropped,
@@ -123,7 +135,8 @@ impl Recorder {
     /// For a caller that may wait, and would sooner do so than lose decisions.
     pub fn wait_for_room(&self) {
         let is_crowded = |state: &mut State| {
-            state.pending_bytes > MAX_PENDING_BYTES / 2 && state.fault.is_none()
+            state.pending_bytes > MAX_PENDING_BYTES / 2 / state.batch_divisor
+                && state.fault.is_none()
         };
         self.changed
             .wait_while_for(&mut self.state.lock(), is_crowded, WAIT_FOR_ROOM);
@@ -140,12 +153,27 @@ impl Recorder {
         let mut state = self.state.lock();
         state.is_closing = true;
         self.changed.notify_all();
-        self.changed
-            .wait_while_for(&mut state, |state| !state.is_closed, CLOSE_WITHIN);
+        let start = Instant::now();
+        let last_write = || {
+            wal_of(&self.path)
+                .metadata()
+                .and_then(|wal| wal.modified())
+                .ok()
+        };
+        // In a crowd, this process's turn at the lock may be long in coming.
+        loop {
+            let before = last_write();
+            self.changed
+                .wait_while_for(&mut state, |state| !state.is_closed, CLOSE_WITHIN);
+            if state.is_closed || last_write() == before || start.elapsed() >= LONGEST_CLOSE {
+                break;
+            }
+        }
         let pending = (state.pending.entries.len() + state.in_hand) as u64;
         // Earlier drops are in the record itself.
-        if let unnoted @ 1.. = pending + state.pending.dropped + state.drops_in_hand {
-            unstored::leave_note(&self.path, super::now(), unnoted);
+        let unnoted = pending + state.pending.dropped + state.drops_in_hand;
+        if let Some(note) = self.note.lock().take() {
+            note.leave(&self.path, super::now(), unnoted);
         }
         let fault = state.fault.as_deref().unwrap_or("the record was too slow");
         match self.dropped.load(Ordering::Relaxed) + pending {
@@ -228,7 +256,7 @@ impl Recorder {
     /// Returns false if there is no room.
     fn gather(&self, bytes: usize, room: usize, add: impl FnOnce(&mut Batch)) -> bool {
         let mut state = self.state.lock();
-        let has_room = state.pending_bytes + bytes <= room;
+        let has_room = state.pending_bytes + bytes <= room / state.batch_divisor;
         if has_room {
             state.pending_bytes += bytes;
             add(&mut state.pending);

@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::Recorder;
-use super::wary_clock::WaryClock;
+use super::room::Room;
+use super::upkeep::Upkeep;
+use super::{MAX_PENDING_BYTES, Recorder};
 use crate::config::{Kept, RecordConfig};
-use crate::database::{Identity, identity};
+use crate::database::{Identity, identity, suspend};
+use crate::disk::Space;
 use crate::record::insert::{self, Batch};
 use crate::record::shared::Replicas;
-use crate::record::{Result, answers, now, prune, schema, unstored};
+use crate::record::{RecordError, Result, now, prune, schema};
 
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
-const PRUNE_FOR: Duration = Duration::from_millis(200);
-const SUM_FOR: Duration = Duration::from_millis(100);
-const PRUNE_EVERY: Duration = Duration::from_secs(60);
+/// A batch holds no more than the size of the disk divided by this.
+const BATCHES_PER_DISK: u64 = 16;
 const WRITE_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Writer {
@@ -25,25 +26,23 @@ pub struct Writer {
     connection: Option<(Connection, Identity)>,
     /// The limits last written to the record.
     told: Option<RecordConfig>,
-    /// The limit in force, which may be another process's.
-    max_size: u64,
+    /// The size of the batch in hand.
+    batch_bytes: usize,
     /// In a row.
     failures: u32,
-    clock: WaryClock,
-    next_prune: Instant,
+    upkeep: Upkeep,
     next_complaint: Instant,
 }
 
 impl Writer {
     pub fn new(recorder: Arc<Recorder>) -> Self {
         Self {
+            upkeep: Upkeep::new(recorder.path.clone()),
             recorder,
             connection: None,
             told: None,
-            max_size: u64::MAX,
+            batch_bytes: 0,
             failures: 0,
-            clock: WaryClock::new(Instant::now(), now()),
-            next_prune: Instant::now(),
             next_complaint: Instant::now(),
         }
     }
@@ -54,6 +53,7 @@ impl Writer {
         loop {
             let is_new = batch.is_empty();
             let (config, is_closing) = self.take(&mut batch);
+            let locks = suspend::defer();
             let is_off = config.kept == Kept::Nothing && batch.entries.is_empty();
             if is_off {
                 batch = Batch::default();
@@ -68,10 +68,14 @@ impl Writer {
             };
             if result.is_ok() {
                 batch = Batch::default();
+                // At once, since a close that gives up during the pruning would count them as unstored.
+                let mut state = self.recorder.state.lock();
+                (state.in_hand, state.drops_in_hand) = (0, 0);
             }
             let result = result.and_then(|()| self.catch_up(config, is_closing));
             let is_hopeless = result.as_ref().is_err_and(|error| !error.is_busy());
             self.note(result, &batch);
+            drop(locks);
 
             let recorder = self.recorder.clone();
             let mut state = recorder.state.lock();
@@ -89,16 +93,20 @@ impl Writer {
                 pause,
             );
         }
+        let locks = suspend::defer();
         self.connection = None;
+        self.upkeep.leave_round();
+        drop(locks);
         self.recorder.state.lock().is_closed = true;
         self.recorder.changed.notify_all();
     }
 
-    fn take(&self, batch: &mut Batch) -> (RecordConfig, bool) {
+    fn take(&mut self, batch: &mut Batch) -> (RecordConfig, bool) {
         let mut state = self.recorder.state.lock();
         if batch.is_empty() {
             std::mem::swap(batch, &mut state.pending);
-            (state.pending_bytes, state.in_hand) = (0, batch.entries.len());
+            self.batch_bytes = std::mem::take(&mut state.pending_bytes);
+            state.in_hand = batch.entries.len();
             state.drops_in_hand = batch.dropped;
             self.recorder.changed.notify_all();
         }
@@ -130,28 +138,34 @@ impl Writer {
             .connection
             .take()
             .filter(|(_, opened)| *opened == identity(path));
-        let open = || schema::open_for_writing(path).map(|connection| (connection, identity(path)));
-        let (connection, _) = self.connection.insert(kept_open.map_or_else(open, Ok)?);
-        let config = &prune::shared_limits(
-            connection,
-            config,
-            self.told.replace(config) != Some(config),
-        )?;
-        // Pruning comes first, since on a full disk it may be what makes room.
-        let start = Instant::now();
-        let prune_at = self.clock.read(start, now());
-        while start >= self.next_prune && start.elapsed() < PRUNE_FOR {
-            if !prune::step(connection, config, prune_at)? {
-                unstored::forget_before(path, prune_at - config.keep.as_millis() as i64);
-                self.next_prune = start + PRUNE_EVERY.min(config.keep.max(Duration::from_secs(1)));
+        let open = || -> Result<_> {
+            self.upkeep.leave_round();
+            self.told = None;
+            let connection = schema::open_for_writing(path)?;
+            let disk = Space::at(path).map_or(u64::MAX, |space| space.size.max(1));
+            let divisor = (MAX_PENDING_BYTES as u64 * BATCHES_PER_DISK).div_ceil(disk);
+            self.recorder.state.lock().batch_divisor = divisor as usize;
+            Ok((connection, identity(path)))
+        };
+        let opened = kept_open.map_or_else(open, Ok)?;
+        let (connection, _) = self.connection.insert(opened);
+        if self.told != Some(config) {
+            self.upkeep.adopt(connection, config)?;
+            self.told = Some(config);
+        }
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let mut is_pruning = true;
+        while !Room::make(connection, path, self.batch_bytes)?.fits_batch() {
+            if !is_pruning {
+                return Err(RecordError::NoRoom);
             }
+            is_pruning = self.upkeep.prune(connection, config, self.batch_bytes)?;
         }
-        if !batch.is_empty() {
-            insert::store(connection, batch, now())?;
-            let count = batch.entries.len() as u64;
-            self.recorder.stored.fetch_add(count, Ordering::Relaxed);
-        }
-        self.max_size = config.max_size;
+        insert::store(connection, batch, now())?;
+        let count = batch.entries.len() as u64;
+        self.recorder.stored.fetch_add(count, Ordering::Relaxed);
         Ok(())
     }
 
@@ -160,25 +174,30 @@ impl Writer {
         let Some((connection, _)) = &mut self.connection else {
             return Ok(());
         };
-        let start = Instant::now();
-        if !is_closing {
+        // The next batch may be as large as the last.
+        self.upkeep.prune(connection, config, self.batch_bytes)?;
+        if !is_closing && Room::make(connection, &self.recorder.path, 0)?.fits_batch() {
             let imports = config.is_shared && config.kept != Kept::Nothing;
             if let Some(replicas) = self.recorder.replicas.as_ref().filter(|_| imports) {
                 replicas.import(connection, config.kept)?;
             }
-            while start.elapsed() < SUM_FOR && answers::sum_step(connection)? {}
+            self.upkeep.sum(connection)?;
         }
         let bytes = prune::used_bytes(connection)?;
         self.recorder.bytes.store(bytes, Ordering::Relaxed);
-        if bytes > self.max_size {
-            self.next_prune = start;
-        }
         Ok(())
     }
 
     fn note(&mut self, result: Result<()>, batch: &Batch) {
         // Processes that share a record hold its lock by turns, so one wait too many is no news.
         self.failures = if result.is_ok() { 0 } else { self.failures + 1 };
+        if result
+            .as_ref()
+            .is_err_and(|error| !error.is_busy() && !matches!(error, RecordError::NoRoom))
+        {
+            self.connection = None;
+            self.upkeep.leave_round();
+        }
         let fault = result
             .err()
             .filter(|error| !error.is_busy() || self.failures > 2)
@@ -188,9 +207,12 @@ impl Writer {
         let has_recovered =
             std::mem::replace(&mut state.fault, fault.clone()).is_some() && fault.is_none();
         (state.in_hand, state.drops_in_hand) = (batch.entries.len(), batch.dropped);
+        let uncounted = state.pending.dropped + batch.dropped;
         drop(state);
-        if self.failures > 0 {
-            (self.connection, self.told) = (None, None);
+        if let Some(note) = &mut *self.recorder.note.lock()
+            && (self.failures > 0 || note.is_written())
+        {
+            note.set(&self.recorder.path, now(), uncounted);
         }
         if (fault.is_some() || is_dropping) && Instant::now() >= self.next_complaint {
             self.next_complaint = Instant::now() + COMPLAIN_EVERY;

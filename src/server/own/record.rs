@@ -31,6 +31,8 @@ pub enum RecordLine {
     Row(Box<Row>),
     /// A line of a report.
     Text(String),
+    /// The next part of a report in JSON.
+    Json(String),
     Failed(String),
     End(RecordEnd),
 }
@@ -99,12 +101,12 @@ fn read(
         wanted @ (Wanted::TextReport | Wanted::JsonReport) => {
             let period = query.into_period(client);
             let report = reader.own_report(&period)?;
-            let text = match wanted {
-                Wanted::JsonReport => serde_json::to_string(&report).unwrap_or_default(),
-                _ => report_text(&report, None),
-            };
-            for line in text.lines() {
-                output.send(&RecordLine::Text(line.into()))?;
+            if matches!(wanted, Wanted::JsonReport) {
+                report.write_json(|json| output.send(&RecordLine::Json(json.into())))?;
+            } else {
+                for line in report_text(&report, None)?.lines() {
+                    output.send(&RecordLine::Text(line.into()))?;
+                }
             }
             Ok(RecordEnd {
                 is_incomplete: reader.dropped_since(period.since)? > 0,

@@ -1,0 +1,137 @@
+//! When this process prunes the record. However many share it, only one does so at a time.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+
+use super::marker::Marker;
+use super::room::{self, Room};
+use super::wary_clock::WaryClock;
+use crate::config::RecordConfig;
+use crate::record::prune::{self, Round, limits};
+use crate::record::{Result, answers, now, unstored};
+use crate::text::size;
+
+const PRUNE_FOR: Duration = Duration::from_millis(200);
+const SUM_FOR: Duration = Duration::from_millis(100);
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+const WARN_EVERY: Duration = Duration::from_secs(600);
+
+pub struct Upkeep {
+    record: PathBuf,
+    round: Option<(Round, Marker)>,
+    clock: WaryClock,
+    next_round: Instant,
+    /// Whether the limits have changed, so that no earlier round counts.
+    has_new_limits: bool,
+    next_warning: Instant,
+}
+
+impl Upkeep {
+    pub fn new(record: PathBuf) -> Self {
+        let start = Instant::now();
+        Self {
+            record,
+            round: None,
+            clock: WaryClock::new(start, now()),
+            next_round: start,
+            has_new_limits: false,
+            next_warning: start,
+        }
+    }
+
+    /// Gives up a round whose plans may no longer fit the record.
+    pub fn leave_round(&mut self) {
+        self.round = None;
+    }
+
+    /// Makes a config's limits the record's.
+    pub fn adopt(&mut self, db: &Connection, config: RecordConfig) -> Result<()> {
+        if limits::differ(db, config)? {
+            limits::store(db, config)?;
+            self.leave_round();
+            self.has_new_limits = true;
+        }
+        Ok(())
+    }
+
+    /// Prunes for a moment if that is due, also to make room for a batch of so many bytes. Returns
+    /// whether its round goes on.
+    pub fn prune(&mut self, db: &Connection, config: RecordConfig, batch: usize) -> Result<bool> {
+        let start = Instant::now();
+        let mut room = Room::make(db, &self.record, batch)?;
+        if self.round.is_none() {
+            self.round = self.begin(db, config, room)?;
+        }
+        let Some((round, marker)) = &mut self.round else {
+            return Ok(false);
+        };
+        while round.step(db, room.rows_per_step())? {
+            room = Room::make(db, &self.record, batch)?;
+            if start.elapsed() >= PRUNE_FOR {
+                marker.set_stage(round.stage());
+                return Ok(true);
+            }
+        }
+        marker.set_stage(0);
+        let has_freed = round.has_freed();
+        self.round = None;
+        if has_freed {
+            room::settle(db, &self.record)?;
+        }
+        Ok(false)
+    }
+
+    /// Works off what a migration has left, for a moment.
+    pub fn sum(&self, db: &mut Connection) -> Result<()> {
+        if answers::has_unsummed(db)?
+            && let Some(_turn) = Marker::take(&self.record)
+        {
+            let start = Instant::now();
+            while start.elapsed() < SUM_FOR && answers::sum_step(db)? {}
+        }
+        Ok(())
+    }
+
+    fn begin(
+        &mut self,
+        db: &Connection,
+        config: RecordConfig,
+        room: Room,
+    ) -> Result<Option<(Round, Marker)>> {
+        let start = Instant::now();
+        let time = self.clock.read(start, now());
+        let mut limits = limits::in_force(db, config)?;
+        let is_disk_the_limit = room.max_size() < limits.max_size;
+        limits.max_size = limits.max_size.min(room.max_size());
+        let is_too_large = prune::used_bytes(db)? > limits.max_size;
+        let is_urgent = is_too_large || self.has_new_limits;
+        if !is_urgent && start < self.next_round {
+            return Ok(None);
+        }
+        let every = limits.keep.clamp(Duration::from_secs(1), PRUNE_EVERY);
+        self.next_round = start + every;
+        let Some(marker) = Marker::take(&self.record) else {
+            return Ok(None);
+        };
+        // Half, so that this process's own last round never counts.
+        if !is_urgent && marker.has_finished_within(every / 2) && !limits::differ(db, config)? {
+            return Ok(None);
+        }
+        if is_too_large && is_disk_the_limit && start >= self.next_warning {
+            self.next_warning = start + WARN_EVERY;
+            tracing::warn!(
+                "the disk of {} is nearly full, so its oldest decisions are deleted to keep it to {}; free some space, or lower [log] max_size",
+                self.record.display(),
+                size(limits.max_size)
+            );
+        }
+        unstored::forget_before(&self.record, time - limits.keep.as_millis() as i64);
+        let is_afresh = std::mem::take(&mut self.has_new_limits);
+        let stage = if is_afresh { 0 } else { marker.stage() };
+        let round = Round::new(db, &limits, time, stage)?;
+        marker.set_stage(round.stage());
+        Ok(Some((round, marker)))
+    }
+}
