@@ -17,17 +17,17 @@ impl Running {
 
     /// `field` is one of /proc's, such as `VmRSS`.
     pub fn bytes(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
+        self.try_bytes(field).unwrap()
+    }
+
+    /// `None` if the process has ended.
+    pub fn try_bytes(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).ok()?;
         let value = status
             .lines()
-            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        value
-            .unwrap()
-            .trim_end_matches("kB")
-            .trim()
-            .parse::<u64>()
-            .unwrap()
-            * 1024
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+        let kibibytes: u64 = value.trim_end_matches("kB").trim().parse().ok()?;
+        Some(kibibytes * 1024)
     }
 
     pub fn open_files(&self) -> usize {

@@ -1,11 +1,19 @@
-//! A record of 5 million decisions in format 1: its migration, then `report`, `log` and the dashboard.
+//! Two large records. Name `month` or `hosts` to run only that.
 //!
-//! With `KEEP_IN=DIR`, the record stays in that folder, to be looked at with `serve --state-dir DIR`.
+//! `month` has 5 million decisions in format 1: its migration, then `report`, `log` and the dashboard.
+//! `hosts` has a million hosts, and needs Linux and curl.
+//!
+//! With `KEEP_IN=DIR`, each record stays in a folder there, to be looked at with `serve --state-dir DIR/month`.
 //! `BENCH_BINARY` names another build.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../tests/suite/harness/mod.rs"]
+#[path = "../../tests/suite/harness/mod.rs"]
 mod harness;
+#[cfg(target_os = "linux")]
+mod hosts;
+#[allow(dead_code, unused_imports)]
+#[path = "../load/mod.rs"]
+mod load;
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -47,7 +55,20 @@ const PAGES: [&str; 13] = [
 
 fn main() -> Result {
     let scratch = tempfile::tempdir()?;
-    let state = std::env::var_os("KEEP_IN").map_or(scratch.path().join("state"), PathBuf::from);
+    let folder = std::env::var_os("KEEP_IN").map_or(scratch.path().into(), PathBuf::from);
+    for part in load::chosen(&["month", "hosts"]) {
+        match part {
+            #[cfg(target_os = "linux")]
+            "hosts" => hosts::measure(&folder.join(part))?,
+            "month" => measure_month(folder.join(part))?,
+            _ => println!("{part} needs Linux"),
+        }
+    }
+    Ok(())
+}
+
+fn measure_month(state: PathBuf) -> Result {
+    let scratch = tempfile::tempdir()?;
     let config = scratch.path().join("config.toml");
     std::fs::write(
         &config,
@@ -164,8 +185,8 @@ fn fill(path: &Path) -> Result {
     record.execute_batch(concat!(
         "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;",
         "PRAGMA application_id = 0x63675231; PRAGMA user_version = 1;",
-        include_str!("../src/record/schema.sql"),
-        include_str!("record.sql"),
+        include_str!("../../src/record/schema.sql"),
+        include_str!("month.sql"),
     ))?;
     println!("filled the record in {:.0?}", start.elapsed());
     Ok(())
