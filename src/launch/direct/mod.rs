@@ -5,7 +5,7 @@
 mod no_proxy;
 mod sockets;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel};
@@ -15,7 +15,7 @@ use std::time::Duration;
 use nix::unistd::{Pid, getpid};
 
 pub use self::no_proxy::NoProxy;
-use super::processes::children_by_parent;
+use super::processes::descendants;
 
 /// A connection that lasts 2 s is then seen twice, even if a sample is slow.
 const SAMPLE_EVERY: Duration = Duration::from_millis(700);
@@ -55,38 +55,37 @@ impl DirectWatch {
 fn sample_until(stopped: &Receiver<()>, not_ours: &[Pid], report: &SyncSender<Sighting>) {
     let mut known = HashSet::new();
     while stopped.recv_timeout(SAMPLE_EVERY) == Err(RecvTimeoutError::Timeout) {
-        let mut new = sockets::to_the_web();
-        let current = new.keys().copied().collect();
-        new.retain(|inode, _| !known.contains(inode));
-        known = current;
-        if !new.is_empty() {
-            // Most are the proxy's own, and then no other process need be looked at.
-            for inode in sockets::held_by(getpid()) {
-                new.remove(&inode);
+        let mut open = HashMap::new();
+        for pid in descendants(not_ours) {
+            for socket in sockets::held_by(pid) {
+                open.entry(socket.inode).or_insert(socket);
             }
         }
-        if new.is_empty() {
+        known.retain(|inode| open.contains_key(inode));
+        open.retain(|inode, _| !known.contains(inode));
+        known.extend(open.extract_if(|_, it| !it.may_be_tcp()).map(|it| it.0));
+        // The tables list the whole machine's connections, so many runs must not keep reading them.
+        if open.is_empty() {
             continue;
         }
-        for pid in descendants(not_ours) {
-            for address in sockets::held_by(pid).filter_map(|inode| new.remove(&inode)) {
-                let program = program_of(pid);
-                let _ = report.try_send(Sighting { program, address });
+        let mut to_sites = HashMap::new();
+        for (inode, address) in sockets::far_ends() {
+            if let Some(socket) = open.remove(&inode) {
+                known.insert(inode);
+                to_sites.extend(sockets::is_a_site(address).then_some((inode, (socket, address))));
             }
         }
+        if !to_sites.is_empty() {
+            // A child that has yet to exec holds the proxy's own.
+            for own in sockets::held_by(getpid()) {
+                to_sites.remove(&own.inode);
+            }
+        }
+        for (socket, address) in to_sites.into_values() {
+            let program = program_of(socket.holder);
+            let _ = report.try_send(Sighting { program, address });
+        }
     }
-}
-
-fn descendants(not_ours: &[Pid]) -> Vec<Pid> {
-    let mut children = children_by_parent();
-    let mut unvisited = children.remove(&getpid()).unwrap_or_default();
-    unvisited.retain(|child| !not_ours.contains(child));
-    let mut found = Vec::new();
-    while let Some(pid) = unvisited.pop() {
-        unvisited.extend(children.remove(&pid).unwrap_or_default());
-        found.push(pid);
-    }
-    found
 }
 
 /// The executable's name. A process may call itself anything, as Node does with `MainThread`.

@@ -1,26 +1,54 @@
 //! Reads TCP connections, and who holds them, from `/proc`.
 
-use std::collections::HashMap;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 
 use nix::unistd::Pid;
+use nix::{NixPath, libc};
 
 use crate::launch::WEB_PORTS;
 
 /// The number by which the kernel knows a socket.
 pub type Inode = u64;
 
-/// The far end of each of this network's connections to port 80 or 443, apart from localhost's.
-pub fn to_the_web() -> HashMap<Inode, SocketAddr> {
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string);
-    let rows = tables.iter().flatten().flat_map(|table| table.lines());
-    rows.filter_map(parse_row)
-        .filter(|&(_, address)| is_a_site(address))
-        .collect()
+/// A socket that a process has open.
+pub struct Socket {
+    pub inode: Inode,
+    pub holder: Pid,
+    /// Its link in the holder's `fd` folder.
+    path: PathBuf,
 }
 
-fn is_a_site(address: SocketAddr) -> bool {
+impl Socket {
+    /// False if the kernel says that it is of another kind, and so will never be in the TCP tables.
+    pub fn may_be_tcp(&self) -> bool {
+        let mut name = [0u8; 32];
+        let length = self.path.with_nix_path(|path| {
+            let key = c"system.sockprotoname";
+            // SAFETY: nix has no getxattr. Both strings end in NUL, and the size is the buffer's own.
+            unsafe {
+                libc::getxattr(
+                    path.as_ptr(),
+                    key.as_ptr(),
+                    name.as_mut_ptr().cast(),
+                    name.len(),
+                )
+            }
+        });
+        !matches!(length, Ok(1..)) || name.starts_with(b"TCP") || name.starts_with(b"MPTCP")
+    }
+}
+
+/// The far end of each TCP socket of this network that listens, connects or is connected.
+pub fn far_ends() -> Vec<(Inode, SocketAddr)> {
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(fs::read_to_string);
+    let rows = tables.iter().flatten().flat_map(|table| table.lines());
+    rows.filter_map(parse_row).collect()
+}
+
+/// Whether it is port 80 or 443, and not localhost's.
+pub fn is_a_site(address: SocketAddr) -> bool {
     WEB_PORTS.contains(&address.port())
         && address.ip() != Ipv4Addr::LOCALHOST
         && address.ip() != Ipv6Addr::LOCALHOST
@@ -49,18 +77,28 @@ fn parse_ip(hex: &str) -> Option<IpAddr> {
 }
 
 /// The sockets that a process has open.
-pub fn held_by(pid: Pid) -> impl Iterator<Item = Inode> {
+pub fn held_by(pid: Pid) -> impl Iterator<Item = Socket> {
     let files = fs::read_dir(format!("/proc/{pid}/fd"));
-    files.into_iter().flatten().flatten().filter_map(|file| {
-        let link = fs::read_link(file.path()).ok()?;
-        let inode = link.to_str()?.strip_prefix("socket:[")?;
-        inode.strip_suffix(']')?.parse().ok()
-    })
+    files
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(move |file| {
+            let link = fs::read_link(file.path()).ok()?;
+            let inode = link.to_str()?.strip_prefix("socket:[")?;
+            Some(Socket {
+                inode: inode.strip_suffix(']')?.parse().ok()?,
+                holder: pid,
+                path: file.path(),
+            })
+        })
 }
 
 #[cfg(test)]
 mod tests {
     use std::net::{TcpListener, TcpStream};
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
 
     use super::*;
 
@@ -71,11 +109,18 @@ mod tests {
         let _connection = TcpStream::connect(address).unwrap();
         // A table that other tests change while it is read may skip a row.
         let is_found = (0..20).any(|_| {
-            let table = fs::read_to_string("/proc/net/tcp").unwrap();
-            let rows: HashMap<_, _> = table.lines().filter_map(parse_row).collect();
-            held_by(Pid::this()).any(|inode| rows.get(&inode) == Some(&address))
+            let rows = far_ends();
+            held_by(Pid::this()).any(|it| rows.contains(&(it.inode, address)) && it.may_be_tcp())
         });
         assert!(is_found);
+    }
+
+    #[test]
+    fn a_socket_of_another_kind_is_told_apart() {
+        let (local, _) = UnixStream::pair().unwrap();
+        let name = local.as_raw_fd().to_string();
+        let socket = held_by(Pid::this()).find(|it| it.path.ends_with(&name));
+        assert!(!socket.unwrap().may_be_tcp());
     }
 
     #[test]
