@@ -102,9 +102,11 @@ pub fn main() -> ExitCode {
         return exit_with(failure);
     }
     crate::app::outlive_file_size_limit();
+    let command = Cli::parse().command;
+    let is_proxy = matches!(command, Command::Run(_) | Command::Serve(_));
     // If that fails, Ctrl-Z still stops the process, only at any moment.
-    let _ = crate::database::suspend::catch_signals();
-    let result = match Cli::parse().command {
+    let _ = crate::database::suspend::catch_signals(is_proxy);
+    let result = match command {
         Command::Run(command) => command.run(),
         Command::Env(command) => command.run(),
         Command::Completions(command) => command.run(),

@@ -49,7 +49,7 @@ impl Drop for Deferral {
 
 /// Windows has no job control.
 #[cfg(not(unix))]
-pub fn catch_signals() -> std::io::Result<()> {
+pub fn catch_signals(_: bool) -> std::io::Result<()> {
     Ok(())
 }
 
@@ -69,14 +69,17 @@ mod unix {
 
     use super::{IS_UNDER_WAY, LOCK_HOLDERS, PREPARATIONS};
 
-    /// Ctrl-Z, and what a job in the background gets when any of its programs uses the terminal.
-    const STOPS: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
+    /// What a whole job in the background gets when any of its programs uses the terminal.
+    const FOR_USING_THE_TERMINAL: [Signal; 2] = [Signal::SIGTTIN, Signal::SIGTTOU];
     /// The user gets the terminal back after this long, even if the disk hangs.
     const LONGEST_DEFERRAL: Duration = Duration::from_secs(5);
     const NO_SIGNAL: usize = 0;
 
-    /// Catches the terminal's stop signals, apart from those that the process was told to ignore.
-    pub fn catch_signals() -> io::Result<()> {
+    /// Catches Ctrl-Z, unless the process was told to ignore it.
+    ///
+    /// A proxy also catches the stops that the other programs of its job cause. A command that
+    /// reads the terminal itself must not, since the read would be tried again without rest.
+    pub fn catch_signals(is_proxy: bool) -> io::Result<()> {
         // The latest stop signal, unless SIGCONT has come since.
         let wanted = Arc::new(AtomicUsize::new(NO_SIGNAL));
         let mut caught = Signals::new::<_, i32>([])?;
@@ -85,7 +88,8 @@ mod unix {
             .name("suspend".into())
             .spawn(move || caught.forever().for_each(|_| stop(&asked)))?;
         register_usize(Signal::SIGCONT as i32, wanted.clone(), NO_SIGNAL)?;
-        for signal in STOPS {
+        let others = FOR_USING_THE_TERMINAL.into_iter().filter(|_| is_proxy);
+        for signal in others.chain([Signal::SIGTSTP]) {
             let before = swap_action(signal, &plain(SigHandler::SigIgn))?;
             if !matches!(before.handler(), SigHandler::SigIgn) {
                 register_usize(signal as i32, wanted.clone(), signal as usize)?;
@@ -103,14 +107,21 @@ mod unix {
         IS_UNDER_WAY.store(true, Ordering::Relaxed);
         let _prepared: Vec<_> = PREPARATIONS.lock().iter().map(|it| it()).collect();
         let _no_locks = LOCK_HOLDERS.try_write_for(LONGEST_DEFERRAL);
-        // Unlike SIGSTOP, the signal itself does nothing to a job that no shell could resume.
-        if let Ok(signal) = Signal::try_from(wanted.swap(NO_SIGNAL, Ordering::SeqCst) as i32)
-            && let Ok(catching) = swap_action(signal, &plain(SigHandler::SigDfl))
-        {
-            let _ = raise(signal);
-            let _ = swap_action(signal, &catching);
-        }
+        let _ = stop_if_wanted(wanted);
         IS_UNDER_WAY.store(false, Ordering::Relaxed);
+    }
+
+    /// Unlike SIGSTOP, the signal itself does nothing to a job that no shell could resume.
+    fn stop_if_wanted(wanted: &AtomicUsize) -> nix::Result<()> {
+        let signal = Signal::try_from(wanted.load(Ordering::SeqCst) as i32)?;
+        let on_stop = swap_action(signal, &plain(SigHandler::SigDfl))?;
+        // Its handler could run so late that it would call off the next stop.
+        let on_resume = swap_action(Signal::SIGCONT, &plain(SigHandler::SigDfl))?;
+        let raised = raise(signal);
+        wanted.store(NO_SIGNAL, Ordering::SeqCst);
+        swap_action(Signal::SIGCONT, &on_resume)?;
+        swap_action(signal, &on_stop)?;
+        raised
     }
 
     fn plain(handler: SigHandler) -> SigAction {
