@@ -17,6 +17,8 @@ pub const FRESH_FOR: Duration = Duration::from_secs(2);
 /// How late a waiting process may be before it loses its place.
 pub const TICKET_GRACE: Duration = Duration::from_secs(2);
 const ASK_AT_LEAST_EVERY: Duration = Duration::from_secs(5);
+/// So many processes cannot jam the store, and one slow commit must not make them miss their turn.
+const FEW_AHEAD: u32 = 4;
 const MIN_POLL: Duration = Duration::from_millis(20);
 const MAX_POLL: Duration = Duration::from_millis(100);
 /// A site may raise its Crawl-delay just after a request.
@@ -92,7 +94,7 @@ pub enum Answer {
 }
 
 impl Ledger {
-    /// `age` is how long ago the step happened, which matters after an outage.
+    /// `age` is how long ago the step happened, which matters after an outage and in a crowd.
     pub fn apply(&mut self, moment: Moment, age: Duration, step: Step) -> Answer {
         let (now, then) = (moment.now, moment.now.saturating_sub(age));
         if self.leases.iter().any(|held| held.expires <= now) {
@@ -106,7 +108,7 @@ impl Ledger {
                 process,
                 terms,
             } => {
-                return self.take(moment, lease, process, terms);
+                return self.take(moment, age, lease, process, terms);
             }
             Step::Renew { lease, terms } => match self.held(lease) {
                 Some(held) => held.expires = now + LEASE,
@@ -183,7 +185,14 @@ impl Ledger {
         self.tickets.insert(0, Ticket { process, expires });
     }
 
-    fn take(&mut self, moment: Moment, lease: u64, process: u64, terms: Terms) -> Answer {
+    fn take(
+        &mut self,
+        moment: Moment,
+        age: Duration,
+        lease: u64,
+        process: u64,
+        terms: Terms,
+    ) -> Answer {
         let now = moment.now;
         // The step is repeated if its answer was lost.
         if self.held(lease).is_some() {
@@ -220,7 +229,7 @@ impl Ledger {
             earliest.min(ASK_AT_LEAST_EVERY)
         };
         if !terms.is_with_page {
-            ask_again = ask_again.max(rest_in_line(ahead, terms.gap));
+            ask_again = ask_again.max(rest_in_line(ahead, terms.gap, age));
             let expires = now + ask_again + TICKET_GRACE;
             match own {
                 Some(place) => self.tickets[place].expires = expires,
@@ -265,11 +274,13 @@ impl Ledger {
 /// How long a process may leave the store alone while `ahead` others wait before it.
 ///
 /// It is half of the least time that they should take. So a process asks about as often as its place
-/// can be halved, and is not late if some of them leave.
-fn rest_in_line(ahead: usize, gap: Duration) -> Duration {
-    let turns = u32::try_from(ahead.saturating_sub(1)).unwrap_or(u32::MAX);
-    let rest = gap.max(MIN_POLL).saturating_mul(turns) / 2;
-    rest.min(ASK_AT_LEAST_EVERY)
+/// can be halved, and is not late if some of them leave. Each turn also takes two commits, and
+/// `delay` is how long this question waited for its own. So a crowd that has jammed the store backs off.
+fn rest_in_line(ahead: usize, gap: Duration, delay: Duration) -> Duration {
+    let ahead = u32::try_from(ahead).unwrap_or(u32::MAX);
+    let for_gaps = gap.max(MIN_POLL).saturating_mul(ahead.saturating_sub(1)) / 2;
+    let for_commits = delay.saturating_mul(ahead.saturating_sub(FEW_AHEAD));
+    for_gaps.max(for_commits).min(ASK_AT_LEAST_EVERY)
 }
 
 #[cfg(test)]
@@ -354,6 +365,20 @@ mod tests {
         }
         assert_eq!(turns, Vec::from_iter((0..200).map(|n| (n * 50, n))));
         assert!(questions < 200 * 12, "{questions}");
+    }
+
+    #[test]
+    fn only_a_long_line_backs_off_from_a_slow_store() {
+        let [gap, slow] = [50, 500].map(Duration::from_millis);
+        for (ahead, delay, millis) in [
+            (1, slow, 0),
+            (3, slow, 50),
+            (9, gap / 10, 200),
+            (9, slow, 2500),
+            (99, slow, 5000),
+        ] {
+            assert_eq!(rest_in_line(ahead, gap, delay).as_millis(), millis);
+        }
     }
 
     #[test]

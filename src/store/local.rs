@@ -5,7 +5,7 @@ use std::time::Duration;
 use rusqlite::{OptionalExtension, Transaction, params};
 
 use super::pace_file::{PaceFile, to_nanos};
-use super::patience::Pulse;
+use super::patience::{LOCAL_PATIENCE, Pulse};
 use super::{Backend, Document, Edit, Moment, StoreError, sweep};
 
 const READ: &str = "SELECT ledger FROM hosts WHERE host = ?";
@@ -57,6 +57,10 @@ impl Backend for PaceFile {
 
     fn pulse(&self) -> &Pulse {
         &self.pulse
+    }
+
+    fn patience(&self) -> Duration {
+        LOCAL_PATIENCE
     }
 
     fn heartbeat(&self) -> Duration {

@@ -68,6 +68,7 @@ pub struct Store {
     pub losses: watch::Receiver<()>,
     messages: Mailbox,
     pulse: Pulse,
+    patience: Duration,
     health: Arc<Health>,
     process: u64,
     leases: AtomicU64,
@@ -120,6 +121,9 @@ trait Backend: Send {
     /// It beats while other processes' commits keep this one waiting.
     fn pulse(&self) -> &Pulse;
 
+    /// How long it may serve nobody before it counts as down.
+    fn patience(&self) -> Duration;
+
     /// How often to look at a store that nothing else is asking.
     fn heartbeat(&self) -> Duration;
 }
@@ -169,6 +173,7 @@ impl Store {
             blocks: blocks.subscribe(),
             losses,
             pulse: backend.pulse().clone(),
+            patience: backend.patience(),
             messages: worker::start(backend, blocks, health.clone(), found_loss)
                 .map_err(|error| down(&error))?,
             health,
@@ -308,7 +313,7 @@ impl Store {
     pub fn close(&self) {
         let (done, is_done) = mpsc::channel();
         self.messages.send(Message::Close(done));
-        let _ = is_done.recv_timeout(worker::CLOSING + PATIENCE * 2);
+        let _ = is_done.recv_timeout(worker::CLOSING + PATIENCE + self.patience);
     }
 
     /// Stores what is pending and leaves every line, so that no other process waits while this one is
@@ -353,7 +358,8 @@ impl Store {
             return Err(fault);
         }
         self.messages.send(message);
-        match self.pulse.wait_for(answer, || self.fault().is_some()).await {
+        let has_failed = || self.fault().is_some();
+        match self.pulse.wait_for(answer, self.patience, has_failed).await {
             Some(Ok(answer)) => Ok(answer),
             Some(Err(_)) => Err(self
                 .fault()

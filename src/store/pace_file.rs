@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, params};
 
 use super::clock::Reading;
-use super::patience::{MAX_STEPS, Pulse, STEP};
+use super::patience::{LOCAL_PATIENCE, MAX_STEPS, Pulse, STEP};
 use super::{Moment, StoreError, migrate_robots};
 use crate::database::{
     self, Format, Identity, OpenError, identity, is_damage, side_files, suspend,
@@ -22,10 +22,8 @@ const FORMAT: Format = Format {
 };
 /// Within one boot, any reading gives the same time. Across a reboot, an older one only lengthens gaps.
 const CLOCK_KEEPS_FOR: Duration = Duration::from_secs(1);
-/// How long the write lock may be held with no commit. It ends before a request's own patience does.
-const LOCKED_STEPS: u32 = 5;
 /// A crowd that starts together can keep one of its processes out for a while.
-const TRIES_TO_OPEN: u32 = 4;
+const TRIES_TO_OPEN: u32 = 6;
 const NOT_OURS: &str = "it is damaged or not a pace store; stop every crawlgate that uses it, and delete it with its -wal and -shm files";
 
 pub struct PaceFile {
@@ -207,7 +205,8 @@ fn begin_writing<'a>(db: &'a Connection, pulse: &Pulse) -> rusqlite::Result<Tran
             pulse.beat();
             locked_steps = 0;
         }
-        if locked_steps == LOCKED_STEPS || steps == MAX_STEPS {
+        // It ends before a request's own patience does, so that the refusal names the lock.
+        if STEP * (locked_steps + 2) >= LOCAL_PATIENCE || steps == MAX_STEPS {
             return Err(error);
         }
     }

@@ -9,11 +9,13 @@ use tokio::time::timeout;
 
 use crate::database::suspend;
 
-/// A store that does nothing for anyone for this long counts as down.
+/// A server that does nothing for anyone for this long counts as down.
 pub const PATIENCE: Duration = Duration::from_millis(1800);
+/// The same for the local file. On a machine that is overloaded, its lock's holder can wait for a
+/// CPU for seconds, while most real faults show at once as errors.
+pub const LOCAL_PATIENCE: Duration = Duration::from_secs(9);
 /// Waits are counted in steps, so that one step is all that a stopped or starved process loses.
 pub const STEP: Duration = Duration::from_millis(300);
-const SILENT_STEPS: u32 = PATIENCE.div_duration_f32(STEP).round() as u32;
 /// The longest wait for a store that keeps serving others.
 pub const MAX_STEPS: u32 = 100;
 
@@ -26,10 +28,11 @@ impl Pulse {
         self.0.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Awaits the store's answer. `None` if the store falls silent, or `has_failed` says so.
+    /// Awaits the store's answer. `None` if the store is silent for `patience`, or `has_failed` says so.
     pub async fn wait_for<T>(
         &self,
         answer: impl Future<Output = T>,
+        patience: Duration,
         has_failed: impl Fn() -> bool,
     ) -> Option<T> {
         let mut answer = pin!(answer);
@@ -43,7 +46,7 @@ impl Pulse {
             if self.0.load(Ordering::Relaxed) != beats || suspend::is_under_way() {
                 silent_steps = 0;
             }
-            if silent_steps == SILENT_STEPS || has_failed() {
+            if STEP * silent_steps >= patience || has_failed() {
                 break;
             }
         }
@@ -69,9 +72,12 @@ mod tests {
             }
         };
         let start = Instant::now();
-        assert_eq!(pulse.wait_for(pending::<()>(), || false).await, None);
+        assert_eq!(
+            pulse.wait_for(pending::<()>(), PATIENCE, || false).await,
+            None
+        );
         assert_eq!(start.elapsed(), PATIENCE);
-        assert_eq!(pulse.wait_for(busy, || false).await, None::<()>);
+        assert_eq!(pulse.wait_for(busy, PATIENCE, || false).await, None::<()>);
         assert_eq!(start.elapsed(), PATIENCE + STEP * MAX_STEPS);
     }
 
@@ -79,7 +85,7 @@ mod tests {
     async fn the_time_for_which_the_process_was_stopped_is_not_the_stores_silence() {
         let stopped = PATIENCE * 10;
         let pulse = Pulse::default();
-        let answer = pulse.wait_for(sleep(stopped + STEP), || false);
+        let answer = pulse.wait_for(sleep(stopped + STEP), PATIENCE, || false);
         assert_eq!(tokio::join!(answer, advance(stopped)).0, Some(()));
     }
 }

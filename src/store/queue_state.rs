@@ -72,6 +72,8 @@ pub struct QueueState<'a> {
     history: History,
     /// By their documents' places. Only those that a change needs are parsed and written.
     ledgers: Vec<Option<Ledger>>,
+    /// The places of the hosts that a look has found paused, and until when.
+    paused: Vec<(usize, Duration)>,
 }
 
 /// The keys of the documents that every queue has. No host's name has a colon after a letter.
@@ -103,6 +105,7 @@ impl<'a> QueueState<'a> {
             history_as_read: history.clone(),
             history,
             ledgers: documents.iter().map(|_| None).collect(),
+            paused: Vec::new(),
             documents,
         }
     }
@@ -125,7 +128,7 @@ impl<'a> QueueState<'a> {
                 ref requester,
             } => {
                 let terms = terms.at_least(self.history.limit.floor(now));
-                let answer = self.take(host, lease, process, terms);
+                let answer = self.take(host, age, lease, process, terms);
                 if answer != Answer::Yes {
                     return answer;
                 }
@@ -170,6 +173,7 @@ impl<'a> QueueState<'a> {
             Change::Look => {
                 let ends = [QUEUE, host].map(|place| self.parse(place).pace().paused_until());
                 let end = ends.into_iter().flatten().max().unwrap_or_default();
+                self.paused.extend((end > now).then_some((host, end)));
                 return Answer::No {
                     earliest: end.saturating_sub(now),
                     ask_again: Duration::ZERO,
@@ -182,7 +186,9 @@ impl<'a> QueueState<'a> {
     /// What is left of a host's pause, as far as the changes have had to read its ledgers.
     pub fn pause_seen(&self, host: usize) -> Duration {
         let ends = [QUEUE, host].map(|place| self.ledgers[place].as_ref()?.pace().paused_until());
-        let end = ends.into_iter().flatten().max().unwrap_or_default();
+        let looked_up = self.paused.iter().rfind(|(place, _)| *place == host);
+        let end = ends.into_iter().flatten().max();
+        let end = end.max(looked_up.map(|(_, end)| *end)).unwrap_or_default();
         end.saturating_sub(self.moment.now)
     }
 
@@ -215,14 +221,21 @@ impl<'a> QueueState<'a> {
 
     /// A process joins the host's line only once it heads the queue's, so that no two can each
     /// head a line that the other waits in.
-    fn take(&mut self, host: usize, lease: u64, process: u64, terms: Terms) -> Answer {
+    fn take(
+        &mut self,
+        host: usize,
+        age: Duration,
+        lease: u64,
+        process: u64,
+        terms: Terms,
+    ) -> Answer {
         let moment = self.moment;
         let take = Step::Take {
             lease,
             process,
             terms,
         };
-        let at_queue = self.ledger(QUEUE).apply(moment, Duration::ZERO, take);
+        let at_queue = self.ledger(QUEUE).apply(moment, age, take);
         if host == QUEUE {
             return at_queue;
         }
@@ -238,7 +251,7 @@ impl<'a> QueueState<'a> {
                 ask_again,
             };
         }
-        let at_host = ledger.apply(moment, Duration::ZERO, take);
+        let at_host = ledger.apply(moment, age, take);
         if let Answer::No { ask_again, .. } = at_host {
             let asks_at = moment.now + ask_again;
             self.ledger(QUEUE).give_back(lease, process, asks_at);

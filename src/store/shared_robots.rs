@@ -10,7 +10,7 @@ use rusqlite::{OptionalExtension, Row, Transaction, params};
 use tokio::sync::Mutex;
 
 use super::pace_file::{PaceFile, from_nanos, to_nanos};
-use super::patience::Pulse;
+use super::patience::{PATIENCE, Pulse};
 use super::{Moment, StoreError, sweep};
 use crate::rules::robots::{MAX_AGE, MAX_NAMES};
 use crate::rules::robots_fetch::Setback;
@@ -131,7 +131,7 @@ impl SharedRobots {
                 .await
                 .ok()?
         };
-        self.pulse.wait_for(attempt, || false).await?
+        self.pulse.wait_for(attempt, PATIENCE, || false).await?
     }
 }
 

@@ -11,7 +11,7 @@ use redis::{
 };
 use rustls::pki_types::CertificateDer;
 
-use super::patience::Pulse;
+use super::patience::{PATIENCE, Pulse};
 use super::{Backend, Document, Edit, Moment, StoreError};
 use crate::config::StoreUrl;
 use crate::tls::{system_roots, to_pem};
@@ -311,6 +311,10 @@ impl Backend for Valkey {
 
     fn pulse(&self) -> &Pulse {
         &self.pulse
+    }
+
+    fn patience(&self) -> Duration {
+        PATIENCE
     }
 
     fn heartbeat(&self) -> Duration {

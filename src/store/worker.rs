@@ -373,7 +373,15 @@ impl Worker {
                 }
                 let mut state = QueueState::read(moment, documents);
                 for &Planned { index, host, age } in &plans[group] {
-                    let Operation { site, change, .. } = &self.pending[index];
+                    let Operation {
+                        site, change, at, ..
+                    } = &self.pending[index];
+                    // A question's age includes the wait for the store's lock.
+                    let age = if matches!(change, Change::Take { .. }) {
+                        at.elapsed()
+                    } else {
+                        age
+                    };
                     answers[index].0 = state.apply(host, age, change);
                     self.recovery.note_pause(site, state.pause_seen(host));
                 }

@@ -81,7 +81,7 @@ fn a_file_that_others_keep_busy_is_not_down() {
     let file = Connection::open(proxy.home.path("state/pace.db")).unwrap();
     file.execute_batch("BEGIN IMMEDIATE").unwrap();
     let mut waiting = proxy.start_get(&site, "/");
-    for _ in 0..20 {
+    for _ in 0..55 {
         std::thread::sleep(ms(200));
         file.execute_batch("UPDATE clock SET pruned_at = pruned_at + 1; COMMIT; BEGIN IMMEDIATE")
             .unwrap();

@@ -24,10 +24,14 @@ fn assert_made_good(mut store: Store, lose: impl FnOnce(&mut Store)) {
     paused.on(ANY_PAGE, [reply(429, &["Retry-After: 3600"], "")]);
     stopped.on(ANY_PAGE, [reply(403, &["Cf-Mitigated: challenge"], "")]);
     let idle = store.replica(SETTINGS);
-    assert_eq!(idle.outcomes(&paused, ["/"]), ["429"]);
+    let other = store.replica(SETTINGS);
+    assert_eq!(other.outcomes(&paused, ["/"]), ["429"]);
+    assert_eq!(other.outcomes(&used, ["/"]), ["200"]);
+    settle();
+    drop(other);
+    assert_eq!(idle.outcomes(&paused, ["/"]), ["wait-too-long"]);
     assert_eq!(idle.outcomes(&stopped, ["/"; 3]), ["403"; 3]);
     assert_eq!(idle.outcomes(&spent, ["/"]), ["200"]);
-    assert_eq!(store.replica(SETTINGS).outcomes(&used, ["/"]), ["200"]);
     settle();
 
     lose(&mut store);
