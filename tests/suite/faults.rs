@@ -197,11 +197,14 @@ fn closed_sites() -> [Closed; 3] {
     ]
 }
 
+/// Its time-outs outlast a freeze, which may come in the middle of a connection or of a first fetch.
 fn start_replica(store: &Store) -> Proxy {
     let home = Home::new(&format!(
         "{}
         log.level = 'info'
         log.record = 'off'
+        robots.timeout = '1m'
+        network.connect_timeout = '1m'
         cache.enabled = true
         pace.rest = '1h'
         pace.max_per_day = 10_000_000
