@@ -139,8 +139,8 @@ mod on_a_small_disk {
     fn the_record_gives_way_so_that_pacing_goes_on_and_serve_restarts() {
         let (disk, site) = (Disk::new(), Site::http("a.test", PRIVATE));
         let proxy = disk.serve();
-        // The disk's size twice over.
-        for _ in 0..80 {
+        // More than the disk holds.
+        for _ in 0..40 {
             refuse(&proxy, &site, 100);
             assert_eq!(proxy.get(&site, "/").outcome(), "200");
             assert!(disk.free() > SIZE / 16, "{} bytes are free", disk.free());

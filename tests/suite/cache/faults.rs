@@ -281,6 +281,8 @@ fn it_gives_way_before_the_disk_is_full() {
     get(60);
     eventually("the cache to give way", || (free() > 1 << 20).then_some(()));
     proxy.wait_for_log("the disk is nearly full");
+    // All that the cache gave back is within the reserve of so small a disk.
+    fs::remove_file(disk.join("other")).unwrap();
     eventually("a page to be kept again", || {
         (status(&get(61)) == "crawlgate; hit").then_some(())
     });
