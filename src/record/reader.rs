@@ -224,6 +224,11 @@ impl Reader {
         })
     }
 
+    /// Another reader of the same record, for another thread.
+    pub fn try_clone(&self) -> Result<Self> {
+        Self::open(&self.path)
+    }
+
     /// Picks up a record that has been created or replaced meanwhile.
     pub fn reopen(self) -> Result<Self> {
         drop(self.db);

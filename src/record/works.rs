@@ -107,6 +107,9 @@ impl Reader {
                 break;
             }
         }
+        if counted == 0 {
+            return Ok(works);
+        }
         self.each_loss(&filter, |loss| {
             works.jobs.add_loss(loss.job);
             works.runs.add_loss(loss.run);

@@ -1,5 +1,8 @@
 //! The list of clients, and one client with its jobs, runs and losses.
 
+use std::panic::resume_unwind;
+use std::thread;
+
 use maud::{Markup, html};
 
 use super::links::{self, Scope};
@@ -54,11 +57,18 @@ pub fn page(context: &Context, name: &str) -> Result<Markup, Problem> {
         ..
     } = context;
     let scope = Scope::all(range).of_client(name);
-    let survey = reader.survey(&scope.period(), FEW, Vec::new())?;
+    let period = &scope.period();
+    let second_reader = reader.try_clone()?;
+    // On a large record each takes most of a second.
+    let (survey, works) = thread::scope(|threads| {
+        let works = threads.spawn(move || second_reader.works(period));
+        (reader.survey(period, FEW, Vec::new()), works.join())
+    });
+    let survey = survey?;
+    let works = works.unwrap_or_else(|panic| resume_unwind(panic))?;
     let report = &survey.report;
     let none = ClientReport::default();
     let client = report.clients.first().unwrap_or(&none);
-    let works = reader.works(&scope.period())?;
     let busiest = report.hosts.iter().take(FEW).map(|host| host.host.clone());
     let busiest = context.host_views(&Vec::from_iter(busiest), report)?;
     let of_client = Filter {
