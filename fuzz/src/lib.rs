@@ -35,6 +35,12 @@ pub mod rules {
     pub mod robots;
 }
 
+/// Stands in for the signer that an agent may hold, which no parser uses.
+mod signing {
+    #[derive(Debug)]
+    pub struct Signer;
+}
+
 // What `rewrite` takes from the codec, whose child it is in the main crate.
 use codec::*;
 
