@@ -1,5 +1,6 @@
 //! A disallowed request never reaches the site, whatever its robots.txt does.
 
+mod dead_names;
 mod real_web;
 
 use std::io::Write;
