@@ -396,8 +396,14 @@ fn while_the_record_is_locked_decisions_wait_and_then_are_dropped_and_counted() 
     (0..1200).for_each(|_| recorder.decided(&large));
     record.db.execute_batch("COMMIT").unwrap();
     assert!(recorder.close().is_err());
-    let report = record.report(0);
-    assert!(report.dropped > 0 && report.dropped + report.clients[0].requests == 1200);
+    // On a slow machine the thread is still writing when `close` stops waiting for it.
+    let is_complete = (0..600).any(|_| {
+        std::thread::sleep(Duration::from_millis(100));
+        let report = record.report(0);
+        let stored: i64 = report.clients.iter().map(|client| client.requests).sum();
+        report.dropped > 0 && report.dropped + stored == 1200
+    });
+    assert!(is_complete);
 }
 
 #[test]

@@ -34,10 +34,11 @@ const SETTINGS: &str = "
     pace.stop_after = 3
     pace.rest = '1s'
     log.level = 'warn'";
-/// The last is an error, after which the one before stays.
+/// Each bounds the wait, since a floor may grow past a client's patience. The last is an error,
+/// after which the one before stays.
 const VARIANTS: [&str; 4] = [
     "pace.max_wait = '5s'",
-    "pace.delay = '80ms'\npace.max_queue = 2\nnetwork.via = false",
+    "pace.max_wait = '9s'\npace.delay = '80ms'\npace.max_queue = 2\nnetwork.via = false",
     "pace.max_wait = '500ms'\nhosts = [{match = 'h0.test', action = 'block'}]",
     "pace.delay = 'soon'",
 ];
