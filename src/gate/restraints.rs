@@ -23,12 +23,13 @@ pub struct Restraints {
     pacer: Arc<Pacer>,
     robots: Arc<RobotsCache>,
     /// By origin and agent name, which is how copies of robots.txt are kept.
-    stored: Cache<(Origin, String), Arc<StoredHalts>>,
+    stored: Cache<(Origin, String), Arc<Stored>>,
 }
 
-/// What the store said of a host's pause and stops.
-struct StoredHalts {
+/// What the store said of a host's gap, pause and stops.
+struct Stored {
     asked_at: Instant,
+    gap: Option<Duration>,
     paused_until: Instant,
     stops: Vec<Stopped>,
 }
@@ -45,16 +46,20 @@ impl Restraints {
     /// The restraint on a call, whichever process did the crawling.
     pub async fn on(&self, case: &Case<'_>) -> Restraint {
         let stored = self.ask_store(case).await;
+        let gap = stored.as_ref().and_then(|stored| stored.gap);
         let is_halted = stored.is_some_and(|stored| {
             now() < stored.paused_until || has_stopped(&stored.stops, &case.client)
         });
-        self.known_on(case).max(Restraint::halt_if(is_halted))
+        self.known_on(case)
+            .max(gap.map_or(Restraint::halt_if(is_halted), Restraint::Gap))
     }
 
     /// The restraint as far as this process knows. It never waits.
     pub fn known_on(&self, case: &Case) -> Restraint {
         let question = case.question();
-        if let Some(gap) = self.robots.copies.gap_in_force(question.wanted(case.mode)) {
+        let wanted = question.wanted(case.mode);
+        let at_host = self.robots.copies.gap_in_force(wanted);
+        if let Some(gap) = at_host.max(self.robots.asked.known(wanted)) {
             return Restraint::Gap(gap);
         }
         let queue = question.config.queue_of(&case.target.origin.host);
@@ -64,20 +69,23 @@ impl Restraints {
     }
 
     /// `None` if there is no store. One that is down restrains nothing, as for an exempt host.
-    async fn ask_store(&self, case: &Case<'_>) -> Option<Arc<StoredHalts>> {
+    async fn ask_store(&self, case: &Case<'_>) -> Option<Arc<Stored>> {
         let store = self.pacer.store.as_ref()?;
         let key = (case.target.origin.clone(), case.agent.key());
-        let is_fresh = |stored: &Arc<StoredHalts>| now() < stored.asked_at + FRESH_FOR;
+        let is_fresh = |stored: &Arc<Stored>| now() < stored.asked_at + FRESH_FOR;
         if let Some(stored) = self.stored.get(&key).filter(is_fresh) {
             return Some(stored);
         }
         let asked_at = now();
         let question = case.question();
         let site = Site::of(question.config, &case.target.origin.host);
-        let (pause, snapshot) = store.look(&site).await.ok()?;
-        self.robots.adopt_shared(question.wanted(case.mode)).await;
-        let stored = Arc::new(StoredHalts {
+        let wanted = question.wanted(case.mode);
+        let (looked, gap) = tokio::join!(store.look(&site), self.robots.asked.stored(wanted));
+        let (pause, snapshot) = looked.ok()?;
+        self.robots.adopt_shared(wanted).await;
+        let stored = Arc::new(Stored {
             asked_at,
+            gap,
             paused_until: asked_at + pause,
             stops: snapshot.history.stops.list(snapshot.clock),
         });

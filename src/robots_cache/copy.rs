@@ -44,14 +44,19 @@ enum Effect<'a> {
 impl AgentCopy {
     /// `None` if it is time to fetch.
     pub fn standing(&self, now: Instant, config: &Config, origin: &Origin) -> Option<Standing> {
+        if now >= self.fresh_until(config, origin)? {
+            return None;
+        }
+        self.last_standing(now, config, origin)
+    }
+
+    /// When it is time to fetch. `None` if there has been no fetch.
+    pub fn fresh_until(&self, config: &Config, origin: &Origin) -> Option<Instant> {
         let lasts = match self.setback.as_deref() {
             Some((_, setback)) => Effect::of(setback, config, origin).lasts(config),
             None => config.robots.ttl,
         };
-        if now >= self.updated()? + lasts {
-            return None;
-        }
-        self.last_standing(now, config, origin)
+        Some(self.updated()? + lasts)
     }
 
     /// What the last fetch means, however long ago it was. `None` if there has been none.

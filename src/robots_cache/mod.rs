@@ -1,5 +1,6 @@
 //! One robots.txt per origin and agent name: fetched once however many ask, and kept until it expires.
 
+mod asked;
 mod body;
 mod cookies;
 mod copies;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use dashmap::{DashMap, Entry as Slot};
 use tokio::sync::watch;
 
+use self::asked::Asked;
 pub use self::copies::{Copies, OriginSummary};
 pub use self::copy::Standing;
 use self::entry::NameId;
@@ -43,6 +45,7 @@ const MAX_PENDING_FETCHES: usize = 10_000;
 
 pub struct RobotsCache<F = Fetcher> {
     pub copies: Copies,
+    pub asked: Asked,
     fetcher: F,
     observer: Arc<dyn Observer>,
     /// Waiters take the result from here, since the copy may expire or be evicted at once.
@@ -80,6 +83,7 @@ impl<F: Fetch> RobotsCache<F> {
         bytes: u64,
     ) -> Arc<Self> {
         Arc::new(Self {
+            asked: Asked::new(store.clone()),
             copies: Copies::new(store, bytes),
             fetcher,
             observer,

@@ -73,6 +73,7 @@ impl<F: Fetch> RobotsCache<F> {
             draft.copy.clone(),
             draft.is_nginx || fetched.is_nginx,
         );
+        self.asked.note(wanted, &draft.copy).await;
         if let Some(sharing) = &self.copies.sharing {
             let is_nginx = self.copies.summary(wanted.origin).is_nginx;
             sharing.publish(wanted, &draft.copy, text, is_nginx).await;
@@ -116,6 +117,7 @@ impl<F: Fetch> RobotsCache<F> {
         let standing = draft.copy.standing(now(), wanted.config, wanted.origin);
         let standing = standing.filter(|_| stored.spares_a_fetch)?;
         self.copies.put(wanted, draft.copy.clone(), draft.is_nginx);
+        self.asked.note(wanted, &draft.copy).await;
         Some(standing)
     }
 

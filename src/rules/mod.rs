@@ -3,6 +3,7 @@
 pub mod address;
 pub mod answer;
 pub mod api_call;
+pub mod asked_gaps;
 pub mod blocks;
 pub mod budget;
 pub mod caching;

@@ -80,6 +80,42 @@ fn an_api_call_keeps_what_another_process_or_port_has_left() {
     }
 }
 
+/// The crawler and the caller differ in their agent names, and in the `www.`.
+fn an_api_call_keeps_the_crawl_delay(crawler: &Proxy, caller: &Proxy) {
+    let slow = "User-agent: *\nCrawl-delay: 600\nDisallow: /no\nUser-agent: Free\nDisallow: /no";
+    for (crawled, called) in [
+        ("a.test", "a.test"),
+        ("b.test", "www.b.test"),
+        ("www.c.test", "c.test"),
+    ] {
+        assert_eq!(
+            outcome(crawler, &Site::http(crawled, slow), "/", &[]),
+            "200"
+        );
+        let site = Site::http(called, "");
+        for (agent, expected) in [("Other", "wait-too-long"), ("Free", "200")] {
+            let agent = format!("User-Agent: {agent}/1");
+            let found = outcome(caller, &site, "/v1", &[BEARER, &agent]);
+            assert_eq!(found, expected, "{called} {agent}");
+        }
+    }
+}
+
+#[test]
+fn an_api_call_keeps_a_crawl_delay_under_any_name_of_the_agent_or_the_site() {
+    let alone = Store::memory().replica(PASS);
+    an_api_call_keeps_the_crawl_delay(&alone, &alone);
+    let store = Store::local();
+    an_api_call_keeps_the_crawl_delay(&store.replica(""), &store.replica(PASS));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn an_api_call_keeps_another_replicas_crawl_delay() {
+    let store = Store::valkey();
+    an_api_call_keeps_the_crawl_delay(&store.replica(""), &store.replica(PASS));
+}
+
 #[test]
 fn the_proxy_check_and_explain_agree_on_a_permit() {
     let site = Site::http("a.test", CLOSED);

@@ -156,6 +156,14 @@ impl Robots {
         self.longest_delay
     }
 
+    /// Each name that has a group, once and in lower case.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        let name = |member: &Member| &self.text[member.name.range()];
+        self.members
+            .chunk_by(move |one, other| name(one) == name(other))
+            .filter_map(move |same| str::from_utf8(name(&same[0])).ok())
+    }
+
     pub(crate) fn names_nobody(&self) -> bool {
         self.members.is_empty()
     }
