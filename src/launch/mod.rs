@@ -39,7 +39,7 @@ pub use self::job::{new_run_id, script_name};
 pub use self::remote::{fetch_ca, own_page, read_ca};
 pub use self::slowed_files::SlowedFiles;
 pub use self::tally::{Summary, Tally};
-pub use self::team::{Relay, TeamProxy};
+pub use self::team::{Follower, Relay, TeamProxy};
 pub use self::trust::Trust;
 use crate::failure::Failure;
 

@@ -41,6 +41,9 @@ pub struct Peer {
 /// A `run` on another machine, which follows its own decisions.
 pub struct RemoteRun {
     pub id: Arc<str>,
+    pub client: Arc<str>,
+    /// Whether the current request is another client's, and so no part of the run.
+    pub is_set_aside: bool,
     /// It stands in for the proxy's observer, and tells that one too.
     pub observer: Arc<dyn Observer>,
 }
@@ -73,13 +76,17 @@ impl Peer {
 
     /// Who learns of this connection's decisions.
     pub fn observer<'a>(&'a self, cx: &'a Context) -> &'a Arc<dyn Observer> {
-        self.run.as_ref().map_or(&cx.observer, |run| &run.observer)
+        self.current_run().map_or(&cx.observer, |run| &run.observer)
     }
 
     /// The id of the `run` whose connection it is.
     pub fn run_id(&self, cx: &Context) -> Option<Arc<str>> {
-        let remote = self.run.as_ref().map(|run| &run.id);
+        let remote = self.current_run().map(|run| &run.id);
         remote.or(cx.run.as_ref()).cloned()
+    }
+
+    fn current_run(&self) -> Option<&RemoteRun> {
+        self.run.as_deref().filter(|run| !run.is_set_aside)
     }
 
     /// Where its CONNECT led.

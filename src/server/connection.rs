@@ -8,7 +8,7 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::intercept::{intercept, warn_of_distrust};
-use super::{Proxy, own_pages, own_tls, relay};
+use super::{Proxy, own, own_pages, own_tls, relay};
 use crate::http::{Body, Request, Response, ResponseHead, Scheme, Size};
 use crate::http1::{Malformed, ReadError, ServerConnection};
 use crate::pipeline::{self, Answer, Peer, Tunnel, TunnelKind};
@@ -81,8 +81,9 @@ async fn serve_request(
     proxy: &Proxy,
     peer: &mut Peer,
     client: &mut ServerConnection,
-    request: Request,
+    mut request: Request,
 ) -> Option<Box<Tunnel>> {
+    own::find_run(proxy, peer, &mut request.head);
     let answer = match own_pages::find(proxy, peer, &request.head) {
         Some(page) => Answer::Response(page),
         None => {

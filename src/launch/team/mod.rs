@@ -1,5 +1,6 @@
 //! Talks to a team's proxy, with TLS if its URL says `https://`.
 
+mod follower;
 mod record;
 mod relay;
 
@@ -24,6 +25,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::io::StreamReader;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::follower::Follower;
 pub use self::relay::Relay;
 use super::remote::{read_ca, wrong_ca};
 use crate::failure::Failure;

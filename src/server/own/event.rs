@@ -39,6 +39,10 @@ pub enum Event {
         host: String,
         is_handshake: bool,
     },
+    /// A connection has shown the run's tag, and will be told of until it has ended.
+    Opened,
+    /// Requests with the run's tag came before this feed began.
+    Missed,
     /// One of the run's connections has ended, and nothing more will be told of it.
     Closed,
     /// The run read too slowly, so events were left out.

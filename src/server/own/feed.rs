@@ -1,8 +1,8 @@
 //! Tells each `run --proxy` of its own requests as they are decided.
 //!
-//! Every connection of such a run starts by asking for [`RUN_PAGE`]. The first to reach this process
-//! becomes the run's feed, and each later one is marked as the run's and goes on as any other. So a
-//! run behind a load balancer ends up with one feed from each replica that serves it.
+//! Such a run asks for [`RUN_PAGE`]. Its first connection to reach this process becomes its feed, and
+//! each later one is marked as the run's and goes on as any other. So a run behind a load balancer
+//! ends up with one feed from each replica. A command's own connections are marked by their [`tag`].
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -14,6 +14,7 @@ use bytes::Bytes;
 use futures_util::stream;
 use http::StatusCode;
 use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -21,7 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::event::{Brief, Event};
 use super::lines::{line_of, streaming};
-use crate::http::{Body, Host, Response, ResponseHead, Size};
+use super::tag;
+use crate::http::{Body, Host, RequestHead, Response, ResponseHead, Size};
 use crate::pipeline::{Peer, RemoteRun};
 use crate::rules::decision::{Decision, Observer, Observers, Unfinished};
 use crate::server::Proxy;
@@ -33,9 +35,10 @@ const MAX_BACKLOG: usize = 1024 * 1024;
 /// An empty line this often keeps a load balancer from closing a quiet feed.
 const HEARTBEAT: Duration = Duration::from_secs(20);
 const MAX_ID: usize = 64;
+const MAX_MISSED: usize = 1024;
 
 /// The run that a connection belongs to.
-#[derive(Clone, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[derive(Clone, Deserialize, Eq, PartialEq, Serialize)]
 pub struct RunQuery {
     /// What the record shows.
     pub id: String,
@@ -45,12 +48,17 @@ pub struct RunQuery {
     pub is_verbose: bool,
 }
 
-/// The runs that listen to this process. Each holds a connection, which bounds their number.
-#[derive(Clone, Default)]
-pub struct Feeds(Arc<Mutex<HashMap<FeedKey, Arc<Sender>>>>);
+/// The runs that this process knows of.
+#[derive(Clone)]
+pub struct Feeds {
+    /// Each holds a connection, which bounds their number.
+    listening: Arc<Mutex<HashMap<FeedKey, Arc<Sender>>>>,
+    /// Those whose tag came while they had no feed here.
+    missed: Arc<Cache<FeedKey, ()>>,
+}
 
-/// The client's name, and its run.
-type FeedKey = (Arc<str>, RunQuery);
+/// The client's name, and its run's id and key.
+type FeedKey = (Arc<str>, String, String);
 
 struct Sender {
     lines: mpsc::UnboundedSender<Bytes>,
@@ -73,6 +81,15 @@ struct Listing(Feeds, FeedKey);
 /// The observer of one connection. The last of its decisions and bodies drops it.
 struct Follower(Arc<Sender>);
 
+impl Default for Feeds {
+    fn default() -> Self {
+        Self {
+            listening: Arc::default(),
+            missed: Arc::new(Cache::new(MAX_MISSED)),
+        }
+    }
+}
+
 impl RunQuery {
     pub fn is_valid(&self) -> bool {
         let is_plain = |text: &str| {
@@ -85,15 +102,13 @@ impl RunQuery {
 
 /// The run's feed, or if it has one here already, a 204 that marks the connection as the run's.
 pub fn join(proxy: &Proxy, peer: &mut Peer, client: Arc<str>, run: RunQuery) -> Response {
-    let id: Arc<str> = run.id.as_str().into();
-    let mut feeds = proxy.feeds.0.lock();
-    let vacant = match feeds.entry((client.clone(), run)) {
+    let id = run.id.clone();
+    let key = (client.clone(), run.id, run.key);
+    let mut feeds = proxy.feeds.listening.lock();
+    let vacant = match feeds.entry(key.clone()) {
         Entry::Vacant(vacant) => vacant,
         Entry::Occupied(feed) => {
-            let follower = Arc::new(Follower(feed.get().clone()));
-            let observers: Observers = vec![proxy.context.observer.clone(), follower];
-            let observer = Arc::new(observers);
-            peer.run = Some(Box::new(RemoteRun { id, observer }));
+            mark(proxy, peer, &key, feed.get());
             let head = ResponseHead::new(StatusCode::NO_CONTENT);
             return Response::new(head, Body::empty(Size::Absent));
         }
@@ -109,15 +124,66 @@ pub fn join(proxy: &Proxy, peer: &mut Peer, client: Arc<str>, run: RunQuery) -> 
         lines: sender,
         backlog: receiver.backlog.clone(),
         has_overflowed: AtomicBool::new(false),
-        is_verbose: vacant.key().1.is_verbose,
+        is_verbose: run.is_verbose,
     });
     let max_wait = proxy.config().pace.max_wait;
-    vacant.insert(sender).send(&Event::Started { max_wait });
+    let sender = vacant.insert(sender);
+    sender.send(&Event::Started { max_wait });
+    if proxy.feeds.missed.remove(&key).is_some() {
+        sender.send(&Event::Missed);
+    }
     drop(feeds);
     proxy.context.observer.run_started(&id, &client);
     streaming(stream::unfold(receiver, |mut receiver| async {
         Some((receiver.next().await?, receiver))
     }))
+}
+
+/// Settles whether a request is part of a run: only that of its own client, by its tag or its connection.
+pub fn find_run(proxy: &Proxy, peer: &mut Peer, head: &mut RequestHead) {
+    // A tunnel's requests belong to whoever opened it.
+    if peer.inside.is_some() {
+        return;
+    }
+    let tagged = tag::take(&mut head.fields);
+    if tagged.is_none() && peer.run.is_none() {
+        return;
+    }
+    let config = proxy.config();
+    let client = peer.client(&config, peer.credentials(head).as_ref()).ok();
+    let client = client.map(|client| client.map_or(&peer.name, |client| &client.name).clone());
+    if let (Some(run), Some(client)) = (tagged, &client) {
+        let is_marked = |known: &RemoteRun| *known.id == run.id && known.client == *client;
+        if !peer.run.as_deref().is_some_and(is_marked) {
+            mark_by_tag(proxy, peer, (client.clone(), run.id, run.key));
+        }
+    }
+    if let Some(run) = &mut peer.run {
+        // A request that is nobody's stays, so that the run learns why it was refused.
+        run.is_set_aside = client.is_some_and(|client| client != run.client);
+    }
+}
+
+fn mark_by_tag(proxy: &Proxy, peer: &mut Peer, key: FeedKey) {
+    let feeds = proxy.feeds.listening.lock();
+    match feeds.get(&key) {
+        Some(feed) => {
+            feed.send(&Event::Opened);
+            mark(proxy, peer, &key, feed);
+        }
+        None => proxy.feeds.missed.insert(key, ()),
+    }
+}
+
+fn mark(proxy: &Proxy, peer: &mut Peer, (client, id, _): &FeedKey, feed: &Arc<Sender>) {
+    let follower = Arc::new(Follower(feed.clone()));
+    let observers: Observers = vec![proxy.context.observer.clone(), follower];
+    peer.run = Some(Box::new(RemoteRun {
+        id: id.as_str().into(),
+        client: client.clone(),
+        is_set_aside: false,
+        observer: Arc::new(observers),
+    }));
 }
 
 impl Sender {
@@ -154,7 +220,7 @@ impl Receiver {
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        self.0.0.lock().remove(&self.1);
+        self.0.listening.lock().remove(&self.1);
     }
 }
 

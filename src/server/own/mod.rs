@@ -7,6 +7,7 @@ mod feed;
 mod lines;
 mod query;
 mod record;
+mod tag;
 
 use http::StatusCode;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -14,9 +15,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::event::Event;
-pub use self::feed::{Feeds, RUN_PAGE, RunQuery};
+pub use self::feed::{Feeds, RUN_PAGE, RunQuery, find_run};
 pub use self::query::{RecordQuery, Wanted};
 pub use self::record::{RECORD_PAGE, RecordEnd, RecordLine};
+pub use self::tag::with_tag;
 use super::Proxy;
 use crate::http::{RequestHead, Response};
 use crate::pipeline::{PLAIN_TEXT, Peer, page, refusal_page};

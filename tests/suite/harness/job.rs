@@ -10,6 +10,8 @@ pub struct Job<'a> {
     home: &'a Home,
     process: Running,
     port: u16,
+    /// The name and the secret in its command's proxy URL.
+    pub credentials: String,
 }
 
 impl<'a> Job<'a> {
@@ -44,6 +46,7 @@ impl<'a> Job<'a> {
         Self {
             home,
             process,
+            credentials: url["http://".len()..url.rfind('@').unwrap_or("http://".len())].into(),
             port: url.rsplit(':').next().unwrap().parse().unwrap(),
         }
     }

@@ -262,9 +262,12 @@ fn a_teams_proxy_is_tried_before_the_command_starts() {
         )
     };
     let ended = run(&team.url(), "team.pem");
-    assert!(
-        ended.ok().starts_with("http://ann:hush@127.0.0.1:") && ended.stderr.is_empty(),
-        "{ended:?}"
+    // A container that is handed the variable must still reach the proxy.
+    let (tag, rest) = ended.ok().trim().rsplit_once(".ann:").unwrap();
+    assert!(tag.starts_with("http://cgrun."), "{tag}");
+    assert_eq!(
+        (&*format!("http://ann:{rest}"), &*ended.stderr),
+        (&*team.url().replace("//", "//ann:hush@"), "")
     );
     for (ended, code, saying) in [
         (
