@@ -3,6 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
+use super::say;
 use crate::failure::Failure;
 use crate::launch::TeamProxy;
 use crate::rules::proxy_url::ProxyUrl;
@@ -37,9 +38,43 @@ impl Team {
         self.proxy.as_deref().map(parse).transpose()
     }
 
-    pub fn proxy(&self) -> Result<Option<TeamProxy>, Failure> {
+    pub fn open(&self) -> Result<Option<TeamProxy>, Failure> {
         let open = |url| TeamProxy::new(url, self.ca.as_deref());
         self.url()?.map(open).transpose()
+    }
+
+    /// The proxy whose record to read. If no flag named it, this says whose decisions will be shown.
+    pub fn proxy(&self) -> Result<Option<TeamProxy>, Failure> {
+        if let Some(url) = self.url()?.filter(|_| self.is_from_variable()) {
+            // A name that stands alone may be a misplaced secret.
+            let whose = match &url.credentials {
+                Some((name, secret)) if !secret.is_empty() => name,
+                _ => "one client",
+            };
+            say(&format!(
+                "{VARIABLE} is set, so this covers only the decisions of {whose} at {url}; unset it to read this machine's record"
+            ));
+        }
+        self.open()
+    }
+
+    /// Fails if there is a team's proxy, whose own config decides what this flag would.
+    pub fn rule_out(&self, flag: &str) -> Result<(), Failure> {
+        if self.proxy.is_none() {
+            return Ok(());
+        }
+        let (source, cure) = if self.is_from_variable() {
+            (VARIABLE, "unset the variable")
+        } else {
+            ("--proxy", "do without that proxy")
+        };
+        Err(Failure::usage(format!(
+            "{flag} cannot be used with {source}, since a team's proxy goes by its own config; leave out {flag}, or {cure}"
+        )))
+    }
+
+    fn is_from_variable(&self) -> bool {
+        env::var(VARIABLE).is_ok_and(|value| self.proxy == Some(value))
     }
 }
 

@@ -31,10 +31,16 @@ fn start<'a>(home: &'a Home, url: &str, flags: &[&str]) -> Job<'a> {
     Job::start(home, &[&["--proxy", url, "--ca", "ca.pem"], flags].concat())
 }
 
+/// The header that the job's command would send, with this client's name in place of ann's.
+fn header_of(job: &Job, name: &str) -> String {
+    let credentials = job.credentials.replace("ann:", &format!("{name}:"));
+    format!("Proxy-Authorization: {}", basic(&credentials))
+}
+
 /// Sends a request on a connection of its own.
 fn ask(job: &Job, name: &str, url: &str) -> Wire {
     let mut wire = job.connect();
-    wire.send(&format!("GET {url}"), &[&as_client(name)]);
+    wire.send(&format!("GET {url}"), &[&header_of(job, name)]);
     wire
 }
 
@@ -129,11 +135,12 @@ fn unasked_it_speaks_only_of_losses_and_those_include_what_was_waiting_at_the_en
     assert_eq!(job.end().stderr, "");
 
     let job = start(&home, &url, &[]);
-    let _waiting = ask(&job, "ann", &site.url("/2"));
+    let waiting = ask(&job, "ann", &site.url("/2"));
     eventually("it to wait", || {
         let metrics = proxy.admin("/metrics", &[]).text();
         metrics.contains("crawlgate_queue_depth 1").then_some(())
     });
+    drop(waiting);
     let saying = ["1 lost at a.test: the client gave up", "0 refused, 1 lost"];
     job.end().assert_exit(0, &saying);
 }
@@ -152,6 +159,70 @@ fn behind_a_load_balancer_a_page_lost_at_one_replica_is_regained_at_another() {
         .assert_exit(0, &["4 requests, 4 allowed, 0 refused, 0 lost"]);
     let [one, other] = [&first, &second].map(|replica| replica.decisions(2)[0]["run"].clone());
     assert!(one.is_string() && one == other, "{one} {other}");
+}
+
+#[test]
+fn another_clients_requests_on_a_runs_connection_are_not_the_runs() {
+    for (scheme, host) in [("http", "127.0.0.1"), ("https", "localhost")] {
+        let (proxy, site) = (team(NAMES), Site::http("a.test", ""));
+        let home = laptop(&proxy);
+        let url = format!("{scheme}://ann:hush@{host}:{}", proxy.port);
+        let job = start(&home, &url, &["--verbose"]);
+        let mut wire = job.connect();
+        for (name, path) in [("ann", "/1"), ("bob", "/theirs"), ("ann", "/2")] {
+            wire.send(
+                &format!("GET {}", site.url(path)),
+                &[&header_of(&job, name)],
+            );
+            assert_eq!(wire.response().outcome(), "200");
+        }
+        drop(wire);
+        let ended = job.end();
+        ended.assert_exit(0, &["2 requests, 2 allowed"]);
+        assert!(!ended.stderr.contains("theirs"), "{ended:?}");
+        for row in proxy.home.recorded(3, &[]) {
+            assert_eq!(row["run"].is_string(), row["client"] == "ann", "{row}");
+        }
+    }
+}
+
+#[test]
+fn a_run_with_no_secret_is_followed_at_the_proxys_own_port() {
+    let proxy = Proxy::start("[[clients]]\nname = 'lab'\nfrom = '127.0.0.0/8'");
+    let (home, site) = (laptop(&proxy), Site::http("a.test", PRIVATE));
+    let job = start(&home, &proxy.url(), &["--fail-on", "refused"]);
+    assert_eq!(job.url(), proxy.url());
+    assert_eq!(get(&job, "", &site.url("/private/x")), "robots-disallow");
+    job.end().assert_exit(1, &["0 allowed, 1 refused"]);
+}
+
+#[test]
+fn what_the_variable_changes_is_put_down_to_it() {
+    let proxy = team("");
+    let (home, url) = (laptop(&proxy), url_of("ann", proxy.port));
+    let call = |args: &[&str]| finish(home.crawlgate(args).env("CRAWLGATE_PROXY", &url));
+    for command in ["log", "report"] {
+        let ended = call(&[command]);
+        ended.assert_exit(0, &["CRAWLGATE_PROXY is set", "only the decisions of ann"]);
+        assert!(!ended.stderr.contains("hush"));
+        assert_eq!(home.call(&[command, "--proxy", &url]).stderr, "");
+    }
+    for flag in [
+        "--offline",
+        "--cache",
+        "--delay=1s",
+        "--max-requests=1",
+        "--assets-with-page",
+        "--user-agent=Bot/1",
+        "--name=job",
+        "--exempt=a.test=ours",
+        "--api-calls=pass",
+    ] {
+        let name = flag.split('=').next().unwrap();
+        call(&["run", flag, "true"]).assert_exit(2, &[name, "with CRAWLGATE_PROXY"]);
+        home.call(&["run", flag, "--proxy", &url, "true"])
+            .assert_exit(2, &[name, "with --proxy"]);
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::config::{Config, StoreChoice, parse_duration};
 use crate::record::{self, Reader};
+use crate::store::BlockStore;
 use crate::text::count_of;
 
 #[derive(clap::Args)]
@@ -12,15 +13,23 @@ pub struct Caching {
     ///
     /// With a duration, as in --cache=1h, a copy that was fetched that recently will do, whatever
     /// the site says.
-    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, value_parser = parse_fresh, conflicts_with = "proxy")]
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, value_parser = parse_fresh)]
     cache: Option<Option<Duration>>,
 
     /// Answer from the cache alone, with copies of any age, and make no connection
-    #[arg(long, conflicts_with = "proxy")]
+    #[arg(long)]
     offline: bool,
 }
 
 impl Caching {
+    /// Each flag, and whether it was given.
+    pub fn flags(&self) -> [(&'static str, bool); 2] {
+        [
+            ("--cache", self.cache.is_some()),
+            ("--offline", self.offline),
+        ]
+    }
+
     pub fn apply(&self, config: &mut Config) {
         config.cache.enabled |= self.cache.is_some() || self.offline;
         config.cache.is_offline = self.offline;
@@ -29,6 +38,7 @@ impl Caching {
         }
         // No turn is taken, and reaching a Valkey would be a connection.
         if self.offline && matches!(config.pace.store, StoreChoice::Valkey(_)) {
+            (config.blocks, _) = BlockStore::read(config, true);
             config.pace.store = StoreChoice::Memory;
         }
     }

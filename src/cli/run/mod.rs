@@ -69,23 +69,23 @@ pub struct Run {
     forward: Vec<Forward>,
 
     /// The gap between requests to a host, unless it asks for more [default: the config's]
-    #[arg(long, value_name = "DURATION", value_parser = parse_delay, conflicts_with = "proxy")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_delay)]
     delay: Option<Duration>,
 
     /// Send at most this many requests to sites, and refuse the rest
     ///
     /// robots.txt, answers from the cache, exempt hosts and API calls that pass do not count.
-    #[arg(long, value_name = "N", value_parser = parse_count, conflicts_with = "proxy")]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
     max_requests: Option<usize>,
 
     /// Count a browser's page and its files as one visit
     ///
     /// The files then keep only asset_delay, and the site's Crawl-delay holds from page to page.
-    #[arg(long, conflicts_with = "proxy")]
+    #[arg(long)]
     assets_with_page: bool,
 
     /// Send this User-Agent with every request, and obey the rules for its name
-    #[arg(long, value_name = "TEXT", value_parser = parse_agent, conflicts_with = "proxy")]
+    #[arg(long, value_name = "TEXT", value_parser = parse_agent)]
     user_agent: Option<Agent>,
 
     /// Turn exit code 0 into 1 on any of these
@@ -101,15 +101,15 @@ pub struct Run {
     verbose: bool,
 
     /// The client's name in decisions [default: the script's]
-    #[arg(long, conflicts_with = "proxy")]
+    #[arg(long)]
     name: Option<String>,
 
     /// Skip robots.txt for a host of your own, for this run
-    #[arg(long, value_name = "HOST=REASON", value_parser = parse_exemption, conflicts_with = "proxy")]
+    #[arg(long, value_name = "HOST=REASON", value_parser = parse_exemption)]
     exempt: Vec<(HostPattern, String)>,
 
     /// Whether requests that write, or carry a key, go unchecked [default: the config's]
-    #[arg(long, value_name = "check|pass", value_parser = parse_api_calls, conflicts_with = "proxy")]
+    #[arg(long, value_name = "check|pass", value_parser = parse_api_calls)]
     api_calls: Option<ApiCalls>,
 
     #[command(flatten)]
@@ -153,6 +153,9 @@ impl Trouble {
 
 impl Run {
     pub fn run(self) -> Result<ExitCode, Failure> {
+        if let Some(flag) = self.policy_flag() {
+            self.team.rule_out(flag)?;
+        }
         let overrides = self
             .common
             .clone()
@@ -174,7 +177,7 @@ impl Run {
         log::init(self.log_config(&config));
         app::warn_about(&config);
         let workers = Workers::start()?;
-        let team = self.team.proxy()?;
+        let team = self.team.open()?;
         // Before signals are caught, so that Ctrl-C can still end a long try.
         let team = team
             .map(|proxy| {
@@ -193,6 +196,21 @@ impl Run {
         };
         supervisor.follow_ctrl_c();
         Ok(exit_code.into())
+    }
+
+    /// The first of the given flags that only the run's own proxy can obey.
+    fn policy_flag(&self) -> Option<&'static str> {
+        let flags = [
+            ("--delay", self.delay.is_some()),
+            ("--max-requests", self.max_requests.is_some()),
+            ("--assets-with-page", self.assets_with_page),
+            ("--user-agent", self.user_agent.is_some()),
+            ("--name", self.name.is_some()),
+            ("--exempt", !self.exempt.is_empty()),
+            ("--api-calls", self.api_calls.is_some()),
+        ];
+        let mut flags = self.caching.flags().into_iter().chain(flags);
+        flags.find_map(|(flag, is_given)| is_given.then_some(flag))
     }
 
     fn behind_own_proxy(

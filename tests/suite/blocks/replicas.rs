@@ -212,3 +212,17 @@ fn a_count_is_put_back_and_during_an_outage_follows_on_store_down() {
     assert_eq!(strict.outcomes(&site, ["/4"]), ["pace-store-down"]);
     assert_eq!(lenient.outcomes(&site, ["/4", "/5"]), ["200", SPENT]);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn an_offline_run_keeps_the_last_known_blocks_without_its_valkey() {
+    let mut valkey = Valkey::start(&[]);
+    let home = Home::new(&valkey.setting());
+    home.call(&["block", "a.test", "--reason", "asked"]).ok();
+    valkey.kill();
+    let job = Job::start(&home, &["--offline"]);
+    let found = ["http://a.test/", "http://b.test/"].map(|url| job.connect().get(url));
+    assert_eq!(found[0].outcome(), "host-blocked");
+    assert_eq!(found[1].outcome(), "not-cached");
+    job.end();
+}
