@@ -74,7 +74,10 @@ impl<'a> DecisionGuard<'a> {
 
     /// Notes that the request is being written.
     pub fn sent(&mut self, user_agent: Option<Box<str>>) {
-        self.sent_at = Some(Instant::now());
+        if self.sent_at.replace(Instant::now()).is_some() {
+            self.observer.repeating(self);
+            self.answer = None;
+        }
         self.sent = Some(Timestamp::now().as_millisecond());
         self.user_agent = user_agent;
         self.observer.sent(self);

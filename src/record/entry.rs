@@ -13,6 +13,7 @@ use crate::rules::caching::Saving;
 use crate::rules::decision::{Decision, Delivery, Ending};
 use crate::rules::host_policy::Action;
 use crate::rules::refusal::Reason;
+use crate::rules::visit::Part;
 use crate::text::shorten;
 
 /// Far longer than servers accept.
@@ -31,6 +32,10 @@ pub struct Entry<T = String> {
     pub row: Row<T>,
     /// Gaps are measured from page to page, and not to the files that go with one.
     pub counts_for_gaps: bool,
+    /// Whether it is such a file.
+    pub is_with_page: bool,
+    /// The reason of its permit. The row's `cause` has it only if nothing went wrong.
+    pub permit: Option<T>,
     pub lacks_contact: bool,
     pub site_status: Option<u16>,
     pub is_challenge: bool,
@@ -66,6 +71,8 @@ impl<'a> Entry<Cow<'a, str>> {
         };
         let mut entry = Self {
             counts_for_gaps: decision.counts_for_gaps(),
+            is_with_page: decision.visit == Some(Part::FileWithPage),
+            permit: decision.permit().map(Cow::Borrowed),
             lacks_contact: decision.with_site.is_some()
                 && decision.action == Action::Enforce
                 && !decision.has_contact,
@@ -160,7 +167,7 @@ impl<T: AsRef<str>> Entry<T> {
             ..
         } = &self.row;
         700 + method.as_ref().len()
-            + [url, agent, cause, job, user_agent]
+            + [url, agent, cause, job, user_agent, &self.permit]
                 .into_iter()
                 .flatten()
                 .map(|text| text.as_ref().len())
@@ -185,9 +192,10 @@ impl<T> Entry<T> {
         self.row.bytes = decision.delivery.bytes().map(|bytes| bytes as i64);
     }
 
-    pub fn map_text<U>(&self, map: impl FnMut(&T) -> U) -> Entry<U> {
+    pub fn map_text<U>(&self, mut map: impl FnMut(&T) -> U) -> Entry<U> {
         let Self {
             counts_for_gaps,
+            is_with_page,
             lacks_contact,
             site_status,
             is_challenge,
@@ -200,8 +208,10 @@ impl<T> Entry<T> {
             ..
         } = *self;
         Entry {
-            row: self.row.map_text(map),
+            row: self.row.map_text(&mut map),
             counts_for_gaps,
+            is_with_page,
+            permit: self.permit.as_ref().map(map),
             lacks_contact,
             site_status,
             is_challenge,
@@ -243,10 +253,10 @@ impl Entries {
         true
     }
 
-    /// Gives each entry the gap that is known for its key.
-    pub fn set_gaps(&mut self, gap_of: impl Fn(i64) -> Option<i64>) {
+    /// Gives each entry the gap that is known for its key and its time.
+    pub fn set_gaps(&mut self, gap_of: impl Fn(i64, i64) -> Option<i64>) {
         for entry in &mut self.entries {
-            entry.row.gap_ms = gap_of(entry.key);
+            entry.row.gap_ms = gap_of(entry.key, entry.row.at());
         }
     }
 

@@ -6,6 +6,7 @@
 use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::earlier_writes::EarlierWrite;
 use super::entry::Entry;
 use super::row::{COLUMNS, Row};
 use super::{HOUR, Result};
@@ -29,20 +30,39 @@ enum Request {
     },
     /// Its place among the batch's entries.
     New(usize),
+    StoredEarlierWrite {
+        rowid: i64,
+        gap_ms: Option<i64>,
+    },
+    /// Its place among the batch's earlier writes.
+    NewEarlierWrite(usize),
     WithoutRow,
 }
 
-/// Sets the entries' gaps. One that has a gap already, from the store, keeps the smaller.
+/// Sets the gaps of the entries and the earlier writes. One that has a gap already, from the store, keeps the smaller.
 pub fn measure(
     db: &Connection,
     entries: &mut [Entry<&str>],
+    writes: &mut [EarlierWrite],
     unrecorded: &[(Host, i64)],
 ) -> Result<()> {
     let unrecorded: Vec<_> = unrecorded
         .iter()
         .map(|(host, time)| (host.to_string(), *time))
         .collect();
+    let hosts_of_writes: Vec<_> = writes.iter().map(|write| write.host.clone()).collect();
     let mut by_host = HashMap::<&str, Vec<Send>>::default();
+    for (index, write) in writes.iter().enumerate() {
+        if !write.is_with_page {
+            by_host
+                .entry(&hosts_of_writes[index])
+                .or_default()
+                .push(Send {
+                    time: write.sent,
+                    request: Request::NewEarlierWrite(index),
+                });
+        }
+    }
     for (index, entry) in entries.iter().enumerate() {
         if let Some(time) = entry.row.sent.filter(|_| entry.counts_for_gaps) {
             let request = Request::New(index);
@@ -70,6 +90,13 @@ pub fn measure(
                     entries[index].row.gap_ms = Some(gap);
                 }
                 Request::Stored { id, gap_ms } if is_smaller(gap_ms) => shorten(db, id, gap)?,
+                Request::NewEarlierWrite(index) if is_smaller(writes[index].gap_ms) => {
+                    writes[index].gap_ms = Some(gap);
+                }
+                Request::StoredEarlierWrite { rowid, gap_ms } if is_smaller(gap_ms) => {
+                    db.prepare_cached("UPDATE earlier_writes SET gap_ms = ? WHERE rowid = ?")?
+                        .execute([gap, rowid])?;
+                }
                 _ => {}
             }
         }
@@ -120,6 +147,20 @@ fn stored_sends(db: &Connection, host: &str, earliest: i64) -> Result<Vec<Send>>
             previous = previous.max(sent.filter(|&sent| sent <= earliest));
             let request = Request::Stored { id, gap_ms };
             sends.push(Send { time, request });
+        }
+    }
+    let mut query = db.prepare_cached(
+        "SELECT rowid, sent, gap_ms FROM earlier_writes
+         WHERE host = ? AND sent >= ? AND NOT is_with_page ORDER BY sent DESC LIMIT ?",
+    )?;
+    let values = params![host, previous.unwrap_or(i64::MIN), MAX_SEARCHED];
+    for row in query.query_map(values, |row| row.try_into())? {
+        let (rowid, time, gap_ms): (i64, i64, _) = row?;
+        let request = Request::StoredEarlierWrite { rowid, gap_ms };
+        sends.push(Send { time, request });
+        if time <= earliest {
+            previous = Some(time);
+            break;
         }
     }
     sends.retain(|send| Some(send.time) >= previous);

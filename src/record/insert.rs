@@ -7,8 +7,10 @@ use rusqlite::types::ValueRef::{Integer, Null};
 use rusqlite::{Connection, TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
 
+use super::earlier_writes::{self, EarlierWrite};
 use super::entry::{Entries, Entry};
 use super::fetches::{self, Fetch};
+use super::omissions::{Omission, Omissions};
 use super::robots::{self, Sighting};
 use super::row::{self, COLUMN_COUNT, COLUMNS};
 use super::savings::Savings;
@@ -18,7 +20,7 @@ use super::{HOUR, Result, amend, answers, forecasts, gaps, lost_urls, savings};
 use crate::http::Host;
 
 /// The columns of a decision that are no part of its [`row::Row`].
-const INNER_COLUMNS: [&str; 7] = [
+const INNER_COLUMNS: [&str; 9] = [
     "lacks_contact",
     "site_status",
     "is_challenge",
@@ -26,6 +28,8 @@ const INNER_COLUMNS: [&str; 7] = [
     "bytes_spared",
     "counts_for_gaps",
     "is_fetched",
+    "is_with_page",
+    "permit",
 ];
 
 /// What is stored in one transaction. Replicas exchange it as it serializes.
@@ -43,6 +47,8 @@ pub struct Batch {
     /// Requests that were sent but get no row. The next one's gap still counts from them.
     #[serde(skip)]
     pub unrecorded: Vec<(Host, i64)>,
+    pub earlier_writes: Vec<EarlierWrite>,
+    pub omissions: Omissions,
     pub sightings: Vec<Sighting>,
     pub fetches: Vec<Fetch>,
     /// The id and the client of each run that has started.
@@ -60,6 +66,8 @@ impl Batch {
         self.entries.is_empty()
             && self.ends.is_empty()
             && self.led_to_stop.is_empty()
+            && self.earlier_writes.is_empty()
+            && self.omissions.is_empty()
             && self.sightings.is_empty()
             && self.fetches.is_empty()
             && self.runs.is_empty()
@@ -72,12 +80,21 @@ impl Batch {
             entries.shift_times(by);
         }
         let sightings = self.sightings.iter_mut().map(|sighting| &mut sighting.time);
-        for time in sightings.chain(self.fetches.iter_mut().map(|fetch| &mut fetch.sent)) {
+        let times = sightings
+            .chain(self.fetches.iter_mut().map(|fetch| &mut fetch.sent))
+            .chain(self.earlier_writes.iter_mut().map(|write| &mut write.sent))
+            .chain(self.omissions.times());
+        for time in times {
             *time = time.saturating_add(by);
         }
     }
 
     pub fn keep_only_refusals(&mut self) {
+        let entries = self.entries.unpack();
+        for sent in entries.iter().filter_map(|entry| entry.row.sent) {
+            self.omissions.add(Omission::Unrecorded, sent);
+        }
+        self.earlier_writes.clear();
         for entries in [&mut self.entries, &mut self.ends, &mut self.led_to_stop] {
             entries.keep_only_refusals();
         }
@@ -114,7 +131,10 @@ pub fn store_batch(db: &Connection, batch: &Batch, now: i64) -> Result<()> {
     fetches::add(db, &batch.fetches)?;
     let mut entries = batch.entries.unpack();
     number(db, &mut entries)?;
-    gaps::measure(db, &mut entries, &batch.unrecorded)?;
+    let mut writes = batch.earlier_writes.clone();
+    gaps::measure(db, &mut entries, &mut writes, &batch.unrecorded)?;
+    earlier_writes::add(db, &writes)?;
+    batch.omissions.store(db)?;
     insert_decisions(db, &entries)?;
     add_to_totals(db, &entries)?;
     answers::add(db, &entries)?;
@@ -158,6 +178,8 @@ fn insert_decisions(db: &Connection, entries: &[Entry<&str>]) -> Result<()> {
             row::number(saved.map(|saved| saved.bytes_spared)),
             Integer(entry.counts_for_gaps.into()),
             Integer(entry.is_fetched.into()),
+            Integer(entry.is_with_page.into()),
+            entry.permit.map_or(Null, Into::into),
         ];
         for (index, value) in entry.row.values().into_iter().chain(inner).enumerate() {
             // A statement keeps its values, and most are the same as in the row before.

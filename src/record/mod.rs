@@ -5,6 +5,7 @@ mod answers;
 mod arguments;
 mod changes;
 mod earlier;
+mod earlier_writes;
 mod entry;
 mod fetches;
 mod findings;
@@ -17,6 +18,7 @@ mod insert;
 mod lookups;
 mod losses;
 mod lost_urls;
+mod omissions;
 #[cfg(test)]
 mod order_tests;
 mod prune;
@@ -49,7 +51,9 @@ pub use self::arguments::{
 };
 pub use self::fetches::Fetch;
 pub use self::findings::{Finding, Item, findings};
+pub use self::lookups::SiteView;
 pub use self::losses::LossCause;
+pub use self::omissions::Omission;
 pub use self::reader::{Cursor, Filter, Reader};
 pub use self::recorder::Recorder;
 pub use self::report::{ClientReport, Counts, HostReport, Report};

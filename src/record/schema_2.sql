@@ -54,6 +54,33 @@ CREATE TABLE robots_fetches (
 );
 CREATE INDEX robots_fetches_by_time ON robots_fetches (sent);
 
+ALTER TABLE decisions ADD COLUMN is_with_page INTEGER NOT NULL DEFAULT 0; -- a file that went with its page
+ALTER TABLE decisions ADD COLUMN permit TEXT; -- its reason, however the request ended
+
+-- The writes of a request before its last, which is the one in its decision.
+CREATE TABLE earlier_writes (
+    sent INTEGER NOT NULL,
+    host TEXT NOT NULL,
+    method TEXT NOT NULL,
+    url TEXT,
+    user_agent TEXT,
+    status INTEGER,
+    gap_ms INTEGER,
+    crawl_delay_ms INTEGER,
+    is_with_page INTEGER NOT NULL,
+    permit TEXT
+);
+CREATE INDEX earlier_writes_by_host ON earlier_writes (host, sent);
+
+-- When the settings kept requests out of the record.
+CREATE TABLE omissions (
+    hour INTEGER NOT NULL,
+    kind INTEGER NOT NULL, -- 0: not all were recorded; 1: the other replicas' were not shared
+    first_sent INTEGER NOT NULL,
+    last_sent INTEGER NOT NULL,
+    PRIMARY KEY (hour, kind)
+) WITHOUT ROWID;
+
 -- The name in Crawlgate-Job.
 ALTER TABLE decisions ADD COLUMN job TEXT;
 

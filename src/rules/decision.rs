@@ -61,6 +61,9 @@ pub trait Observer: Send + Sync {
     /// The request is being written to its site.
     fn sent(&self, _so_far: &Decision) {}
 
+    /// The request is about to be written again. The decision still tells of the write before.
+    fn repeating(&self, _so_far: &Decision) {}
+
     /// The body of a decision that was reported has ended, whole or not.
     fn ended(&self, _decision: &Decision) {}
 
@@ -125,6 +128,10 @@ impl Observer for Observers {
 
     fn sent(&self, so_far: &Decision) {
         self.iter().for_each(|observer| observer.sent(so_far));
+    }
+
+    fn repeating(&self, so_far: &Decision) {
+        self.iter().for_each(|observer| observer.repeating(so_far));
     }
 
     fn ended(&self, decision: &Decision) {
@@ -205,7 +212,7 @@ pub struct Decision {
     /// From the request's arrival, which is what its client's time-out counts.
     pub elapsed: Duration,
     pub forecast: Option<Forecast>,
-    /// When the request was written to the site, in milliseconds since 1970.
+    /// When the request was last written to the site, in milliseconds since 1970.
     pub sent: Option<i64>,
     /// The User-Agent that it was sent with.
     pub user_agent: Option<Box<str>>,
@@ -399,8 +406,13 @@ impl Decision {
                 .refusal()
                 .map(|refusal| &*refusal.cause)
                 .or(self.exemption.as_deref())
-                .or_else(|| Some(&self.grant.as_ref()?.permit()?.reason)),
+                .or_else(|| self.permit()),
         }
+    }
+
+    /// The reason of the permit that covers it, however it ended.
+    pub fn permit(&self) -> Option<&str> {
+        Some(&self.grant.as_ref()?.permit()?.reason)
     }
 
     /// Whether no rule forbade the URL, and yet the client did not get it this time.

@@ -83,6 +83,7 @@ impl OwnersPage {
         writer.versions(&summary)?;
         writer.fetches(&summary)?;
         writer.requests(&summary, true)?;
+        writer.earlier_writes(&summary)?;
         writer.requests(&summary, false)?;
         writer.tags("</main>")?;
         writer.markup(&sections::footer())?;
@@ -154,17 +155,28 @@ impl<W: Write> Writer<'_, W> {
                     return Ok(());
                 }
                 let version = versions.of(row)?.and_then(|found| summary.number_of(found));
-                self.markup(&sections::request(
-                    row,
-                    version,
-                    reader.site_status(row.id)?,
-                ))
+                self.markup(&sections::request(row, version, &reader.site_view(row.id)?))
             };
             let failure = reader.each(&filter, 0, last_id, |row| until_failure(write(&row)))?;
             failure.map_or(Ok(()), Err)?;
             self.tags("</tbody></table>")?;
         }
         self.tags("</section>")
+    }
+
+    fn earlier_writes(&mut self, summary: &Summary) -> Result {
+        if summary.earlier_writes == 0 {
+            return Ok(());
+        }
+        self.tags("<section id=\"repeated\">")?;
+        self.markup(&sections::earlier_writes_heading())?;
+        self.open_table(&sections::request_columns(true))?;
+        let filter = self.filter.clone();
+        let failure = self.reader.each_earlier_write(&filter, |(row, view)| {
+            until_failure(self.markup(&sections::request(&row, None, &view)))
+        })?;
+        failure.map_or(Ok(()), Err)?;
+        self.tags("</tbody></table></section>")
     }
 
     fn open_table(&mut self, columns: &Markup) -> Result {

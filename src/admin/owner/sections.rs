@@ -6,7 +6,7 @@ use super::OwnersPage;
 use super::summary::{MAX_VERSIONS, Summary, UsedVersion, Uses, has_reached_the_site};
 use crate::admin::search::in_unicode;
 use crate::admin::show::{self, cell, count_of, exact_gap, exact_time, number, time};
-use crate::record::{self, Fetch, Row, show_gap};
+use crate::record::{self, Fetch, Row, SiteView, show_gap};
 use crate::text::printable;
 
 pub fn introduction(page: &OwnersPage, summary: &Summary) -> Markup {
@@ -18,7 +18,14 @@ pub fn introduction(page: &OwnersPage, summary: &Summary) -> Markup {
         } }
         p .lead {
             "This is our proxy's record from " b { (time(page.since)) } " to " b { (time(page.until)) " UTC" } ", to compare with your own log. "
-            "Each time is the moment at which the request was sent. A gap is the time since our request before it, apart from those for robots.txt."
+            "Each time is the moment at which the request was sent. A gap is the time since our request before it, apart from those for robots.txt"
+            @if summary.with_page > 0 { " and for a page's files" } "."
+        }
+        @if summary.with_page > 0 {
+            p .notice {
+                "Gaps run from page to page. They leave out " (count_of(summary.with_page, "request"))
+                " for a page's images, styles, scripts or fonts, which came sooner. Each is marked “a file that went with its page”."
+            }
         }
         @if let Some(start) = summary.record_starts {
             p .notice { "The record begins at " (time(start)) " UTC, and says nothing of the time before." }
@@ -28,16 +35,18 @@ pub fn introduction(page: &OwnersPage, summary: &Summary) -> Markup {
         }
         @if page.lacks_allowed_requests {
             p .notice.bad { "This proxy is not set to record every request, so the list may be incomplete." }
+        } @else if summary.was_unrecorded {
+            p .notice.bad { "For some of this period the proxy was not set to record every request, so the list may be incomplete." }
         }
-        @if page.lacks_other_replicas {
+        @if page.lacks_other_replicas || summary.was_unshared {
             p .notice { "This is one replica's record. Others may have sent requests that it lacks." }
         }
         @if summary.sent_in_spite > 0 {
             p .notice { "The proxy was only observing for " (count_of(summary.sent_in_spite, "request")) " that it would otherwise have held back." }
         }
         dl .tiles {
-            (tile("Requests sent", summary.sent, "sent"))
-            (show::tile("Smallest gap", &summary.min_gap_ms.map_or("-".into(), exact_gap), None))
+            (tile("Requests sent", summary.sent + summary.earlier_writes, "sent"))
+            (show::tile(if summary.with_page > 0 { "Smallest gap between pages" } else { "Smallest gap" }, &summary.min_gap_ms.map_or("-".into(), exact_gap), None))
             (show::tile("Gaps shorter than asked", &number(summary.short_gaps), None))
             (tile("Held back by robots.txt", summary.disallowed, "not-sent"))
             (tile("Fetches of robots.txt", summary.fetches, "fetches"))
@@ -149,6 +158,7 @@ pub fn requests_heading(summary: &Summary, were_sent: bool) -> Markup {
             } @else {
                 p .dim {
                     "A value that may be a secret reads REDACTED. Of an API call, a form's submission or a request that was not checked, only the origin is recorded."
+                    @if summary.earlier_writes > 0 { " Of a request that was sent more than once, this list has the last time, and " a href="#repeated" { "the next list" } " the others." }
                     @if summary.without_sent_time > 0 { " A time with * is that of your answer, since the time of sending was not recorded." }
                 }
             }
@@ -156,6 +166,13 @@ pub fn requests_heading(summary: &Summary, were_sent: bool) -> Markup {
             h2 { "Requests that never reached you" }
             @if summary.not_sent == 0 { p .empty { "None in this period." } }
         }
+    }
+}
+
+pub fn earlier_writes_heading() -> Markup {
+    html! {
+        h2 { "Requests that we had to send again" }
+        p .dim { "The connection closed before any answer, or you confirmed a copy that we could no longer use." }
     }
 }
 
@@ -170,23 +187,38 @@ pub fn request_columns(were_sent: bool) -> Markup {
 }
 
 /// `version` is the number of the robots.txt that decided it.
-pub fn request(row: &Row, version: Option<usize>, site_status: Option<u16>) -> Markup {
+pub fn request(row: &Row, version: Option<usize>, view: &SiteView) -> Markup {
     let was_sent = has_reached_the_site(row);
     let agent = row.user_agent.as_ref().or(row.agent.as_ref());
+    // The header is recorded only as it is sent, and a tunnel's is never seen.
+    let no_agent = match row.sent.is_some() && row.method != "CONNECT" {
+        true => "no User-Agent",
+        false => "User-Agent not recorded",
+    };
+    // A 304 has no body. What its client got came from the cache.
+    let bytes = if view.status == Some(304) {
+        Some(0)
+    } else {
+        row.bytes
+    };
     html! {
         tr {
             td .time { (exact_time(row.at())) @if was_sent && row.sent.is_none() { "*" } }
             td .request {
                 span .dim { (printable(&row.method)) " " } (printable(row.url.as_deref().unwrap_or_default()))
                 small {
-                    (agent.map_or("no User-Agent".into(), |agent| printable(agent)))
+                    (agent.map_or(no_agent.into(), |agent| printable(agent)))
                     @if let Some(version) = version { " · " (rule(row, version)) }
-                    @if was_sent { @if let Some(remark) = remark(row) { " · " (remark) } }
+                    @if was_sent {
+                        @if let Some(permit) = &view.permit { " · under a permit: " (printable(permit)) }
+                        @if view.is_with_page { " · a file that went with its page" }
+                        @if let Some(remark) = remark(row) { " · " (remark) }
+                    }
                 }
             }
             @if was_sent {
-                (cell("status", site_status))
-                (cell("bytes", row.bytes.map(number)))
+                (cell("status", view.status))
+                (cell("bytes", bytes.map(number)))
                 (cell("gap", show::gap(row)))
                 (cell("asked", row.crawl_delay_ms.map(|asked| show_gap(Some(asked)))))
             } @else {
@@ -209,7 +241,6 @@ fn rule(row: &Row, version: usize) -> Markup {
 fn remark(row: &Row) -> Option<String> {
     let reason = row.reason.as_deref().unwrap_or_default();
     Some(match &*row.decision {
-        "permitted" => format!("under a permit: {}", printable(row.cause.as_deref()?)),
         "would-refuse" => format!("sent in spite of {reason}"),
         "api" => "an API call, not checked against robots.txt".into(),
         "exempt" => "not checked against robots.txt".into(),

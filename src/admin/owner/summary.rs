@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
 
 use super::until_failure;
-use crate::record::{Filter, Reader, Result, Row, Version};
+use crate::record::{Filter, Omission, Reader, Result, Row, SiteView, Version};
 
 /// How many agents, and how many permits, are summed up. Each request still names its own.
 const MAX_USES: usize = 100;
@@ -15,6 +15,10 @@ const MAX_MARKED_LINES: usize = 100_000;
 #[derive(Default)]
 pub struct Summary {
     pub sent: i64,
+    /// The writes of requests that were then written again. `sent` has only the last of each.
+    pub earlier_writes: i64,
+    /// Of all writes, the ones for files that went with their page.
+    pub with_page: i64,
     pub not_sent: i64,
     /// Of those that were not sent, the ones that a line of robots.txt refused.
     pub disallowed: i64,
@@ -33,10 +37,14 @@ pub struct Summary {
     pub versions: Vec<UsedVersion>,
     /// The requests whose version is not among those.
     pub without_version: i64,
-    /// The start of what the record holds, if a part of the period has been pruned.
+    /// The start of what the record holds, if the period begins before that.
     pub record_starts: Option<i64>,
     /// How many decisions, of any host, could not be stored since the period began.
     pub dropped: i64,
+    /// Whether the settings kept requests out of the record during the period.
+    pub was_unrecorded: bool,
+    /// Whether it was one replica's record during the period.
+    pub was_unshared: bool,
     /// From a version's id to its place in `versions`.
     places: HashMap<i64, usize>,
     marked_lines: usize,
@@ -81,17 +89,27 @@ pub fn has_reached_the_site(row: &Row) -> bool {
 impl Summary {
     pub fn read(reader: &Reader, filter: &Filter, last_id: i64) -> Result<Self> {
         let mut summary = Self {
-            record_starts: reader
-                .pruned_until()?
-                .filter(|&start| Some(start) > filter.since),
+            record_starts: reader.start()?.filter(|&start| Some(start) > filter.since),
             dropped: reader.dropped_since(filter.since.unwrap_or(0))?,
+            was_unrecorded: reader.has_omission(Omission::Unrecorded, filter)?,
+            was_unshared: reader.has_omission(Omission::Unshared, filter)?,
             ..Self::default()
         };
         let mut versions = VersionFinder::new(reader);
-        let failure = reader.each(filter, 0, last_id, |row| {
-            until_failure(versions.of(&row).map(|version| summary.add(&row, version)))
-        })?;
+        let mut add = |row: &Row| -> Result<()> {
+            summary.add(row, versions.of(row)?);
+            if has_reached_the_site(row) {
+                summary.add_write(row, &reader.site_view(row.id)?);
+            }
+            Ok(())
+        };
+        let failure = reader.each(filter, 0, last_id, |row| until_failure(add(&row)))?;
         failure.map_or(Ok(()), Err)?;
+        reader.each_earlier_write(filter, |(row, view)| {
+            summary.earlier_writes += 1;
+            summary.add_write(&row, &view);
+            ControlFlow::<()>::Continue(())
+        })?;
         reader.each_fetch(filter, |_| {
             summary.fetches += 1;
             ControlFlow::<()>::Continue(())
@@ -116,12 +134,17 @@ impl Summary {
         self.sent += 1;
         self.sent_in_spite += i64::from(row.decision == "would-refuse");
         self.without_sent_time += i64::from(row.sent.is_none());
+    }
+
+    /// Counts one line of the site's log.
+    fn add_write(&mut self, row: &Row, view: &SiteView) {
+        self.with_page += i64::from(view.is_with_page);
         self.short_gaps += i64::from(row.has_short_gap());
         self.min_gap_ms = self.min_gap_ms.into_iter().chain(row.gap_ms).min();
         if let Some(agent) = row.user_agent.as_ref().or(row.agent.as_ref()) {
             self.agents.add(agent, row.at());
         }
-        if let Some(reason) = row.cause.as_ref().filter(|_| row.decision == "permitted") {
+        if let Some(reason) = &view.permit {
             self.permits.add(reason, row.at());
         }
     }
@@ -173,10 +196,10 @@ impl Use {
         }
     }
 
-    /// Times come in order.
     fn add(&mut self, time: i64) {
         self.count += 1;
-        self.last = time;
+        self.first = self.first.min(time);
+        self.last = self.last.max(time);
     }
 }
 

@@ -26,7 +26,7 @@ const WITHOUT_TOTALS: &str = "hour <= coalesce((SELECT min(hour) FROM totals), 1
 ///
 /// `{cutoff}` is the start of `keep`. `{oldest}` is the same, or the time of the oldest decision if
 /// the record is too large.
-const LEFTOVERS: [(&str, &str, &str); 15] = [
+const LEFTOVERS: [(&str, &str, &str); 17] = [
     ("answers", "hour, host", WITHOUT_TOTALS),
     ("savings", "hour, host", WITHOUT_TOTALS),
     ("forecasts", "hour, host", WITHOUT_TOTALS),
@@ -37,6 +37,8 @@ const LEFTOVERS: [(&str, &str, &str); 15] = [
     ("foreign_runs", "id", "id NOT IN (SELECT id FROM runs)"),
     ("drops", "rowid", "time < {cutoff}"),
     ("robots_fetches", "sent", "sent < {oldest}"),
+    ("earlier_writes", "rowid", "sent < {oldest}"),
+    ("omissions", "hour", "last_sent < {cutoff}"),
     // A day's margin, since the stream holds batches that the record may already have pruned.
     ("last_batches", "process", "time < {oldest} - {day}"),
     // Decisions are made by a file for up to a day after it was last fetched.
@@ -63,7 +65,7 @@ const LEFTOVERS: [(&str, &str, &str); 15] = [
     ),
 ];
 /// The place of `robots_versions` in [`LEFTOVERS`]. The tables after it lose rows only if it has.
-const VERSIONS: usize = 11;
+const VERSIONS: usize = 13;
 
 /// One pass over all that may have to go.
 pub struct Round {

@@ -15,9 +15,11 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use self::writer::Writer;
+use super::earlier_writes::EarlierWrite;
 use super::entry::{Entry, is_refusal};
 use super::fetches::Fetch;
 use super::insert::Batch;
+use super::omissions::Omission;
 use super::robots::Sighting;
 use super::shared::Replicas;
 use super::unstored::Note;
@@ -220,9 +222,30 @@ impl Recorder {
         index
     }
 
+    /// Notes what the settings keep out of the record as this request is sent, and returns what they keep.
+    fn note_omissions(&self, decision: &Decision) -> Kept {
+        let State {
+            config, pending, ..
+        } = &mut *self.state.lock();
+        if let Some(sent) = decision.sent {
+            if config.kept != Kept::All {
+                pending.omissions.add(Omission::Unrecorded, sent);
+            }
+            if self.replicas.is_some() && !config.is_shared {
+                pending.omissions.add(Omission::Unshared, sent);
+            }
+        }
+        config.kept
+    }
+
     /// Keeps what later rows need of a decision that gets none.
     fn pass_over(&self, decision: &Decision, time: i64) {
         let _ = decision.recorded.set(Recorded::PassedOver { time });
+        self.count_for_gaps(decision);
+    }
+
+    /// Lets the next gap run from a write that is not stored.
+    fn count_for_gaps(&self, decision: &Decision) {
         if decision.counts_for_gaps()
             && let Some((target, sent)) = decision.target.as_ref().zip(decision.sent)
         {
@@ -274,7 +297,7 @@ fn entry_of(decision: &Decision, time: i64, kept: Kept) -> Entry<Cow<'_, str>> {
 
 impl Observer for Recorder {
     fn decided(&self, decision: &Decision) {
-        let kept = self.state.lock().config.kept;
+        let kept = self.note_omissions(decision);
         if kept == Kept::Nothing {
             return;
         }
@@ -296,6 +319,21 @@ impl Observer for Recorder {
     fn sent(&self, so_far: &Decision) {
         if let Some(replicas) = self.replicas.as_ref().filter(|_| so_far.counts_for_gaps()) {
             replicas.announce(so_far);
+        }
+    }
+
+    fn repeating(&self, so_far: &Decision) {
+        match self.note_omissions(so_far) {
+            Kept::Nothing => {}
+            Kept::Refused => self.count_for_gaps(so_far),
+            Kept::All => {
+                let entry = Entry::new(so_far, super::now()).map_text(|text| text.to_string());
+                let bytes = entry.bytes_held();
+                let add = |batch: &mut Batch| batch.earlier_writes.push(EarlierWrite::of(entry));
+                if !self.gather(bytes, MAX_PENDING_BYTES, add) {
+                    self.count_drop();
+                }
+            }
         }
     }
 

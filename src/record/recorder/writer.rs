@@ -56,7 +56,11 @@ impl Writer {
             let locks = suspend::defer();
             let is_off = config.kept == Kept::Nothing && batch.entries.is_empty();
             if is_off {
-                batch = Batch::default();
+                batch = Batch {
+                    label: batch.label,
+                    omissions: batch.omissions,
+                    ..Batch::default()
+                };
             }
             let result = if is_off && !self.recorder.path.exists() {
                 Ok(())
@@ -120,7 +124,7 @@ impl Writer {
         batch: &mut Batch,
         config: RecordConfig,
     ) -> Result<()> {
-        replicas.measure_gaps(&mut batch.entries);
+        replicas.measure_gaps(batch);
         if config.is_shared && !batch.has_nothing_to_share() {
             batch.label = Some(replicas.next_label());
         }

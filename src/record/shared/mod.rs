@@ -25,9 +25,9 @@ use rusqlite::Connection;
 use self::courier::Courier;
 pub use self::import::is_first_copy;
 use self::outbox::{Outbox, Parcel};
-use self::sends::{Gaps, Send};
+use self::sends::{Gaps, Send, key_of_send};
 use self::stream::{Excerpt, Position};
-use super::entry::{Entries, key_of};
+use super::entry::key_of;
 use super::insert::Batch;
 use super::{Result, now};
 use crate::config::Kept;
@@ -95,22 +95,27 @@ impl Replicas {
         if work.sends.len() < MAX_SENDS_WAITING {
             work.sends.push(Send {
                 host: target.origin.host.clone(),
-                key: key_of(decision),
+                key: key_of_send(key_of(decision), time),
                 time,
             });
             self.changed.notify_all();
         }
     }
 
-    /// Gives the entries the gaps that Valkey knows of, if it answers in time.
-    pub fn measure_gaps(&self, entries: &mut Entries) {
-        let mut unpacked = entries.unpack();
+    /// Gives the batch's requests the gaps that Valkey knows of, if it answers in time.
+    pub fn measure_gaps(&self, batch: &mut Batch) {
+        let mut unpacked = batch.entries.unpack();
         unpacked.retain(|entry| entry.counts_for_gaps);
-        let latest = unpacked.iter().filter_map(|entry| entry.row.sent).max();
+        let rows = unpacked
+            .iter()
+            .map(|entry| (entry.row.host, entry.row.at()));
+        let earlier = batch.earlier_writes.iter();
+        let sends = rows.chain(earlier.map(|write| (&*write.host, write.sent)));
+        let latest = sends.clone().map(|(_, time)| time).max();
         let Some(latest) = latest.filter(|_| !self.work.lock().is_down) else {
             return;
         };
-        let hosts: foldhash::HashSet<_> = unpacked.iter().map(|entry| entry.row.host).collect();
+        let hosts: foldhash::HashSet<_> = sends.map(|(host, _)| host).collect();
         let hosts = hosts.into_iter().map(str::to_owned).collect();
         let unsettled = (latest + SETTLE - now()).clamp(0, SETTLE);
         std::thread::sleep(Duration::from_millis(unsettled as u64));
@@ -118,7 +123,11 @@ impl Replicas {
         let (reply, answer) = mpsc::channel();
         self.assign(|work| work.question = Some((hosts, reply)));
         if let Ok(gaps) = answer.recv_timeout(WAIT_FOR_GAPS) {
-            entries.set_gaps(|key| gaps.get(&key).copied());
+            let gap_of = |key, time| gaps.get(&key_of_send(key, time)).copied();
+            batch.entries.set_gaps(gap_of);
+            for write in &mut batch.earlier_writes {
+                write.gap_ms = gap_of(write.key, write.sent);
+            }
         }
     }
 

@@ -14,13 +14,18 @@ const KEPT_FOR_MS: i64 = 3_600_000;
 /// A request that was written at `time` on this machine's clock.
 pub struct Send {
     pub host: Host,
-    /// Its decision's.
+    /// From [`key_of_send`].
     pub key: i64,
     pub time: i64,
 }
 
-/// Milliseconds, by the keys of decisions.
+/// Milliseconds, by the keys of sends.
 pub type Gaps = HashMap<i64, i64>;
+
+/// Tells apart the writes of one decision, of which the later would otherwise replace the earlier.
+pub fn key_of_send(decision: i64, time: i64) -> i64 {
+    decision ^ time.rotate_left(32)
+}
 
 pub fn announce(valkey: &mut Connection, sends: &[Send], offset: Offset) -> RedisResult<()> {
     let mut by_host = HashMap::<_, Vec<_>>::default();

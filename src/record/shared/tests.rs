@@ -5,6 +5,8 @@ use rusqlite::Connection;
 use super::stream::StreamEntry;
 use super::*;
 use crate::http::Target;
+use crate::record::Omission;
+use crate::record::earlier_writes::EarlierWrite;
 use crate::record::entry::Entry;
 use crate::record::fetches::Fetch;
 use crate::record::robots::Sighting;
@@ -128,6 +130,9 @@ fn a_batch_from_the_stream_fills_every_table_as_it_did_at_home() {
     cut.delivery = Delivery::Part(2);
     batch.ends.push(&entry_of(&cut));
     batch.sightings.push(sighting(0, i64::MIN + 1));
+    let earlier = EarlierWrite::of(entry_of(&page("/cut", 200)));
+    batch.earlier_writes.push(earlier);
+    batch.omissions.add(Omission::Unrecorded, START);
     batch.fetches.push(Fetch {
         sent: START,
         host: "a.test".into(),

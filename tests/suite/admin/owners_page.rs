@@ -165,13 +165,149 @@ fn a_revalidation_has_the_sites_status_and_a_hit_never_reached_it() {
     let sent = section(&page, "sent");
     assert_in_order(
         sent,
-        &["/stale", ">200<", "/stale", ">304<", "/fresh", ">200<"],
+        &[
+            "/stale", ">200<", ">4<", "/stale", ">304<", ">0<", "/fresh", ">200<",
+        ],
     );
     assert_eq!(sent.matches("<tr><td").count(), site.pages().len());
     assert_in_order(
         section(&page, "not-sent"),
         &["/fresh", "served from our cache"],
     );
+}
+
+fn assert_shows_both_writes(store: &Store) {
+    let (proxy, site) = (
+        store.replica(""),
+        Site::http("a.test", "User-agent: *\nCrawl-delay: 0.3"),
+    );
+    site.on("/twice", [Step::Close]).then("/twice", [ok("")]);
+    assert_eq!(proxy.outcomes(&site, ["/once", "/twice"]), ["200"; 2]);
+    assert_eq!(site.paths(), ["/once", "/twice", "/twice"]);
+    let recorded = proxy.home.recorded(2, &[]);
+    let sent = |index: usize| -> jiff::Timestamp {
+        recorded[index]["sent"].as_str().unwrap().parse().unwrap()
+    };
+    let both_gaps = sent(1).as_millisecond() - sent(0).as_millisecond();
+    let last_gap = recorded[1]["gap_ms"].as_i64().unwrap();
+    assert!(
+        last_gap >= 290 && both_gaps - last_gap >= 290,
+        "{last_gap} of {both_gaps}"
+    );
+    let page = page(&proxy.home, &[]);
+    assert_in_order(&page, &["Requests sent", ">3<", "Smallest gap"]);
+    assert_eq!(section(&page, "repeated").matches("/twice").count(), 1);
+}
+
+#[test]
+fn a_request_that_is_written_twice_shows_twice_and_its_gap_runs_from_the_first_write() {
+    assert_shows_both_writes(&Store::memory());
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn a_request_that_is_written_twice_shows_twice_on_valkey() {
+    assert_shows_both_writes(&Store::valkey());
+}
+
+#[test]
+fn files_that_went_with_their_page_are_marked() {
+    let (proxy, site) = (
+        Proxy::start("pace.assets = 'with-page'"),
+        Site::https("a.test", ""),
+    );
+    for (path, headers) in [
+        (
+            "/home",
+            ["Sec-Fetch-Dest: document", "Sec-Fetch-Site: none"],
+        ),
+        (
+            "/logo",
+            ["Sec-Fetch-Dest: image", "Sec-Fetch-Site: same-origin"],
+        ),
+    ] {
+        proxy.send("GET", &site, path, &headers).response();
+    }
+    proxy.home.recorded(2, &[]);
+    let page = page(&proxy.home, &[]);
+    assert_in_order(&page, &["from page to page", "Smallest gap between pages"]);
+    let (home, logo) = section(&page, "sent").split_once("/logo").unwrap();
+    assert_eq!(
+        [home, logo].map(|row| row.contains("with its page")),
+        [false, true]
+    );
+}
+
+#[test]
+fn a_request_that_failed_or_was_abandoned_keeps_its_permit() {
+    let proxy =
+        Proxy::start("[[permits]]\nmatch = 'a.test'\npaths = ['/private/']\nreason = 'their mail'");
+    let site = Site::http("a.test", PRIVATE);
+    site.on("/private/broken", [raw("nonsense\r\n\r\n")])
+        .on("/private/slow", [Gate::default().step()]);
+    proxy.get(&site, "/private/broken");
+    let waiting = proxy.start_get(&site, "/private/slow");
+    site.wait_for("/private/slow");
+    drop(waiting);
+    let recorded = proxy.home.recorded(2, &[]);
+    assert_eq!(
+        [0, 1].map(|index| &recorded[index]["decision"]),
+        ["failed", "abandoned"]
+    );
+    let permit = "under a permit: their mail";
+    assert_in_order(
+        &page(&proxy.home, &[]),
+        &[
+            "Permits that we used",
+            "their mail",
+            ">2<",
+            "/broken",
+            permit,
+            "/slow",
+            permit,
+            "we left",
+        ],
+    );
+}
+
+#[test]
+fn only_a_request_that_was_sent_is_said_to_have_had_no_user_agent() {
+    let (proxy, site) = (Proxy::start(""), Site::http("a.test", PRIVATE));
+    let browser = ["User-Agent: Mozilla/5.0 Firefox/120.0"];
+    proxy.send("GET", &site, "/private/x", &browser).response();
+    proxy.home.recorded(1, &[]);
+    let page = page(&proxy.home, &[]);
+    assert_in_order(section(&page, "not-sent"), &["User-Agent not recorded"]);
+}
+
+#[test]
+fn it_remembers_a_time_when_requests_were_not_recorded() {
+    for setting in ["log.record = 'refused'", "log.record = 'off'"] {
+        let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
+        proxy.get(&site, "/before");
+        proxy.home.recorded(1, &[]);
+        proxy.reload(setting);
+        proxy.get(&site, "/unrecorded");
+        proxy.reload("");
+        std::thread::sleep(ms(5));
+        proxy.get(&site, "/after");
+        let recorded = proxy.home.recorded(2, &[]);
+        let after = ["--since", recorded[1]["sent"].as_str().unwrap()];
+        let warns = |flags: &[&str]| page(&proxy.home, flags).contains("may be incomplete");
+        assert_eq!((warns(&[]), warns(&after)), (true, false), "{setting}");
+        assert!(page(&proxy.home, &[]).contains("The record begins at"));
+    }
+}
+
+#[test]
+#[ignore = "needs valkey-server"]
+fn it_remembers_a_time_when_it_was_one_replicas_record() {
+    let store = Store::valkey();
+    let proxy = store.replica("");
+    proxy.get(&Site::http("a.test", ""), "/");
+    proxy.home.recorded(1, &[]);
+    proxy.home.configure("");
+    assert!(page(&proxy.home, &[]).contains("one replica's record"));
 }
 
 #[test]
