@@ -238,6 +238,49 @@ mod tests {
     }
 
     #[test]
+    fn a_url_among_the_headings_does_not_hide_the_url_heading() {
+        for text in [
+            format!("URL;Rating;{B}\n{A};5;1\n{B};3;0"),
+            format!("Rating;URL;{B}\n5;{A};{B}x\n3;{B};{B}y"),
+            format!("Gaps;March;all\n{B};url;Rating\n1;{A};5\n0;{B};3"),
+        ] {
+            assert_eq!(urls(&text), [A, B], "{text}");
+        }
+        assert!(urls(&format!("URL,{B}")).is_empty());
+        assert_eq!(urls(&format!("Address,Type\n{B},URL")), [B]);
+    }
+
+    #[test]
+    fn rows_with_no_url_neither_hide_the_table_nor_displace_its_header() {
+        for (header, gap, row, columns) in [
+            ("website,name", ",b", "@,a", "url,name"),
+            ("name,website", "b,", "a,@", "name,url"),
+            (",Address,Code", "0,,404", "1,@,200", ",url,Code"),
+            (",Address,", "b,,gone", "a,@,ok", ",url,"),
+            ("Address,Note,More", ",gone", "@,ok,", "url,Note,More"),
+            ("Shops, March\nname,link", "b,", "a,@", "name,url"),
+        ] {
+            for count in [1, 3, 19, 30, 80] {
+                let gaps = format!("{gap}\n").repeat(count);
+                let row = row.replace('@', B);
+                // Rows that are narrower than the header show nothing of it.
+                let is_ragged = header.ends_with("More") && count >= 20;
+                let orders = [format!("{row}\n{gaps}"), format!("{gaps}{row}")];
+                for rows in &orders[..if is_ragged { 1 } else { 2 }] {
+                    let text = format!("{header}\n{rows}");
+                    let list = List::parse(&text).expect(&text);
+                    assert_eq!(list.columns.expect(&text).join(","), columns, "{text}");
+                    assert_eq!(list.entries.len(), count + 1, "{text}");
+                    let sound = list.entries.iter().filter(|entry| entry.fault.is_none());
+                    assert!(sound.map(|entry| &entry.url).eq([B]), "{text}");
+                }
+            }
+        }
+        assert_eq!(urls(&format!("name,link\na\nb\nc,{B}")), ["a", "b", "c", B]);
+        assert!(List::parse("name,link\na,\nb,").unwrap().columns.is_none());
+    }
+
+    #[test]
     fn a_table_keeps_its_columns_in_order_without_padding() {
         let list = List::parse(&format!(
             "id;URL;Note;;\n1; {B} ;\"say \"\"hi\"\"\";;\n2;{B}"
@@ -266,6 +309,23 @@ mod tests {
     fn a_file_that_would_be_misread_is_an_error() {
         for (text, fault) in [
             (format!("from,to\n{B},{B}\n{B},{B}"), "several columns"),
+            (format!("Page,Found on\n{B},{B}\n,{B}"), "several columns"),
+            (
+                format!("Found on,Page\n{B},{B}\n{B},\n{B},"),
+                "several columns",
+            ),
+            (
+                format!("Page,Found on\n{B},{B}\n{B},{B}\nsoon,{B}"),
+                "several columns",
+            ),
+            (
+                format!("Redirect from,To\n{B},{B}\n,{B}"),
+                "several columns",
+            ),
+            (
+                format!("name,link\none,soon\ntwo,{B}\nthree,{B}"),
+                "no url column",
+            ),
             (
                 format!("link,name\n{B},one\n{B},two\nsoon,three"),
                 "no url column",
