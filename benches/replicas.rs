@@ -85,6 +85,7 @@ fn measure_record() {
     let trial = Trial {
         phase: LENGTH,
         concurrency: 4,
+        answer_times: [4000, 50, 900].map(ms),
         may_lose: ms(1000),
     };
     let comparison = compare_fleet(trial, |_, home| serve(home));

@@ -7,12 +7,14 @@ use std::task::{self, Poll, ready};
 
 use http::Method;
 use jiff::Timestamp;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Answer, Context, Peer, TunnelKind, headers, respond};
 use crate::http::{Body, BodyError, BodySource, Frame, Size};
 use crate::pacing::ShadowEntry;
-use crate::rules::decision::{Decision, Delivery, Ending, LONG_HOLD, Observer, Unfinished};
+use crate::rules::decision::{
+    Decision, Delivery, Ending, LONG_HOLD, Observer, SLOW_ANSWER, Unfinished,
+};
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason, Refusal};
 
@@ -81,6 +83,15 @@ impl<'a> DecisionGuard<'a> {
         self.sent = Some(Timestamp::now().as_millisecond());
         self.user_agent = user_agent;
         self.observer.sent(self);
+    }
+
+    /// Waits up to [`SLOW_ANSWER`] for the site, and tells the observers if that was not enough.
+    pub async fn prompt_answer<F: Future>(&mut self, answer: Pin<&mut F>) -> Option<F::Output> {
+        let answer = timeout(SLOW_ANSWER, answer).await.ok();
+        if answer.is_none() {
+            self.observer.unanswered(self);
+        }
+        answer
     }
 
     /// Reports the decision, so that whoever has the answer finds it in the metrics.

@@ -4,7 +4,6 @@ use std::future::pending;
 use std::pin::pin;
 use std::task::{self, Poll};
 
-use futures_util::TryFutureExt;
 use http::StatusCode;
 
 use super::answer_reader::{AnswerReader, Heard};
@@ -89,11 +88,22 @@ impl<'a> Forwarder<'a> {
         }
         let is_paced = slot.is_some();
         let response = SeeThrough::new(receive(exchange, slot, reader, fetch), progress, is_paced);
-        let response = response.map_ok(|(response, heard)| {
+        let response = {
+            let mut response = pin!(client_timeout::limit(self.request, response));
+            // Boxed, so that no other request carries its timer.
+            if config.record.is_shared
+                && let Some(prompt) = Box::pin(decision.prompt_answer(response.as_mut())).await
+            {
+                prompt
+            } else {
+                response.await
+            }
+        };
+        let response = response.map(|(response, heard)| {
             heard.enter_in(decision);
             response
         });
-        match client_timeout::limit(self.request, response).await {
+        match response {
             Ok(None) => {
                 cache.stop_revalidating();
                 Ok(None)

@@ -11,6 +11,7 @@ use super::earlier_writes::{self, EarlierWrite};
 use super::entry::{Entries, Entry};
 use super::fetches::{self, Fetch};
 use super::omissions::{Omission, Omissions};
+use super::open_requests::OpenRequests;
 use super::robots::{self, Sighting};
 use super::row::{self, COLUMN_COUNT, COLUMNS};
 use super::savings::Savings;
@@ -48,6 +49,7 @@ pub struct Batch {
     #[serde(skip)]
     pub unrecorded: Vec<(Host, i64)>,
     pub earlier_writes: Vec<EarlierWrite>,
+    pub open_requests: OpenRequests,
     pub omissions: Omissions,
     pub sightings: Vec<Sighting>,
     pub fetches: Vec<Fetch>,
@@ -67,6 +69,7 @@ impl Batch {
             && self.ends.is_empty()
             && self.led_to_stop.is_empty()
             && self.earlier_writes.is_empty()
+            && self.open_requests.is_empty()
             && self.omissions.is_empty()
             && self.sightings.is_empty()
             && self.fetches.is_empty()
@@ -83,6 +86,11 @@ impl Batch {
         let times = sightings
             .chain(self.fetches.iter_mut().map(|fetch| &mut fetch.sent))
             .chain(self.earlier_writes.iter_mut().map(|write| &mut write.sent))
+            .chain(
+                self.open_requests
+                    .rows()
+                    .filter_map(|row| row.sent.as_mut()),
+            )
             .chain(self.omissions.times());
         for time in times {
             *time = time.saturating_add(by);
@@ -94,6 +102,10 @@ impl Batch {
         for sent in entries.iter().filter_map(|entry| entry.row.sent) {
             self.omissions.add(Omission::Unrecorded, sent);
         }
+        for sent in self.open_requests.rows().filter_map(|row| row.sent) {
+            self.omissions.add(Omission::Unrecorded, sent);
+        }
+        self.open_requests.opened.clear();
         self.earlier_writes.clear();
         for entries in [&mut self.entries, &mut self.ends, &mut self.led_to_stop] {
             entries.keep_only_refusals();
@@ -129,6 +141,7 @@ pub fn store_batch(db: &Connection, batch: &Batch, now: i64) -> Result<()> {
         robots::store(db, sighting)?;
     }
     fetches::add(db, &batch.fetches)?;
+    batch.open_requests.store(db, now)?;
     let mut entries = batch.entries.unpack();
     number(db, &mut entries)?;
     let mut writes = batch.earlier_writes.clone();

@@ -19,6 +19,7 @@ mod lookups;
 mod losses;
 mod lost_urls;
 mod omissions;
+mod open_requests;
 #[cfg(test)]
 mod order_tests;
 mod prune;

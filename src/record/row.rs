@@ -15,6 +15,9 @@ pub const COLUMN_COUNT: usize = 24;
 /// Clocks are read a moment apart from the sending itself.
 pub const GAP_TOLERANCE_MS: i64 = 5;
 
+/// The cause of a decision that stands in for one which never came.
+pub const ANSWER_UNKNOWN: &str = "its replica fell silent, so the answer is unknown";
+
 /// A decision. Its JSON is what commands and the API print, and what replicas exchange.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Row<T = String> {
@@ -169,6 +172,11 @@ impl Row {
         cause.starts_with("a challenge (")
     }
 
+    /// Whether it stands in for a decision that its replica never shared.
+    pub fn is_answer_unknown(&self) -> bool {
+        self.cause.as_deref() == Some(ANSWER_UNKNOWN)
+    }
+
     /// The URL up to its path.
     pub fn origin(&self) -> Option<&str> {
         let url = self.url.as_deref()?;
@@ -183,7 +191,7 @@ impl Row {
         let detail = self
             .rule
             .as_ref()
-            .filter(|_| !is_cut)
+            .filter(|_| !is_cut && !self.is_answer_unknown())
             .zip(self.line)
             .map(|(rule, line)| format!("line {line}: {rule}"))
             .or(self.cause.clone());

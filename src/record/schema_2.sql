@@ -123,3 +123,13 @@ CREATE TABLE last_batches (process INTEGER PRIMARY KEY, number INTEGER NOT NULL,
 
 -- The runs that came through the stream.
 CREATE TABLE foreign_runs (id TEXT PRIMARY KEY) WITHOUT ROWID;
+
+-- The replicas' requests that a slow site has not answered yet.
+CREATE TABLE open_requests (
+    key INTEGER PRIMARY KEY,
+    process INTEGER NOT NULL,
+    time INTEGER NOT NULL, -- when it was stored
+    decision_id INTEGER, -- its stand-in, once its process has fallen silent
+    entry TEXT NOT NULL -- until then, that stand-in as JSON
+);
+CREATE INDEX open_requests_by_decision ON open_requests (decision_id, process);

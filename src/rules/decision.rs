@@ -61,6 +61,9 @@ pub trait Observer: Send + Sync {
     /// The request is being written to its site.
     fn sent(&self, _so_far: &Decision) {}
 
+    /// The site has had the request for [`SLOW_ANSWER`]. It is told only where the record is shared.
+    fn unanswered(&self, _so_far: &Decision) {}
+
     /// The request is about to be written again. The decision still tells of the write before.
     fn repeating(&self, _so_far: &Decision) {}
 
@@ -130,6 +133,10 @@ impl Observer for Observers {
         self.iter().for_each(|observer| observer.sent(so_far));
     }
 
+    fn unanswered(&self, so_far: &Decision) {
+        self.iter().for_each(|observer| observer.unanswered(so_far));
+    }
+
     fn repeating(&self, so_far: &Decision) {
         self.iter().for_each(|observer| observer.repeating(so_far));
     }
@@ -170,6 +177,8 @@ impl Observer for Observers {
 
 /// Long enough for a script to look hung.
 pub const LONG_HOLD: Duration = Duration::from_secs(3);
+/// Short enough for the other replicas to learn of a request within a second of its write.
+pub const SLOW_ANSWER: Duration = Duration::from_millis(400);
 
 #[derive(Debug)]
 pub struct Decision {

@@ -57,6 +57,7 @@ fn every_record_matches_the_sites_log_despite_a_crash_and_wrong_clocks() {
     let trial = Trial {
         phase: ms(5000),
         concurrency: 1,
+        answer_times: [900, 50, 500].map(ms),
         may_lose: ms(3000),
     };
     let comparison = compare_fleet(trial, |number, home| {
@@ -71,6 +72,50 @@ fn every_record_matches_the_sites_log_despite_a_crash_and_wrong_clocks() {
     assert!(comparison.requests >= 4, "{comparison:?}");
     // A gap that overlooked another replica's request would be 300 ms too long at least.
     assert!(errors[errors.len() / 4] < 150, "{comparison:?}");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_request_that_a_killed_replica_still_waited_for_is_in_every_record_once() {
+    let (valkey, site) = (Valkey::start(&[]), Site::http("a.test", ""));
+    let settings = format!("{SHARED}\npace.delay = 0.3\npace.concurrency = 4");
+    let [mut victim, survivor] = [(); 2].map(|()| replica(&valkey, &settings));
+    let answer = Gate::default();
+    survivor.get(&site, "/first");
+    let ask = |proxy: &Proxy, path| {
+        site.on(path, [answer.step(), ok("ok")]);
+        let mut wire = proxy.connect();
+        wire.send(&format!("GET {}", site.url(path)), &[]);
+        site.wait_for(path);
+        wire
+    };
+    let mut slow = ask(&survivor, "/slow");
+    let _orphan = ask(&victim, "/orphan");
+    survivor.get(&site, "/last");
+    std::thread::sleep(ms(3000));
+    crash(&mut victim, || {});
+
+    // The request of the replica that lives is older, and is still waited for.
+    for proxy in [&survivor, &victim] {
+        assert_eq!(paths(proxy, 3), ["first", "orphan", "last"]);
+    }
+    answer.open();
+    assert_eq!(slow.response().outcome(), "200");
+    for proxy in [&survivor, &victim, &replica(&valkey, &settings)] {
+        assert_eq!(paths(proxy, 4), ["first", "slow", "orphan", "last"]);
+        let rows = proxy.home.recorded(4, &[]);
+        assert_eq!(rows[1]["decision"], "allowed");
+        let orphan = &rows[2];
+        assert_eq!(orphan["decision"], "abandoned");
+        assert!(orphan["gap_ms"].as_u64() >= Some(290), "{orphan}");
+        for command in [
+            &["log"][..],
+            &["report", "--host", "a.test", "--format", "html"],
+        ] {
+            let ended = proxy.home.call(command);
+            assert_eq!(ended.ok().matches("the answer is unknown").count(), 1);
+        }
+    }
 }
 
 #[test]

@@ -245,6 +245,7 @@ fn remark(row: &Row) -> Option<String> {
         "api" => "an API call, not checked against robots.txt".into(),
         "exempt" => "not checked against robots.txt".into(),
         "tunnel" => "a connection whose requests the proxy did not read".into(),
+        "abandoned" if row.is_answer_unknown() => "our proxy stopped; the answer is unknown".into(),
         "abandoned" => "we left before the answer".into(),
         _ => row.reason.clone()?,
     })

@@ -88,27 +88,7 @@ fn set_reason(db: &Connection, stored: &Row<&str>, cut: &Entry<&str>) -> Result<
     db.prepare_cached("UPDATE decisions SET reason = ?, cause = ? WHERE id = ?")?
         .execute(params![cut.row.reason, cut.row.cause, stored.id])?;
 
-    // The old total keeps its smallest gap and its ids. Readers only combine those over reasons.
-    const KEY: &str = "(hour, host, client, decision, reason) = (?1, ?2, ?3, ?4, '')";
-    let hour = stored.at().div_euclid(HOUR);
-    let figures = Total::of(stored, cut.lacks_contact).figures;
-    db.prepare_cached(&format!(
-        "UPDATE totals SET count = count - 1, answered_429 = answered_429 - ?5,
-            lacks_contact = lacks_contact - ?6, short_gaps = short_gaps - ?7
-         WHERE {KEY}"
-    ))?
-    .execute(params![
-        hour,
-        stored.host,
-        stored.client,
-        stored.decision,
-        figures.answered_429,
-        figures.lacks_contact,
-        figures.short_gaps,
-    ])?;
-    db.prepare_cached(&format!("DELETE FROM totals WHERE {KEY} AND count = 0"))?
-        .execute(params![hour, stored.host, stored.client, stored.decision])?;
-
+    take_from_total(db, stored, cut.lacks_contact)?;
     let amended = Entry {
         row: Row {
             reason: cut.row.reason,
@@ -118,6 +98,32 @@ fn set_reason(db: &Connection, stored: &Row<&str>, cut: &Entry<&str>) -> Result<
         ..cut.clone()
     };
     add_to_totals(db, &[amended])
+}
+
+/// Takes a row out of its hourly total, which keeps its smallest gap and its ids. Readers only
+/// combine those with the other totals of its hour.
+pub fn take_from_total(db: &Connection, row: &Row<&str>, lacks_contact: bool) -> Result<()> {
+    const KEY: &str = "(hour, host, client, decision, reason) = (?1, ?2, ?3, ?4, ?5)";
+    let (hour, reason) = (row.at().div_euclid(HOUR), row.reason.unwrap_or(""));
+    let figures = Total::of(row, lacks_contact).figures;
+    db.prepare_cached(&format!(
+        "UPDATE totals SET count = count - 1, answered_429 = answered_429 - ?6,
+            lacks_contact = lacks_contact - ?7, short_gaps = short_gaps - ?8
+         WHERE {KEY}"
+    ))?
+    .execute(params![
+        hour,
+        row.host,
+        row.client,
+        row.decision,
+        reason,
+        figures.answered_429,
+        figures.lacks_contact,
+        figures.short_gaps,
+    ])?;
+    db.prepare_cached(&format!("DELETE FROM totals WHERE {KEY} AND count = 0"))?
+        .execute(params![hour, row.host, row.client, row.decision, reason])?;
+    Ok(())
 }
 
 /// Whether the same job got the whole page with a later request, while this body was still coming.

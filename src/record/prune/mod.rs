@@ -26,7 +26,7 @@ const WITHOUT_TOTALS: &str = "hour <= coalesce((SELECT min(hour) FROM totals), 1
 ///
 /// `{cutoff}` is the start of `keep`. `{oldest}` is the same, or the time of the oldest decision if
 /// the record is too large.
-const LEFTOVERS: [(&str, &str, &str); 17] = [
+const LEFTOVERS: [(&str, &str, &str); 18] = [
     ("answers", "hour, host", WITHOUT_TOTALS),
     ("savings", "hour, host", WITHOUT_TOTALS),
     ("forecasts", "hour, host", WITHOUT_TOTALS),
@@ -38,6 +38,11 @@ const LEFTOVERS: [(&str, &str, &str); 17] = [
     ("drops", "rowid", "time < {cutoff}"),
     ("robots_fetches", "sent", "sent < {oldest}"),
     ("earlier_writes", "rowid", "sent < {oldest}"),
+    (
+        "open_requests",
+        "key",
+        "coalesce(decision_id < {oldest_id}, time < {oldest} - {day})",
+    ),
     ("omissions", "hour", "last_sent < {cutoff}"),
     // A day's margin, since the stream holds batches that the record may already have pruned.
     ("last_batches", "process", "time < {oldest} - {day}"),

@@ -16,10 +16,11 @@ use parking_lot::{Condvar, Mutex};
 
 use self::writer::Writer;
 use super::earlier_writes::EarlierWrite;
-use super::entry::{Entry, is_refusal};
+use super::entry::{Entry, is_refusal, key_of};
 use super::fetches::Fetch;
 use super::insert::Batch;
 use super::omissions::Omission;
+use super::open_requests::OpenRequest;
 use super::robots::Sighting;
 use super::shared::Replicas;
 use super::unstored::Note;
@@ -60,6 +61,8 @@ struct State {
     pending: Batch,
     /// `None` for a refusal that a stop would not make lost.
     streaks: Streaks<Option<Entry>>,
+    /// The keys of the open requests that the other replicas are told of.
+    open: foldhash::HashSet<i64>,
     pending_bytes: usize,
     /// A small disk takes only batches that are this many times smaller.
     batch_divisor: usize,
@@ -71,6 +74,31 @@ struct State {
     fault: Option<String>,
     is_closing: bool,
     is_closed: bool,
+}
+
+impl State {
+    /// Returns false if there is no room.
+    fn gather(&mut self, bytes: usize, room: usize, add: impl FnOnce(&mut Batch)) -> bool {
+        let has_room = self.pending_bytes + bytes <= room / self.batch_divisor;
+        if has_room {
+            self.pending_bytes += bytes;
+            add(&mut self.pending);
+        }
+        has_room
+    }
+
+    /// Gathers what became of a write. If that was open, the same batch closes it, so that no crash
+    /// can leave a record with both or neither.
+    fn gather_write(&mut self, key: i64, bytes: usize, add: impl FnOnce(&mut Batch)) -> bool {
+        self.close_request(key);
+        self.gather(bytes, MAX_PENDING_BYTES, add)
+    }
+
+    fn close_request(&mut self, key: i64) {
+        if !self.open.is_empty() && self.open.remove(&key) {
+            self.pending.open_requests.close(key);
+        }
+    }
 }
 
 impl Recorder {
@@ -89,6 +117,7 @@ impl Recorder {
             config,
             pending,
             streaks: Streaks::default(),
+            open: Default::default(),
             pending_bytes: 0,
             batch_divisor: 1,
             in_hand: 0,
@@ -216,7 +245,8 @@ impl Recorder {
             index = Some(batch.entries.len() as u32);
             batch.entries.push(entry);
         };
-        if !self.gather(entry.bytes_held(), MAX_PENDING_BYTES, add) {
+        let bytes = entry.bytes_held();
+        if !self.state.lock().gather_write(entry.key, bytes, add) {
             self.count_drop();
         }
         index
@@ -224,9 +254,14 @@ impl Recorder {
 
     /// Notes what the settings keep out of the record as this request is sent, and returns what they keep.
     fn note_omissions(&self, decision: &Decision) -> Kept {
+        let state = &mut *self.state.lock();
+        if state.config.kept != Kept::All {
+            // A reload has come between its write and its decision.
+            state.close_request(key_of(decision));
+        }
         let State {
             config, pending, ..
-        } = &mut *self.state.lock();
+        } = state;
         if let Some(sent) = decision.sent {
             if config.kept != Kept::All {
                 pending.omissions.add(Omission::Unrecorded, sent);
@@ -278,13 +313,7 @@ impl Recorder {
 
     /// Returns false if there is no room.
     fn gather(&self, bytes: usize, room: usize, add: impl FnOnce(&mut Batch)) -> bool {
-        let mut state = self.state.lock();
-        let has_room = state.pending_bytes + bytes <= room / state.batch_divisor;
-        if has_room {
-            state.pending_bytes += bytes;
-            add(&mut state.pending);
-        }
-        has_room
+        self.state.lock().gather(bytes, room, add)
     }
 }
 
@@ -322,6 +351,18 @@ impl Observer for Recorder {
         }
     }
 
+    fn unanswered(&self, so_far: &Decision) {
+        let open = OpenRequest::new(so_far, super::now());
+        let (key, bytes) = (open.entry.key, open.entry.bytes_held());
+        let add = |batch: &mut Batch| drop(batch.open_requests.opened.insert(key, open));
+        let mut state = self.state.lock();
+        let is_wanted = self.replicas.is_some() && state.config.kept == Kept::All;
+        // They must not crowd out decisions.
+        if is_wanted && state.gather(bytes, MAX_PENDING_BYTES / 2, add) {
+            state.open.insert(key);
+        }
+    }
+
     fn repeating(&self, so_far: &Decision) {
         match self.note_omissions(so_far) {
             Kept::Nothing => {}
@@ -330,7 +371,7 @@ impl Observer for Recorder {
                 let entry = Entry::new(so_far, super::now()).map_text(|text| text.to_string());
                 let bytes = entry.bytes_held();
                 let add = |batch: &mut Batch| batch.earlier_writes.push(EarlierWrite::of(entry));
-                if !self.gather(bytes, MAX_PENDING_BYTES, add) {
+                if !self.state.lock().gather_write(key_of(so_far), bytes, add) {
                     self.count_drop();
                 }
             }

@@ -13,6 +13,7 @@ use crate::config::{Kept, RecordConfig};
 use crate::database::{Identity, identity, suspend};
 use crate::disk::Space;
 use crate::record::insert::{self, Batch};
+use crate::record::open_requests::RENEW_EVERY;
 use crate::record::shared::Replicas;
 use crate::record::{RecordError, Result, now, prune, schema};
 
@@ -32,6 +33,8 @@ pub struct Writer {
     failures: u32,
     upkeep: Upkeep,
     next_complaint: Instant,
+    /// When the other replicas must next hear that this one still waits for its open requests.
+    next_renewal: Instant,
 }
 
 impl Writer {
@@ -44,6 +47,7 @@ impl Writer {
             batch_bytes: 0,
             failures: 0,
             next_complaint: Instant::now(),
+            next_renewal: Instant::now(),
         }
     }
 
@@ -125,6 +129,12 @@ impl Writer {
         config: RecordConfig,
     ) -> Result<()> {
         replicas.measure_gaps(batch);
+        let is_due =
+            Instant::now() >= self.next_renewal && !self.recorder.state.lock().open.is_empty();
+        if is_due || !batch.open_requests.opened.is_empty() {
+            batch.open_requests.process = Some(replicas.process);
+            self.next_renewal = Instant::now() + RENEW_EVERY;
+        }
         if config.is_shared && !batch.has_nothing_to_share() {
             batch.label = Some(replicas.next_label());
         }

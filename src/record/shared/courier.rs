@@ -46,6 +46,7 @@ impl Courier {
             let is_down = self.connection.is_none();
             self.replicas.assign(|work| {
                 work.is_down = is_down;
+                work.up_since = (!is_down).then(|| work.up_since.unwrap_or_else(Instant::now));
                 if is_down {
                     work.sends.clear();
                     work.question = None;

@@ -17,7 +17,7 @@ mod tests;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
@@ -29,7 +29,7 @@ use self::sends::{Gaps, Send, key_of_send};
 use self::stream::{Excerpt, Position};
 use super::entry::key_of;
 use super::insert::Batch;
-use super::{Result, now};
+use super::{Result, now, open_requests};
 use crate::config::Kept;
 use crate::rules::decision::Decision;
 
@@ -42,7 +42,7 @@ const MAX_SENDS_WAITING: usize = 50_000;
 /// One process's link to the other replicas.
 pub struct Replicas {
     /// Names this process in the stream.
-    process: i64,
+    pub process: i64,
     batches: AtomicU64,
     work: Mutex<Work>,
     changed: Condvar,
@@ -68,6 +68,8 @@ struct Work {
     read_after: Option<Position>,
     inbox: Option<Excerpt>,
     is_down: bool,
+    /// Since when Valkey has answered without a break.
+    up_since: Option<Instant>,
     is_closed: bool,
 }
 
@@ -110,7 +112,11 @@ impl Replicas {
             .iter()
             .map(|entry| (entry.row.host, entry.row.at()));
         let earlier = batch.earlier_writes.iter();
-        let sends = rows.chain(earlier.map(|write| (&*write.host, write.sent)));
+        let opened = batch.open_requests.opened.values().map(|open| &open.entry);
+        let opened = opened.filter(|entry| entry.counts_for_gaps);
+        let sends = rows
+            .chain(earlier.map(|write| (&*write.host, write.sent)))
+            .chain(opened.map(|entry| (&*entry.row.host, entry.row.at())));
         let latest = sends.clone().map(|(_, time)| time).max();
         let Some(latest) = latest.filter(|_| !self.work.lock().is_down) else {
             return;
@@ -127,6 +133,9 @@ impl Replicas {
             batch.entries.set_gaps(gap_of);
             for write in &mut batch.earlier_writes {
                 write.gap_ms = gap_of(write.key, write.sent);
+            }
+            for (&key, open) in &mut batch.open_requests.opened {
+                open.entry.row.gap_ms = gap_of(key, open.entry.row.at());
             }
         }
     }
@@ -162,6 +171,11 @@ impl Replicas {
         }
         let position = import::position(connection)?;
         self.assign(|work| work.read_after = Some(position));
+        // Only one who has been listening can tell that another is silent.
+        let up_since = self.work.lock().up_since;
+        if up_since.is_some_and(|since| since.elapsed() >= open_requests::SILENCE) {
+            open_requests::give_up(connection, now())?;
+        }
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use crate::record::Omission;
 use crate::record::earlier_writes::EarlierWrite;
 use crate::record::entry::Entry;
 use crate::record::fetches::Fetch;
+use crate::record::open_requests::OpenRequest;
 use crate::record::robots::Sighting;
 use crate::record::tests::{Fixture, START};
 use crate::record::{Filter, HOUR, insert};
@@ -283,4 +284,51 @@ fn a_record_of_refusals_takes_only_those_of_the_others() {
     let excerpt = stream.excerpt(&record.db);
     import::store(&mut record.db, &excerpt, Kept::Refused, START).unwrap();
     assert_eq!(paths(&record, Filter::default()), ["/refused"]);
+}
+
+#[test]
+fn a_stand_in_comes_once_after_silence_and_gives_way_to_what_became_of_its_write() {
+    for is_written_again in [false, true] {
+        let (mut record, mut stream) = (Fixture::new(), Stream::default());
+        let mut slow = page("/slow", 1000);
+        (slow.ending, slow.delivery) = (Ending::Abandoned, Delivery::None);
+        let mut batch = batch_of(&[page("/first", 0)]);
+        batch.open_requests.process = Some(7);
+        let open = OpenRequest::new(&slow, START + 1400);
+        batch.open_requests.opened.insert(key_of(&slow), open);
+        stream.append(7, 1, &batch).shift = 50;
+        stream.read_into(&mut record);
+        let summary = |record: &Fixture| -> Vec<_> {
+            let rows = record.rows(&Filter::default()).into_iter().skip(1);
+            rows.map(|row| (row.is_answer_unknown(), row.at() - START, row.gap_ms))
+                .collect()
+        };
+        open_requests::give_up(&mut record.db, START + 9000).unwrap();
+        assert_eq!(summary(&record), []);
+        for _ in 0..2 {
+            open_requests::give_up(&mut record.db, START + 11_000).unwrap();
+            assert_eq!(summary(&record), [(true, 1050, Some(1000))]);
+        }
+
+        let mut batch = Batch::default();
+        batch.open_requests.close(key_of(&slow));
+        let mut expected = (false, 1050, Some(1000));
+        if is_written_again {
+            batch.earlier_writes.push(EarlierWrite::of(entry_of(&slow)));
+            slow.sent = Some(START + 13_000);
+            expected = (false, 13_050, Some(12_000));
+        }
+        slow.ending = Ending::Allowed(Some(200));
+        batch.entries.push(&entry_of(&slow));
+        stream.append(7, 2, &batch).shift = 50;
+        stream.read_into(&mut record);
+        open_requests::give_up(&mut record.db, START + HOUR).unwrap();
+        assert_eq!(summary(&record), [expected]);
+        let totals = "SELECT sum(count), max(decision), min(decision) FROM totals";
+        let totals: (i64, String, String) = record
+            .db
+            .query_row(totals, [], |row| row.try_into())
+            .unwrap();
+        assert_eq!(totals, (2, "allowed".into(), "allowed".into()));
+    }
 }

@@ -8,10 +8,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Home, Message, Proxy, Site, Step, Valkey, Wire, eventually, ms, ok};
+use super::{Home, Message, Proxy, Site, Step, Valkey, Wire, eventually, ok};
 
-/// The site's time for each answer, by turns. With concurrency, later requests overtake slow ones.
-const ANSWER_TIMES_MS: [u64; 3] = [900, 50, 500];
 const SETTINGS: &str = "log.shared = true\npace.delay = '250ms'";
 
 /// How the replicas are tried.
@@ -19,7 +17,9 @@ pub struct Trial {
     /// They are kept busy for three of these, in the second of which the first replica is down.
     pub phase: Duration,
     pub concurrency: usize,
-    /// How long before its death the killed replica's decisions may be missing.
+    /// The site's time for each answer, by turns. With concurrency, later requests overtake slow ones.
+    pub answer_times: [Duration; 3],
+    /// How long before its death the requests that the killed replica sent may be missing.
     pub may_lose: Duration,
 }
 
@@ -39,6 +39,7 @@ pub fn compare_fleet(trial: Trial, serve: impl Fn(usize, &Home) -> Command) -> C
     let Trial {
         phase,
         concurrency,
+        answer_times,
         may_lose,
     } = trial;
     let valkey = Valkey::start(&[]);
@@ -57,7 +58,7 @@ pub fn compare_fleet(trial: Trial, serve: impl Fn(usize, &Home) -> Command) -> C
     let killed_at = thread::scope(|scope| {
         let crawl = |name: &'static str, port| {
             let (site, is_over) = (&site, &is_over);
-            scope.spawn(move || crawl(site, name, port, is_over));
+            scope.spawn(move || crawl(site, name, port, answer_times, is_over));
         };
         for (name, replica) in ["killed", "b", "c", "d"].into_iter().zip(&replicas) {
             crawl(name, replica.port);
@@ -78,10 +79,8 @@ pub fn compare_fleet(trial: Trial, serve: impl Fn(usize, &Home) -> Command) -> C
 
     let mut log = site.pages();
     log.sort_by_key(|page| page.at);
-    let may_be_missing = |page: &Message| {
-        let answered = page.at + answer_time(page.target());
-        page.target().starts_with("/killed/") && answered + may_lose > killed_at
-    };
+    let may_be_missing =
+        |page: &Message| page.target().starts_with("/killed/") && page.at + may_lose > killed_at;
     let mut comparison = Comparison {
         requests: log.len(),
         missing: 0,
@@ -115,11 +114,11 @@ pub fn compare_fleet(trial: Trial, serve: impl Fn(usize, &Home) -> Command) -> C
 }
 
 /// Fetches one page after another, until the end or the replica's death.
-fn crawl(site: &Site, name: &str, port: u16, is_over: &AtomicBool) {
+fn crawl(site: &Site, name: &str, port: u16, answer_times: [Duration; 3], is_over: &AtomicBool) {
     let mut wire = Wire::to(port);
     for number in (name.len()..).take_while(|_| !is_over.load(Ordering::SeqCst)) {
         let path = format!("/{name}/{number}");
-        site.on(&path, [Step::Sleep(answer_time(&path)), ok("ok")]);
+        site.on(&path, [Step::Sleep(answer_times[number % 3]), ok("ok")]);
         let request = format!("GET {} HTTP/1.1\r\n\r\n", site.url(&path));
         if wire
             .write(request)
@@ -129,11 +128,6 @@ fn crawl(site: &Site, name: &str, port: u16, is_over: &AtomicBool) {
             return;
         }
     }
-}
-
-fn answer_time(path: &str) -> Duration {
-    let number: usize = path.rsplit('/').next().unwrap().parse().unwrap();
-    ms(ANSWER_TIMES_MS[number % ANSWER_TIMES_MS.len()])
 }
 
 /// Each path with its decision, as `log` prints them.
