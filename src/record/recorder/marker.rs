@@ -1,11 +1,11 @@
 //! The file through which the processes on one record agree who prunes it, and when.
 
-use std::fs::{File, TryLockError};
+use std::fs::{File, Metadata, TryLockError};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 /// A holder that has made no step for this long has been stopped, and is passed over.
-const STALE_AFTER: Duration = Duration::from_secs(30);
+pub const STALE_AFTER: Duration = Duration::from_secs(30);
 /// The length after a round. A new file has less, and one in mid-round this plus the round's stage.
 const FINISHED: u64 = 1;
 
@@ -18,15 +18,52 @@ pub struct Marker(Option<File>);
 impl Marker {
     /// `None` while it is another process's turn.
     pub fn take(record: &Path) -> Option<Self> {
+        let path = record.with_extension("pruning");
+        let (marker, is_held) = Self::open(&path);
+        if !is_held {
+            return Some(marker);
+        }
+        let is_stale = marker.state().is_none_or(|(_, age)| age >= STALE_AFTER);
+        if !is_stale {
+            return None;
+        }
+        // The holder's lock cannot be broken, so it is left with a file that no one else opens.
+        if std::fs::remove_file(&path).is_err() {
+            return Some(marker);
+        }
+        let (successor, is_held) = Self::open(&path);
+        if is_held {
+            return None;
+        }
+        let _ = successor.copy_state(&marker);
+        Some(successor)
+    }
+
+    /// Opens the file and tries to lock it. Also returns whether another process has the lock.
+    fn open(path: &Path) -> (Self, bool) {
         let mut options = File::options();
         options.write(true).create(true).truncate(false);
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let marker = Self(options.open(record.with_extension("pruning")).ok());
-        let locked = marker.0.as_ref().map(File::try_lock);
+        let file = options.open(path).ok();
+        let locked = file.as_ref().map(File::try_lock);
         let is_held = matches!(locked, Some(Err(TryLockError::WouldBlock)));
-        let is_stale = marker.state().is_none_or(|(_, age)| age >= STALE_AFTER);
-        (!is_held || is_stale).then_some(marker)
+        (Self(file), is_held)
+    }
+
+    fn copy_state(&self, from: &Self) -> Option<()> {
+        let (file, metadata) = (self.0.as_ref()?, from.metadata()?);
+        file.set_len(metadata.len()).ok()?;
+        file.set_modified(metadata.modified().ok()?).ok()
+    }
+
+    /// Whether another process has taken this turn over. Only Unix has Ctrl-Z.
+    pub fn is_passed_over(&self) -> bool {
+        #[cfg(unix)]
+        if let Some(metadata) = self.metadata() {
+            return std::os::unix::fs::MetadataExt::nlink(&metadata) == 0;
+        }
+        false
     }
 
     pub fn has_finished_within(&self, time: Duration) -> bool {
@@ -47,9 +84,13 @@ impl Marker {
         }
     }
 
+    fn metadata(&self) -> Option<Metadata> {
+        self.0.as_ref()?.metadata().ok()
+    }
+
     /// The file's length and age.
     fn state(&self) -> Option<(u64, Duration)> {
-        let metadata = self.0.as_ref()?.metadata().ok()?;
+        let metadata = self.metadata()?;
         Some((metadata.len(), metadata.modified().ok()?.elapsed().ok()?))
     }
 }
@@ -73,5 +114,13 @@ mod tests {
         assert!(!second.has_finished_within(Duration::MAX) && second.stage() == 5);
         second.set_stage(0);
         assert!(second.has_finished_within(STALE_AFTER));
+
+        // While the first is still stopped, the others take turns as if it were gone.
+        assert!(Marker::take(&record).is_none());
+        drop(second);
+        let third = Marker::take(&record).unwrap();
+        first.set_stage(5);
+        assert!(third.stage() == 0 && !third.is_passed_over());
+        assert_eq!(first.is_passed_over(), cfg!(unix));
     }
 }

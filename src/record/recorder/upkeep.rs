@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::marker::Marker;
+use super::marker::{Marker, STALE_AFTER};
 use super::room::{self, Room};
 use super::wary_clock::WaryClock;
 use crate::config::RecordConfig;
@@ -21,6 +21,7 @@ const WARN_EVERY: Duration = Duration::from_secs(600);
 pub struct Upkeep {
     record: PathBuf,
     round: Option<(Round, Marker)>,
+    last_step: Instant,
     clock: WaryClock,
     next_round: Instant,
     /// Whether the limits have changed, so that no earlier round counts.
@@ -34,6 +35,7 @@ impl Upkeep {
         Self {
             record,
             round: None,
+            last_step: start,
             clock: WaryClock::new(start, now()),
             next_round: start,
             has_new_limits: false,
@@ -61,6 +63,15 @@ impl Upkeep {
     pub fn prune(&mut self, db: &Connection, config: RecordConfig, batch: usize) -> Result<bool> {
         let start = Instant::now();
         let mut room = Room::make(db, &self.record, batch)?;
+        // After Ctrl-Z, another process may have done what the round still plans.
+        let is_stale = self.last_step.elapsed() >= STALE_AFTER;
+        if self
+            .round
+            .take_if(|(_, marker)| is_stale || marker.is_passed_over())
+            .is_some()
+        {
+            self.next_round = start;
+        }
         if self.round.is_none() {
             self.round = self.begin(db, config, room)?;
         }
@@ -69,7 +80,8 @@ impl Upkeep {
         };
         while round.step(db, room.rows_per_step())? {
             room = Room::make(db, &self.record, batch)?;
-            if start.elapsed() >= PRUNE_FOR {
+            if start.elapsed() >= PRUNE_FOR || marker.is_passed_over() {
+                self.last_step = Instant::now();
                 marker.set_stage(round.stage());
                 return Ok(true);
             }
@@ -133,5 +145,37 @@ impl Upkeep {
         let round = Round::new(db, &limits, time, stage)?;
         marker.set_stage(round.stage());
         Ok(Some((round, marker)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Kept;
+    use crate::record::tests::{Fixture, sent};
+
+    #[test]
+    fn a_round_that_was_stopped_is_not_resumed() {
+        let mut record = Fixture::new();
+        record.store((0..1000).map(|_| sent(now(), now(), "a.test")));
+        let config = RecordConfig {
+            kept: Kept::All,
+            keep: Duration::from_secs(3600),
+            max_size: 1 << 40,
+            sets_limits: true,
+            is_shared: false,
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("record.db");
+        let mut upkeep = Upkeep::new(path.clone());
+        let tight = RecordConfig {
+            max_size: 1,
+            ..config
+        };
+        let round = Round::new(&record.db, &tight, now(), 0).unwrap();
+        upkeep.round = Some((round, Marker::take(&path).unwrap()));
+        upkeep.last_step -= STALE_AFTER;
+        while upkeep.prune(&record.db, config, 0).unwrap() {}
+        assert_eq!(record.rows(&Default::default()).len(), 1000);
     }
 }
