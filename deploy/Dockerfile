@@ -1,12 +1,12 @@
 # From the project's root: docker build -f deploy/Dockerfile -t crawlgate .
 
-FROM rust:1.95-slim-bookworm AS build
+FROM rust:1.95-slim-trixie AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --path . --root /installed && mkdir /empty
+RUN cargo install --locked --profile dist --path . --root /installed && mkdir /empty
 
 # Has glibc and the root certificates, and no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /installed/bin/crawlgate /usr/local/bin/crawlgate
 # A new volume takes its owner from the folder that it covers.
 COPY --from=build --chown=65532:65532 /empty /var/lib/crawlgate

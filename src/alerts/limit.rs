@@ -132,7 +132,13 @@ fn key_of(topic: &Topic) -> String {
 
 fn claim_by_file(path: &Path, now: SystemTime) -> io::Result<Claim> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let mut file = File::options().create(true).append(true).open(path)?;
+    // Windows cannot lock a file that is open only for appending.
+    let mut options = File::options();
+    let mut file = options
+        .create(true)
+        .write(true)
+        .truncate(false)
+        .open(path)?;
     match file.try_lock() {
         // Whoever holds it is making the same claim.
         Err(fs::TryLockError::WouldBlock) => {

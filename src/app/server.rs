@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::net::TcpListener;
 
@@ -106,7 +107,9 @@ impl Server {
             }
             tracing::info!("shutting down");
             reloader.proxy.stop();
-            while let Order::Reload = signals.next().await {}
+            // A launcher such as `npx` passes on a Ctrl-C that we had too, which is no second order.
+            let echoes_end = Instant::now() + Duration::from_millis(200);
+            while matches!(signals.next().await, Order::Reload) || Instant::now() < echoes_end {}
         };
         // On a worker, accepting a connection needs no hand-over between threads.
         tokio::select! {

@@ -60,16 +60,22 @@ impl Signals {
 }
 
 #[cfg(windows)]
-pub struct Signals(tokio::signal::windows::CtrlC);
+pub struct Signals(
+    tokio::signal::windows::CtrlC,
+    tokio::signal::windows::CtrlBreak,
+);
 
 #[cfg(windows)]
 impl Signals {
     pub fn new() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
+        use tokio::signal::windows::{ctrl_break, ctrl_c};
+        Ok(Self(ctrl_c()?, ctrl_break()?))
     }
 
     pub async fn next(&mut self) -> Order {
-        self.0.recv().await;
-        Order::Stop
+        tokio::select! {
+            _ = self.0.recv() => Order::Stop,
+            _ = self.1.recv() => Order::Stop,
+        }
     }
 }

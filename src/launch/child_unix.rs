@@ -1,11 +1,13 @@
 //! Runs the command as `env` or `time` would: same stdio, same terminal, signals passed on.
 
+use std::ffi::OsStr;
 use std::io;
 use std::process::{Child, Command};
+use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpgid, getpgrp};
+use nix::unistd::{Pid, getpgid, getpgrp, getppid};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Origin;
@@ -19,6 +21,14 @@ const PASSED_ON: [Signal; 7] = [
     Signal::SIGUSR2,
     Signal::SIGALRM,
 ];
+
+/// A launcher such as `npx` passes on a key's signal, which we had too, within this time.
+const ECHO: Duration = Duration::from_secs(1);
+
+/// The command for a program as a shell finds it.
+pub fn command_for(program: &OsStr) -> Command {
+    Command::new(program)
+}
 
 pub struct Supervisor {
     signals: SignalsInfo<WithOrigin>,
@@ -53,6 +63,7 @@ impl Supervisor {
     pub fn wait(&mut self, child: &mut Child) -> io::Result<u8> {
         use std::os::unix::process::ExitStatusExt;
         let pid = Pid::from_raw(child.id() as i32);
+        let mut last_key = None;
         loop {
             if let Some(status) = child.try_wait()? {
                 self.saw_ctrl_c |= self.signals.pending().any(|caught| is_ctrl_c(&caught));
@@ -64,6 +75,11 @@ impl Supervisor {
             }
             for caught in self.signals.wait() {
                 self.saw_ctrl_c |= is_ctrl_c(&caught);
+                if is_from_terminal(&caught) && caught.signal != libc::SIGCHLD {
+                    last_key = Some((caught.signal, Instant::now()));
+                } else if last_key.is_some_and(|key| is_echo(&caught, key)) {
+                    continue;
+                }
                 match Signal::try_from(caught.signal)? {
                     #[cfg(target_os = "linux")]
                     Signal::SIGCHLD => super::strays::reap_all_but(pid),
@@ -102,6 +118,11 @@ impl Supervisor {
 
 fn is_from_terminal(caught: &Origin) -> bool {
     caught.process.is_none_or(|sender| sender.pid == 0)
+}
+
+fn is_echo(caught: &Origin, (key, pressed): (i32, Instant)) -> bool {
+    let sender = caught.process.map(|sender| Pid::from_raw(sender.pid));
+    caught.signal == key && pressed.elapsed() < ECHO && sender == Some(getppid())
 }
 
 fn is_ctrl_c(caught: &Origin) -> bool {

@@ -1,17 +1,25 @@
 //! Runs the command on the same console, which itself passes Ctrl-C to it.
 
+use std::ffi::OsStr;
 use std::io;
 use std::process::{Child, Command};
 
+use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
+
+/// The command for a program as a shell finds it. Windows itself would miss `npm.cmd` for `npm`.
+pub fn command_for(program: &OsStr) -> Command {
+    Command::new(which::which(program).unwrap_or_else(|_| program.into()))
+}
+
 pub struct Supervisor {
-    /// While this lives, Ctrl-C does not end crawlgate before its command.
-    _ctrl_c: tokio::signal::windows::CtrlC,
+    /// While these live, neither key ends crawlgate before its command.
+    _keys: (CtrlC, CtrlBreak),
 }
 
 impl Supervisor {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            _ctrl_c: tokio::signal::windows::ctrl_c()?,
+            _keys: (ctrl_c()?, ctrl_break()?),
         })
     }
 

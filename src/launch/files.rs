@@ -43,7 +43,8 @@ pub fn write_folder(folder: &Path, files: &[TextFile]) -> io::Result<()> {
 
 /// Leaves a file that is right already alone. No reader ever sees a part of the content.
 pub fn write(path: &Path, content: &[u8], readers: Readers) -> io::Result<()> {
-    if fs::read(path).is_ok_and(|old| old == content) {
+    let is_right = || fs::read(path).is_ok_and(|old| old == content);
+    if is_right() {
         return Ok(());
     }
     let folder = path.parent().unwrap_or(path);
@@ -55,8 +56,11 @@ pub fn write(path: &Path, content: &[u8], readers: Readers) -> io::Result<()> {
         file.as_file()
             .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
     }
-    file.persist(path)?;
-    Ok(())
+    match file.persist(path) {
+        // Windows replaces no file that is in use, as by a run that has just written the same.
+        Err(failed) if !is_right() => Err(failed.error),
+        _ => Ok(()),
+    }
 }
 
 pub fn as_text(path: PathBuf) -> io::Result<String> {

@@ -31,7 +31,7 @@ use std::ffi::OsStr;
 use std::io;
 
 pub use self::adapters::Adapters;
-pub use self::child::Supervisor;
+pub use self::child::{Supervisor, command_for};
 pub use self::environment::{DEFAULT_NO_PROXY, Environment, dropped_from_no_proxy};
 pub use self::format::Format;
 pub use self::forward::Forward;

@@ -109,10 +109,8 @@ pub fn read_or_create(folder: &Path) -> Result<Pair, CaError> {
 
 fn lock(folder: &Path) -> io::Result<File> {
     fs::create_dir_all(folder)?;
-    let file = File::options()
-        .create(true)
-        .append(true)
-        .open(folder.join(LOCK_FILE))?;
+    // Windows cannot lock a file that is open only for appending.
+    let file = File::create(folder.join(LOCK_FILE))?;
     file.lock()?;
     Ok(file)
 }

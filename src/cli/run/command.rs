@@ -1,7 +1,7 @@
 //! Starts the command, captured or not, and sees it to its end.
 
 use std::ffi::OsString;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use rustls::pki_types::CertificateDer;
 
@@ -13,7 +13,7 @@ use crate::failure::Failure;
 use crate::launch::capture::Capture;
 #[cfg(target_os = "linux")]
 use crate::launch::direct::{DirectWatch, NoProxy};
-use crate::launch::{Environment, Supervisor, cannot_start};
+use crate::launch::{Environment, Supervisor, cannot_start, command_for};
 use crate::rules::proxy_url::ProxyUrl;
 
 pub struct Launch<'a> {
@@ -108,7 +108,7 @@ fn start(
 ) -> Result<Child, Failure> {
     let (program, args) = (&words[0], &words[1..]);
     supervisor
-        .spawn(environment.apply(Command::new(program).args(args)))
+        .spawn(environment.apply(command_for(program).args(args)))
         .map_err(|error| cannot_start(program, &error))
 }
 

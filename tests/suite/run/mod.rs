@@ -69,15 +69,20 @@ fn on_a_terminal_the_command_can_read_it_and_gets_one_ctrl_c() {
         "{}/tests/clients/on_a_terminal.py",
         env!("CARGO_MANIFEST_DIR")
     );
-    let ended = finish(
-        Home::new("")
-            .program("python3")
-            .args([&script, BINARY, "run", "--"]),
-    );
-    assert!(
-        ended.ok().contains("read hello, interrupts: 1") && ended.stdout.contains("0 requests"),
-        "{ended:?}"
-    );
+    // As npx does, it passes on the Ctrl-C that the terminal has sent to everyone.
+    let launcher = "import signal, subprocess, sys, time\n\
+        child = subprocess.Popen(sys.argv[1:])\n\
+        signal.signal(2, lambda *_: time.sleep(0.05) or child.send_signal(2))\n\
+        sys.exit(child.wait())";
+    for prefix in [&[][..], &["/usr/bin/env", "python3", "-c", launcher]] {
+        let home = Home::new("");
+        let mut python = home.program("python3");
+        let ended = finish(python.arg(&script).args(prefix).args([BINARY, "run", "--"]));
+        assert!(
+            ended.ok().contains("read hello, interrupts: 1") && ended.stdout.contains("0 requests"),
+            "{ended:?}"
+        );
+    }
 }
 
 #[cfg(target_os = "linux")]
