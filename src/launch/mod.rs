@@ -19,9 +19,9 @@ mod patience;
 mod processes;
 mod remote;
 mod search_path;
-#[cfg(target_os = "linux")]
 mod site_errors;
 mod slowed_files;
+#[cfg(target_os = "linux")]
 mod strays;
 mod tally;
 mod team;
