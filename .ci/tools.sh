@@ -28,3 +28,13 @@ install_from_conda() {
 install_node_24_and_friends() {
   install_from_conda conda nodejs=24 python=3.13 go-nocgo powershell
 }
+
+# A Rust that has, or can build, the standard library of other systems. Those of conda-forge fit only its own compiler.
+install_cross_rust() {
+  install_from_conda cross rust=1.96.0 rust-src=1.96.0 rust-std-aarch64-apple-darwin=1.96.0 rust-std-x86_64-pc-windows-msvc=1.96.0
+}
+
+install_packaging_tools() {
+  [[ -x $tools/packaging/bin/pip ]] || python3 -m venv "$tools/packaging"
+  "$tools/packaging/bin/pip" install -q -r packaging/requirements.txt
+}
