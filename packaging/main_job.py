@@ -16,8 +16,10 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 DELAY = 2
 ROBOTS = f"User-agent: *\nDisallow: /private\nCrawl-delay: {DELAY}\n"
@@ -103,21 +105,32 @@ class User:
     folder: Path
     site: Site
 
-    def start(self, *args: str, prefix: tuple[str, ...] = ()) -> subprocess.Popen[str]:
+    def start(
+        self, args: Sequence[str], prefix: Sequence[str] = (), output: Sequence[IO[str]] = ()
+    ) -> subprocess.Popen[str]:
         variables = {
             **os.environ,
             "CRAWLGATE_STATE_DIR": str(self.folder / "state"),
             "SSL_CERT_FILE": str(self.site.root),
             "XDG_CONFIG_HOME": str(self.folder),
         }
-        words, pipe = [*prefix, *self.command, *args], subprocess.PIPE
         return subprocess.Popen(
-            words, cwd=self.folder, env=variables, stdin=pipe, stdout=pipe, stderr=pipe, text=True
+            [*prefix, *self.command, *args],
+            cwd=self.folder,
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=output[0] if output else subprocess.PIPE,
+            stderr=output[1] if output else None,
+            text=True,
         )
 
-    def run(self, *args: str, code: int = 0, prefix: tuple[str, ...] = ()) -> tuple[str, str]:
-        process = self.start(*args, prefix=prefix)
-        out, errors = process.communicate("typed\n", timeout=120)
+    def run(self, *args: str, code: int = 0, prefix: Sequence[str] = ()) -> tuple[str, str]:
+        """Returns stdout and stderr. They go to files, since Wine's Node cannot open a pipe."""
+        paths = self.folder / "stdout", self.folder / "stderr"
+        with paths[0].open("w") as stdout, paths[1].open("w") as stderr:
+            process = self.start(args, prefix, [stdout, stderr])
+            process.communicate("typed\n", timeout=120)
+        out, errors = (path.read_text(errors="replace") for path in paths)
         if process.returncode != code:
             sys.exit(f"{args} ended with {process.returncode}, not {code}:\n{out}{errors}")
         return out, errors
@@ -158,7 +171,7 @@ def check_launching(user: User, python: str) -> None:
 
 
 def check_signals(user: User, python: str) -> None:
-    process = user.start("run", "--", python, "wait.py")
+    process = user.start(["run", "--", python, "wait.py"])
     expect("the command starts", process.stdout and process.stdout.readline(), "ready\n")
     process.send_signal(signal.SIGTERM)
     process.communicate(timeout=20)

@@ -187,8 +187,8 @@ impl Tally {
             "; no requests came: --capture leads only names on ports 80 and 443 to the proxy, so the command may use an \
              address or another port, or distrust the CA"
         } else {
-            "; no requests came: the command may ignore the proxy variables (try --capture), distrust the CA, or use \
-             only hosts in no_proxy"
+            "; no requests came: the command may ignore the proxy variables (on Linux, try --capture), distrust the CA, \
+             or use only hosts in no_proxy"
         };
         let ending = match counts.hits {
             _ if requests == 0 => silence.into(),

@@ -84,6 +84,10 @@ impl LossCause {
             Self::LeftWaiting => "Raise the job's time-out, or send fewer at once",
             Self::LeftUnanswered => "Raise the job's time-out for this slow site",
             Self::CutShort => "Try those URLs again later",
+            // The totals do not say whether it was a day's budget or a run's.
+            Self::Reason(Reason::BudgetSpent) => {
+                "Fetch less, or raise max_per_day or --max-requests"
+            }
             Self::Reason(reason) => reason.cure(),
             Self::Site(loss) => loss.cure(),
         }

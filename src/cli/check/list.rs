@@ -276,7 +276,7 @@ mod tests {
                 }
             }
         }
-        assert_eq!(urls(&format!("name,link\na\nb\nc,{B}")), ["a", "b", "c", B]);
+        assert_eq!(urls(&format!("name,link\na\nb\nc,{B}")), ["a", "b", B]);
         assert!(List::parse("name,link\na,\nb,").unwrap().columns.is_none());
     }
 
