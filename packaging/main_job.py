@@ -9,6 +9,7 @@ import http.server
 import itertools
 import json
 import os
+import re
 import signal
 import ssl
 import subprocess
@@ -16,10 +17,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 DELAY = 2
 ROBOTS = f"User-agent: *\nDisallow: /private\nCrawl-delay: {DELAY}\n"
@@ -105,32 +104,21 @@ class User:
     folder: Path
     site: Site
 
-    def start(
-        self, args: Sequence[str], prefix: Sequence[str] = (), output: Sequence[IO[str]] = ()
-    ) -> subprocess.Popen[str]:
+    def start(self, *args: str, prefix: tuple[str, ...] = ()) -> subprocess.Popen[str]:
         variables = {
             **os.environ,
             "CRAWLGATE_STATE_DIR": str(self.folder / "state"),
             "SSL_CERT_FILE": str(self.site.root),
             "XDG_CONFIG_HOME": str(self.folder),
         }
+        words, pipe = [*prefix, *self.command, *args], subprocess.PIPE
         return subprocess.Popen(
-            [*prefix, *self.command, *args],
-            cwd=self.folder,
-            env=variables,
-            stdin=subprocess.PIPE,
-            stdout=output[0] if output else subprocess.PIPE,
-            stderr=output[1] if output else None,
-            text=True,
+            words, cwd=self.folder, env=variables, stdin=pipe, stdout=pipe, stderr=pipe, text=True
         )
 
-    def run(self, *args: str, code: int = 0, prefix: Sequence[str] = ()) -> tuple[str, str]:
-        """Returns stdout and stderr. They go to files, since Wine's Node cannot open a pipe."""
-        paths = self.folder / "stdout", self.folder / "stderr"
-        with paths[0].open("w") as stdout, paths[1].open("w") as stderr:
-            process = self.start(args, prefix, [stdout, stderr])
-            process.communicate("typed\n", timeout=120)
-        out, errors = (path.read_text(errors="replace") for path in paths)
+    def run(self, *args: str, code: int = 0, prefix: tuple[str, ...] = ()) -> tuple[str, str]:
+        process = self.start(*args, prefix=prefix)
+        out, errors = process.communicate("typed\n", timeout=120)
         if process.returncode != code:
             sys.exit(f"{args} ended with {process.returncode}, not {code}:\n{out}{errors}")
         return out, errors
@@ -162,16 +150,16 @@ def check_scraping(user: User, python: str, node: str) -> None:
     expect("with no adapter, a page is lost", len(statuses) < 2, True)
 
 
-def check_launching(user: User, python: str) -> None:
+def check_launching(user: User, python: str, npm: str) -> None:
     out, errors = user.run("run", "--", python, "echo.py", 'a "b" &c', "", code=7)
     expect("stdin, arguments, stdout and the exit code pass", out, 'typed|a "b" &c|\n')
     expect("stderr passes", "on stderr" in errors, True)
-    out, _ = user.run("run", "--", "npm", "--version")
-    expect("npm is found as a shell finds it", out[:1].isdigit(), True)
+    out, _ = user.run("run", "--", npm, "--version")
+    expect("npm is found as a shell finds it", bool(re.search(r"^\d+\.", out, re.MULTILINE)), True)
 
 
 def check_signals(user: User, python: str) -> None:
-    process = user.start(["run", "--", python, "wait.py"])
+    process = user.start("run", "--", python, "wait.py")
     expect("the command starts", process.stdout and process.stdout.readline(), "ready\n")
     process.send_signal(signal.SIGTERM)
     process.communicate(timeout=20)
@@ -184,6 +172,8 @@ def check_signals(user: User, python: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="the scripts' Python")
+    parser.add_argument("--node", default="node", help="the scripts' Node")
+    parser.add_argument("--npm", default="npm", help="npm, which is a batch file on Windows")
     parser.add_argument("--no-signals", action="store_true", default=os.name == "nt")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="what starts crawlgate")
     options = parser.parse_args()
@@ -195,8 +185,8 @@ def main() -> None:
             (folder / name).write_text(text, encoding="utf-8")
         user = User(options.command, folder, Site(folder))
         print(user.run("--version")[0], end="")
-        check_scraping(user, options.python, "node")
-        check_launching(user, options.python)
+        check_scraping(user, options.python, options.node)
+        check_launching(user, options.python, options.npm)
         if not options.no_signals:
             check_signals(user, options.python)
 
