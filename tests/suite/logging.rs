@@ -33,12 +33,12 @@ fn each_request_makes_one_line_with_every_field() {
     let refused = json!({
         "level": "warn", "decision": "refused", "method": "GET", "url": site.url("/private/x?page=2&api_key=REDACTED"),
         "status": 403, "reason": "robots-disallow", "rule": "Disallow: /private/", "line": 2,
-        "job": null, "run": null, "agent": "AcmeBot", "client": "127.0.0.1", "wait_ms": 0,
+        "job": null, "run": null, "agent": "AcmeBot", "client": "127.0.0.1", "wait_ms": 0, "would_wait_ms": null,
     });
     let allowed = json!({
         "level": "info", "decision": "allowed", "method": "POST", "url": site.url(""),
         "status": 200, "reason": null, "rule": null, "line": null,
-        "job": null, "run": null, "agent": null, "client": "127.0.0.1", "wait_ms": 0,
+        "job": null, "run": null, "agent": null, "client": "127.0.0.1", "wait_ms": 0, "would_wait_ms": null,
     });
     assert_eq!(lines, [refused, allowed]);
     assert!(!proxy.log().contains("hush"));
