@@ -70,7 +70,13 @@ const LEFTOVERS: [(&str, &str, &str); 18] = [
     ),
 ];
 /// The place of `robots_versions` in [`LEFTOVERS`]. The tables after it lose rows only if it has.
-const VERSIONS: usize = 13;
+const VERSIONS: usize = {
+    let mut place = 0;
+    while !matches!(LEFTOVERS[place].0.as_bytes(), b"robots_versions") {
+        place += 1;
+    }
+    place
+};
 
 /// One pass over all that may have to go.
 pub struct Round {
