@@ -137,7 +137,9 @@ fn is_a_row(lines: &mut Lines, header: &Header, titles: &[Title]) -> Result<bool
         cells.len() >= header.columns.len()
             && cells.iter().filter(|cell| !cell.is_empty()).count() > 1
     };
-    Ok(is_a_value || titles.iter().any(could_head_it))
+    // A plain list may start with a URL such as `https://api.example/?fields=id,url`.
+    let is_a_whole_url = starts_like_a_url(&header.columns[0]);
+    Ok(is_a_value || is_a_whole_url || titles.iter().any(could_head_it))
 }
 
 /// The cells of the next row. An unclosed quote is no fault, since the separator is only a guess.

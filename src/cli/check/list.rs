@@ -251,6 +251,18 @@ mod tests {
     }
 
     #[test]
+    fn a_url_that_lists_the_word_url_is_no_header() {
+        for query in ["fields=id,url", "fields=id,url,name", "a=1;url"] {
+            let first = format!("{B}?{query}");
+            for above in ["", "url\n"] {
+                let text = format!("{above}{first}\n{B}\n");
+                assert_eq!(urls(&text), [&first, B], "{text}");
+                assert!(List::parse(&text).unwrap().columns.is_none(), "{text}");
+            }
+        }
+    }
+
+    #[test]
     fn rows_with_no_url_neither_hide_the_table_nor_displace_its_header() {
         for (header, gap, row, columns) in [
             ("website,name", ",b", "@,a", "url,name"),
