@@ -144,6 +144,7 @@ impl Upkeep {
         let stage = if is_afresh { 0 } else { marker.stage() };
         let round = Round::new(db, &limits, time, stage)?;
         marker.set_stage(round.stage());
+        self.last_step = Instant::now();
         Ok(Some((round, marker)))
     }
 }
@@ -152,30 +153,48 @@ impl Upkeep {
 mod tests {
     use super::*;
     use crate::config::Kept;
+    use crate::record::DAY;
     use crate::record::tests::{Fixture, sent};
+
+    const CONFIG: RecordConfig = RecordConfig {
+        kept: Kept::All,
+        keep: Duration::from_secs(3600),
+        max_size: 1 << 40,
+        sets_limits: true,
+        is_shared: false,
+    };
+
+    #[test]
+    fn a_round_whose_first_step_failed_goes_on_at_the_next_try() {
+        let mut record = Fixture::new();
+        let old = now() - DAY;
+        record.store((0..10).map(|_| sent(old, old, "a.test")));
+        let folder = tempfile::tempdir().unwrap();
+        let mut upkeep = Upkeep::new(folder.path().join("record.db"));
+        upkeep.adopt(&record.db, CONFIG).unwrap();
+        upkeep.last_step -= STALE_AFTER;
+        record.db.execute_batch("PRAGMA query_only = ON").unwrap();
+        assert!(upkeep.prune(&record.db, CONFIG, 0).is_err());
+        record.db.execute_batch("PRAGMA query_only = OFF").unwrap();
+        while upkeep.prune(&record.db, CONFIG, 0).unwrap() {}
+        assert_eq!(record.rows(&Default::default()).len(), 0);
+    }
 
     #[test]
     fn a_round_that_was_stopped_is_not_resumed() {
         let mut record = Fixture::new();
         record.store((0..1000).map(|_| sent(now(), now(), "a.test")));
-        let config = RecordConfig {
-            kept: Kept::All,
-            keep: Duration::from_secs(3600),
-            max_size: 1 << 40,
-            sets_limits: true,
-            is_shared: false,
-        };
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("record.db");
         let mut upkeep = Upkeep::new(path.clone());
         let tight = RecordConfig {
             max_size: 1,
-            ..config
+            ..CONFIG
         };
         let round = Round::new(&record.db, &tight, now(), 0).unwrap();
         upkeep.round = Some((round, Marker::take(&path).unwrap()));
         upkeep.last_step -= STALE_AFTER;
-        while upkeep.prune(&record.db, config, 0).unwrap() {}
+        while upkeep.prune(&record.db, CONFIG, 0).unwrap() {}
         assert_eq!(record.rows(&Default::default()).len(), 1000);
     }
 }
