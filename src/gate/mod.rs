@@ -93,15 +93,14 @@ impl Question<'_> {
             }
         };
         let name = self.agent.name.as_deref();
-        let crawl_delay = robots.crawl_delay(name);
         Ruling {
             outcome: if is_permitted || self.is_for_robots_txt() {
                 Ok(None)
             } else {
                 self.apply(&robots)
             },
-            crawl_delay,
-            asked_gap: granted_gap.or(crawl_delay.max(robots.request_rate(name))),
+            crawl_delay: robots.crawl_delay(name),
+            asked_gap: granted_gap.or_else(|| robots.asked_gap(name)),
             visit_time: (self.config.robots.visit_time && !is_permitted)
                 .then(|| robots.visit_time(name))
                 .flatten(),

@@ -99,7 +99,7 @@ impl Copies {
         let gap_at = |origin: Origin| {
             let entry = self.entries.peek(&origin)?;
             let fresh = |copy: &AgentCopy| copy.standing(now(), wanted.config, &origin)?.ok();
-            let gap = |robots: Arc<Robots>| robots.crawl_delay(name).max(robots.request_rate(name));
+            let gap = |robots: Arc<Robots>| robots.asked_gap(name);
             match entry.copy(NameId::of(wanted.agent)).and_then(fresh) {
                 Some(own) => gap(own),
                 None => entry.copies().filter_map(fresh).filter_map(gap).max(),

@@ -36,10 +36,7 @@ impl FileGaps {
                 named: Vec::new(),
             });
         }
-        let gap_for = |name: Option<&str>| {
-            let gap = robots.crawl_delay(name).max(robots.request_rate(name));
-            gap.unwrap_or_default()
-        };
+        let gap_for = |name: Option<&str>| robots.asked_gap(name).unwrap_or_default();
         let mut gaps = Vec::from_iter(names.into_iter().map(|name| (name, gap_for(Some(name)))));
         gaps.sort_by_key(|&(_, gap)| Reverse(gap));
         let usual = gap_for(None);

@@ -151,6 +151,11 @@ impl Robots {
             .or_else(|| self.asks.as_ref()?.general_delay)
     }
 
+    /// The gap that is asked of the agent of this name, by Crawl-delay or by Request-rate.
+    pub(crate) fn asked_gap(&self, agent: Option<&str>) -> Option<Duration> {
+        self.crawl_delay(agent).max(self.request_rate(agent))
+    }
+
     /// The longest gap that any agent is asked for.
     pub(crate) fn longest_delay(&self) -> Option<Duration> {
         self.longest_delay
