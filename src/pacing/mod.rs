@@ -45,7 +45,7 @@ use crate::http::{Host, Origin};
 use crate::progress::{Progress, now};
 use crate::rules::pace::Feedback;
 use crate::rules::queue::QueueKey;
-use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::refusal::Refusal;
 use crate::rules::stop::{Requester, Stopped};
 use crate::rules::visit::Visits;
 use crate::store::{Site, Store};
@@ -245,9 +245,7 @@ impl Pacer {
         // Forgetting a host that is still in its gap would let its next request go early.
         if self.queues.len() >= self.max_hosts {
             let cause = format!("{} hosts are being paced at once", self.max_hosts);
-            return Err(Reason::Overloaded
-                .because(cause)
-                .retry_after(Duration::from_secs(10)));
+            return Err(Refusal::overloaded(cause));
         }
         let new = || {
             Arc::new(Queue {

@@ -6,6 +6,7 @@ use tokio::time::sleep;
 use super::*;
 use crate::rules::answer::SiteAnswer;
 use crate::rules::pace::Terms;
+use crate::rules::refusal::Reason;
 
 const SECOND: Duration = Duration::from_secs(1);
 const CHALLENGE: u16 = 430;

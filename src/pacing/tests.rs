@@ -5,6 +5,7 @@ use tokio::time::{sleep, timeout};
 use super::*;
 use crate::rules::answer::SiteAnswer;
 use crate::rules::pace::Terms;
+use crate::rules::refusal::Reason;
 
 fn ms(count: u64) -> Duration {
     Duration::from_millis(count)

@@ -52,8 +52,8 @@ impl LossCause {
             Self::Site(SiteLoss::TooFast),
             Self::Site(SiteLoss::ServerError),
         ];
-        let mut all = own.into_iter().chain(Reason::ALL.map(Self::Reason));
-        all.find(|cause| cause.code() == code)
+        let own = own.into_iter().find(|cause| cause.code() == code);
+        own.or_else(|| Reason::from_code(code).map(Self::Reason))
     }
 
     pub fn code(self) -> &'static str {

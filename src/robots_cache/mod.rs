@@ -17,7 +17,6 @@ mod trail;
 mod validators;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use dashmap::{DashMap, Entry as Slot};
 use tokio::sync::watch;
@@ -33,7 +32,7 @@ use crate::http::Origin;
 use crate::rules::clients::Mode;
 use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
-use crate::rules::refusal::{Reason, Refusal};
+use crate::rules::refusal::Refusal;
 use crate::store::Store;
 
 /// Room for 100,000 files of the sizes that real sites have.
@@ -138,7 +137,5 @@ impl<F: Fetch> RobotsCache<F> {
 }
 
 fn too_many_fetches() -> Refusal {
-    Reason::Overloaded
-        .because("too many robots.txt files are being fetched")
-        .retry_after(Duration::from_secs(10))
+    Refusal::overloaded("too many robots.txt files are being fetched")
 }

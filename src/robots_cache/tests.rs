@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -9,6 +10,7 @@ use super::copies::LEAST_WEIGHT;
 use super::fetch::{Fetched, Job, Outcome};
 use super::validators::Validators;
 use super::*;
+use crate::rules::refusal::Reason;
 use crate::rules::robots::{MAX_NAMES, Robots};
 use crate::rules::robots_fetch::{Fault, Setback};
 

@@ -92,6 +92,11 @@ impl Reason {
         }
     }
 
+    /// `None` for the code of another release's reason.
+    pub fn from_code(code: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| reason.code() == code)
+    }
+
     /// What to do about it.
     pub fn cure(self) -> &'static str {
         match self {
@@ -176,6 +181,13 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// The refusal for a bound or a resource of this process that has run out for the moment.
+    pub fn overloaded(cause: impl Into<String>) -> Self {
+        Reason::Overloaded
+            .because(cause)
+            .retry_after(Duration::from_secs(10))
+    }
+
     pub fn cured_by(self, cure: &'static str) -> Self {
         Self { cure, ..self }
     }

@@ -54,7 +54,7 @@ async fn first_to_answer(addresses: &[SocketAddr], limit: Duration) -> io::Resul
 pub fn not_connected(whom: impl Display, error: &io::Error) -> Refusal {
     let cause = format!("cannot connect to {whom}: {error}");
     if is_overload(error) {
-        return overloaded(cause);
+        return Refusal::overloaded(cause);
     }
     Reason::UpstreamConnect.because(cause)
 }
@@ -68,11 +68,6 @@ pub fn is_overload(error: &io::Error) -> bool {
     let codes = [10024, 10055];
     let code = error.raw_os_error();
     error.kind() == io::ErrorKind::OutOfMemory || code.is_some_and(|code| codes.contains(&code))
-}
-
-pub fn overloaded(cause: String) -> Refusal {
-    let refusal = Reason::Overloaded.because(cause);
-    refusal.retry_after(Duration::from_secs(10))
 }
 
 pub async fn within<T>(

@@ -8,7 +8,6 @@ use std::time::Duration;
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
-use super::dial::overloaded;
 use super::lookups::{Answer, Failure, SYSTEM};
 use crate::config::NetworkConfig;
 use crate::http::Host;
@@ -62,9 +61,9 @@ impl Resolver {
                 .iter()
                 .map(|&ip| SocketAddr::new(ip, port))
                 .collect()),
-            Err(Failure::Overloaded(cause)) => {
-                Err(overloaded(format!("cannot resolve {host}: {cause}")))
-            }
+            Err(Failure::Overloaded(cause)) => Err(Refusal::overloaded(format!(
+                "cannot resolve {host}: {cause}"
+            ))),
             Err(Failure::Lasting(cause) | Failure::Passing(cause)) => {
                 Err(Reason::UpstreamDns.because(format!("cannot resolve {host}: {cause}")))
             }

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
 use super::connection::Connection;
-use super::dial::overloaded;
 use super::{Exchange, Settings, Upstream};
 use crate::config::Http2;
 use crate::http::{Body, Fields, Origin, Request, RequestHead, Scheme, starts_with};
@@ -116,7 +115,7 @@ impl Upstream {
         // Only now, since a signature lasts a minute and every wait is over.
         if let Some(signer) = permit.signer() {
             let signed = signer.sign(&mut head.fields, permit.origin(), Timestamp::now());
-            signed.map_err(|_| overloaded("the request could not be signed".into()))?;
+            signed.map_err(|_| Refusal::overloaded("the request could not be signed"))?;
         }
         let receipt = permit.spend();
         let may_pool = !head.fields.lists("Connection", "close")

@@ -40,9 +40,7 @@ fn facts(Context { range, .. }: &Context, row: &Row) -> Markup {
         let link = links::with_query("/decisions", &[("client", &row.client), (name, value)]);
         Some(html! { a href=(link) { (printable(value)) } })
     };
-    let reason = Reason::ALL
-        .into_iter()
-        .find(|reason| row.reason.as_deref() == Some(reason.code()));
+    let reason = row.reason.as_deref().and_then(Reason::from_code);
     let rule = row.line.zip(text(&row.rule));
     html! {
         (fact("Request", Some(html! { span .request { (printable(&row.method)) " " (text(&row.url).unwrap_or_default()) } })))

@@ -178,8 +178,7 @@ impl BriefRefusal {
     }
 
     fn into_refusal(self) -> Option<Refusal> {
-        let mut reasons = Reason::ALL.into_iter();
-        let reason = reasons.find(|reason| reason.code() == self.reason)?;
+        let reason = Reason::from_code(&self.reason)?;
         Some(Refusal {
             cure: intern(self.cure).unwrap_or(reason.cure()),
             retry_after: self.retry_after,
