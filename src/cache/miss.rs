@@ -310,7 +310,7 @@ fn changed_by(target: Target, head: &ResponseHead) -> Vec<Target> {
     if !(200..400).contains(&head.status.as_u16()) {
         return Vec::new();
     }
-    let base = Url::parse(&format!("{}{}", target.origin, target.path_and_query()));
+    let base = Url::parse(&target.url());
     let named = |name| {
         let reference = str::from_utf8(head.fields.get(name)?).ok()?;
         let named = Target::parse(base.as_ref().ok()?.join(reference).ok()?.as_str()).ok()?;

@@ -1,6 +1,5 @@
 //! `crawlgate block` and `crawlgate unblock`: stop a site for every process that shares the store.
 
-use std::net::IpAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use jiff::Timestamp;
 use super::{Common, print, say};
 use crate::config::{self, Config, StoreChoice};
 use crate::failure::Failure;
-use crate::http::Host;
+use crate::http::{Host, HostPattern};
 use crate::rules::blocks::{Block, Blocks, MAX_BLOCKS};
 use crate::store::{BlockStore, Store};
 use crate::text::printable;
@@ -212,12 +211,12 @@ fn print_line(line: &str) -> Result<ExitCode, Failure> {
 }
 
 fn parse_site(text: &str) -> Result<Host, &'static str> {
-    let text = text.trim();
-    let address = text.parse::<IpAddr>().ok();
-    let address = address.map(|address| Host::Address(address.to_canonical()));
-    address.or_else(|| Host::parse(text)).ok_or(
-        "write a name like shop.example, with no scheme, port, path or *; its subdomains are always included",
-    )
+    match HostPattern::parse(text.trim()) {
+        Some(HostPattern::Exact(site)) => Ok(site),
+        _ => Err(
+            "write a name like shop.example, with no scheme, port, path or *; its subdomains are always included",
+        ),
+    }
 }
 
 fn parse_reason(text: &str) -> Result<String, String> {

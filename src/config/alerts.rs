@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use http::uri::PathAndQuery;
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use crate::http::Origin;
+use crate::rules::clients::basic_authorization;
 
 /// A webhook's URL. Any part of it may be the secret, so none is ever shown.
 #[derive(Clone)]
@@ -38,8 +37,7 @@ impl Webhook {
             path_and_query: url[Position::BeforePath..Position::AfterQuery]
                 .parse()
                 .ok()?,
-            authorization: (credentials != b":")
-                .then(|| format!("Basic {}", BASE64_STANDARD.encode(credentials))),
+            authorization: (credentials != b":").then(|| basic_authorization(credentials)),
         })
     }
 }

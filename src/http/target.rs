@@ -120,6 +120,11 @@ impl Target {
         Ok(Self::new(Origin::parse(scheme, authority)?, path_and_query))
     }
 
+    /// The whole URL. It may hold secrets, so it is not for a log.
+    pub fn url(&self) -> String {
+        format!("{}{}", self.origin, self.path_and_query)
+    }
+
     /// Always starts with `/`.
     pub fn path_and_query(&self) -> &str {
         &self.path_and_query

@@ -150,7 +150,7 @@ impl Session<'_> {
         let origin = self.job.wanted.origin;
         let mut target = Target::new(origin.clone(), "/robots.txt");
         for _ in 0..=MAX_REDIRECTS {
-            let url = Url::parse(&format!("{}{}", target.origin, target.path_and_query()));
+            let url = Url::parse(&target.url());
             let url = url.map_err(|_| no_url())?;
             let conditions = self.job.validators.conditions(origin, &target);
             let Reply { head, file } = self.ask(&target, &url, &conditions).await?;

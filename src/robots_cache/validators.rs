@@ -56,7 +56,7 @@ fn redirected_url(origin: &Origin, target: &Target) -> String {
     if target.origin == *origin && target.path_and_query() == "/robots.txt" {
         return String::new();
     }
-    format!("{}{}", target.origin, target.path_and_query())
+    target.url()
 }
 
 #[cfg(test)]

@@ -102,8 +102,7 @@ impl SiteAnswer {
 
 /// The same in every process and version, since they compare it through the store.
 fn hash(target: &Target) -> u32 {
-    let url = format!("{}{}", target.origin, target.path_and_query());
-    let digest = digest(&SHA256, url.as_bytes());
+    let digest = digest(&SHA256, target.url().as_bytes());
     u32::from_be_bytes(digest.as_ref().first_chunk().copied().unwrap_or_default())
 }
 

@@ -104,6 +104,11 @@ impl Credentials {
     }
 }
 
+/// The header's value that offers a `name:secret` pair (RFC 7617).
+pub fn basic_authorization(pair: impl AsRef<[u8]>) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(pair))
+}
+
 /// One `[[clients]]` entry. It has a secret, or address ranges, or both.
 #[derive(Clone, Debug, Default)]
 pub struct Client {

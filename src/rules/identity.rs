@@ -9,6 +9,7 @@ use super::purpose::Purpose;
 
 use crate::http::is_name_byte;
 use crate::signing::Signer;
+use crate::text::hex;
 
 /// What crawlgate calls itself when nobody gave it another User-Agent.
 pub const OWN_USER_AGENT: HeaderValue =
@@ -109,10 +110,7 @@ impl Agent {
         }
         // Cutting it short would make one name of two.
         let hash = digest(&SHA256, name.to_ascii_lowercase().as_bytes());
-        hash.as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
+        hex(hash.as_ref())
     }
 }
 

@@ -3,11 +3,10 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use http::HeaderValue;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::clients::basic_authorization;
 use crate::http::Host;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -90,12 +89,9 @@ impl ProxyUrl {
     /// The value of a Proxy-Authorization header.
     pub fn authorization(&self) -> Option<HeaderValue> {
         let (name, secret) = self.credentials.as_ref()?;
-        format!(
-            "Basic {}",
-            BASE64_STANDARD.encode(format!("{name}:{secret}"))
-        )
-        .try_into()
-        .ok()
+        basic_authorization(format!("{name}:{secret}"))
+            .try_into()
+            .ok()
     }
 
     /// For a client's environment, and never for a message.

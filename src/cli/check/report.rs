@@ -11,7 +11,7 @@ use crate::cli::{say, write_csv_row};
 use crate::failure::Failure;
 use crate::rules::decision::push_redacted;
 use crate::rules::identity::Agent;
-use crate::text::{printable, printable_json};
+use crate::text::{count_of, printable, printable_json};
 
 #[derive(Serialize)]
 struct JsonRow<'a> {
@@ -51,10 +51,9 @@ pub fn write(
         .map(|(code, count)| format!("{count} {code}"))
         .collect();
     say(&format!(
-        "{:.0} checked {} URL{} as {}: {} allowed, {skipped} skipped{}",
+        "{:.0} checked {} as {}: {} allowed, {skipped} skipped{}",
         jiff::Timestamp::now(),
-        spool.entries,
-        if spool.entries == 1 { "" } else { "s" },
+        count_of(spool.entries as i64, "URL"),
         agent.name.as_deref().unwrap_or("*"),
         spool.entries - skipped,
         if reasons.is_empty() {

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use percent_encoding::percent_encode_byte;
+
 // The normal form is ASCII, which leaves these bytes free for a `*` and a `$` that are not special.
 const LITERAL_STAR: u8 = 0x80;
 const LITERAL_DOLLAR: u8 = 0x81;
@@ -52,7 +54,7 @@ fn push_normal(out: &mut Vec<u8>, mut raw: &[u8], raw_star: u8) -> usize {
                 b'*' => out.push(LITERAL_STAR),
                 b'$' => out.push(LITERAL_DOLLAR),
                 _ if is_unreserved(decoded) => out.push(decoded),
-                _ => out.extend(escape(decoded)),
+                _ => out.extend(percent_encode_byte(decoded).as_bytes()),
             }
             escaped_literals += usize::from(matches!(decoded, b'*' | b'$'));
             raw = &raw[3..];
@@ -61,7 +63,7 @@ fn push_normal(out: &mut Vec<u8>, mut raw: &[u8], raw_star: u8) -> usize {
                 b'*' => out.push(raw_star),
                 b'$' => out.push(LITERAL_DOLLAR),
                 _ if stays_raw(byte) => out.push(byte),
-                _ => out.extend(escape(byte)),
+                _ => out.extend(percent_encode_byte(byte).as_bytes()),
             }
             raw = rest;
         }
@@ -79,11 +81,6 @@ fn leading_escape(raw: &[u8]) -> Option<u8> {
 
 fn is_unreserved(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
-}
-
-fn escape(byte: u8) -> [u8; 3] {
-    let digit = |value: u8| b"0123456789ABCDEF"[usize::from(value)];
-    [b'%', digit(byte >> 4), digit(byte & 15)]
 }
 
 /// A normal path as servers tidy it, if that differs: slashes merged, then dots resolved.
@@ -119,7 +116,7 @@ pub fn for_display(written: &[u8]) -> String {
         }
         match byte {
             b' '..=b'~' => shown.push(char::from(byte)),
-            _ => shown.extend(escape(byte).map(char::from)),
+            _ => shown.push_str(percent_encode_byte(byte)),
         }
     }
     shown

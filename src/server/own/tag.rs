@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::RunQuery;
 use crate::http::Fields;
+use crate::rules::clients::basic_authorization;
 use crate::rules::proxy_url::ProxyUrl;
 
 const HEADER: &str = "Proxy-Authorization";
@@ -40,7 +41,7 @@ pub fn take(fields: &mut Fields) -> Option<RunQuery> {
     }
     fields.remove(HEADER);
     if !rest.starts_with(':') {
-        fields.append(HEADER, format!("Basic {}", BASE64_STANDARD.encode(rest)));
+        fields.append(HEADER, basic_authorization(rest));
     }
     Some(run)
 }
