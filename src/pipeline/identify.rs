@@ -102,7 +102,7 @@ pub fn identify<'a>(
         Some(fixed) => Arc::new(fixed.clone()),
         None => peer.agent_of(head.fields.get("User-Agent")),
     };
-    decision.client = client.map_or(&peer.name, |client| &client.name).clone();
+    decision.client = peer.name_as(client);
     decision.set_sender(&agent, entry);
     let passes =
         config.api_calls_of(client) == ApiCalls::Pass && is_api_call(&head.method, &head.fields);

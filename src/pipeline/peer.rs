@@ -118,6 +118,11 @@ impl Peer {
         clients::identify(&config.clients, self.address, credentials)
     }
 
+    /// The name that its requests go by: that of its entry, or else its own.
+    pub fn name_as(&self, client: Option<&Client>) -> Arc<str> {
+        client.map_or(&self.name, |client| &client.name).clone()
+    }
+
     /// The agent of a User-Agent. A connection's requests nearly always share one, which is read once.
     pub(super) fn agent_of(&self, user_agent: Option<&[u8]>) -> Arc<Agent> {
         let mut last = self.last_agent.lock();

@@ -151,7 +151,7 @@ pub fn find_run(proxy: &Proxy, peer: &mut Peer, head: &mut RequestHead) {
     }
     let config = proxy.config();
     let client = peer.client(&config, peer.credentials(head).as_ref()).ok();
-    let client = client.map(|client| client.map_or(&peer.name, |client| &client.name).clone());
+    let client = client.map(|client| peer.name_as(client));
     if let (Some(run), Some(client)) = (tagged, &client) {
         let is_marked = |known: &RemoteRun| *known.id == run.id && known.client == *client;
         if !peer.run.as_deref().is_some_and(is_marked) {

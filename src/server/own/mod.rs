@@ -48,7 +48,7 @@ pub(super) fn answer(proxy: &Proxy, peer: &mut Peer, head: &RequestHead) -> Resp
 fn try_answer(proxy: &Proxy, peer: &mut Peer, head: &RequestHead) -> Result<Response, Refusal> {
     let config = proxy.config();
     let client = peer.client(&config, peer.credentials(head).as_ref())?;
-    let name = client.map_or(&peer.name, |client| &client.name).clone();
+    let name = peer.name_as(client);
     let has_a_secret = client.is_some_and(|client| !client.secrets.is_empty());
     let (path, query) = head.target.split_once('?').unwrap_or((&head.target, ""));
     match path {
