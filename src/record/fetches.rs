@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::entry::{MAX_URL, MAX_USER_AGENT};
 use super::reader::{Conditions, Filter};
 use super::{Reader, Result};
-use crate::rules::decision::{RobotsRequest, push_redacted};
+use crate::rules::decision::RobotsRequest;
+use crate::rules::redact::push_redacted;
 use crate::text::shorten;
 
 const AT_A_TIME: usize = 1000;

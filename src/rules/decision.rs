@@ -1,6 +1,5 @@
 //! How a request ended, in the form that is safe to log.
 
-use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -16,26 +15,13 @@ use super::host_policy::{Action, HostEntry};
 use super::identity::Agent;
 use super::loss::SiteLoss;
 use super::pace::Forecast;
+use super::redact::push_redacted;
 use super::refusal::{Reason, Refusal};
 use super::robots::Citation;
 use super::stop::Counted;
 use super::streaks::InStreak;
 use super::visit::Part;
 use crate::http::{Host, Origin, Target};
-
-/// A query value is a secret if its name ends in one of these.
-const SECRET_ENDINGS: &[&str] = &[
-    "key",
-    "token",
-    "secret",
-    "password",
-    "auth",
-    "sig",
-    "signature",
-    "credential",
-    "session",
-    "sessionid",
-];
 
 /// Room for an origin, which spares most URLs a second allocation.
 const USUAL_ORIGIN: usize = 48;
@@ -481,41 +467,6 @@ impl Decision {
         }
         Some(url)
     }
-}
-
-pub fn push_redacted(url: &mut String, path_and_query: &str) {
-    let query_start = path_and_query
-        .find('?')
-        .map_or(path_and_query.len(), |mark| mark + 1);
-    let (path, query) = path_and_query.split_at(query_start);
-    url.push_str(path);
-    for pair in query.split_inclusive('&') {
-        // Any `=` counts: a secret may follow a `;`, or sit in a URL that is itself a value.
-        match pair
-            .match_indices('=')
-            .find(|&(equals, _)| is_secret(&pair[..equals]))
-        {
-            Some((equals, _)) => {
-                url.push_str(&pair[..=equals]);
-                url.push_str(if pair.ends_with('&') {
-                    "REDACTED&"
-                } else {
-                    "REDACTED"
-                });
-            }
-            None => url.push_str(pair),
-        }
-    }
-}
-
-fn is_secret(name: &str) -> bool {
-    // Only the end matters, and decoding all of each name would be quadratic.
-    let end = &name.as_bytes()[name.len().saturating_sub(40)..];
-    let decoded = Cow::from(percent_encoding::percent_decode(end));
-    let name = decoded.strip_suffix(b"[]").unwrap_or(&decoded);
-    SECRET_ENDINGS.iter().any(|ending| {
-        name[name.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending.as_bytes())
-    })
 }
 
 #[cfg(test)]

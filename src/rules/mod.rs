@@ -25,6 +25,7 @@ pub mod proxy_url;
 pub mod purpose;
 pub mod queue;
 pub mod quota;
+pub mod redact;
 pub mod refusal;
 pub mod retry_after;
 pub mod robots;

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::spool::{self, INVALID_URL, Spool, Which};
 use crate::cli::{say, write_csv_row};
 use crate::failure::Failure;
-use crate::rules::decision::push_redacted;
 use crate::rules::identity::Agent;
+use crate::rules::redact::push_redacted;
 use crate::text::{count_of, printable, printable_json};
 
 #[derive(Serialize)]
