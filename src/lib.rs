@@ -47,6 +47,7 @@ mod progress;
 mod signing;
 
 mod http;
+mod private;
 mod socket;
 mod text;
 

@@ -1,6 +1,6 @@
 //! The files that hold bodies. Each is written whole under another name, and never changed.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -187,14 +187,6 @@ pub fn remove_strays(folder: &Path, age: Duration, mut is_known: impl FnMut(&str
             let _ = fs::remove_file(file.path());
         }
     }
-}
-
-/// Creates a folder, and any above it, that only its owner can enter.
-pub fn create_private_folder(path: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
 }
 
 /// `None` if the system does not say.

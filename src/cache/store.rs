@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use rusqlite::ErrorCode;
 
 use super::digest::Digest;
-use super::files::{BODIES, INCOMING, create_private_folder};
+use super::files::{BODIES, INCOMING};
 use super::index::{self, ANY_URL, FORMAT, Index, Totals};
 use crate::database::{self, Identity, OpenError, suspend};
+use crate::private;
 
 /// The index and its bodies share a folder, so that one rename drops them all for every process.
 const CURRENT: &str = "current";
@@ -181,7 +182,7 @@ impl Store {
             self.discard()?;
         }
         self.root.parent().map_or(Ok(()), fs::create_dir_all)?;
-        create_private_folder(&folder.join(INCOMING))?;
+        private::create_folder(&folder.join(INCOMING))?;
         let before = database::identity(&path);
         let opened = FORMAT.open_for_writing(&path);
         self.identity = before.or_else(|| database::identity(&path));

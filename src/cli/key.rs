@@ -1,6 +1,6 @@
 //! `crawlgate key`: makes a signing key, and prints what publishes it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -13,6 +13,7 @@ use super::arguments::find_client;
 use super::{Common, print, say};
 use crate::config::{self, Config, read_signing_key};
 use crate::failure::Failure;
+use crate::private;
 use crate::signing::{DIRECTORY_PATH, Directory, SignatureAgent, Signer, SigningKey};
 
 /// Make and publish the key that signs requests
@@ -156,10 +157,7 @@ fn signers(config: &Config) -> impl Iterator<Item = &Arc<Signer>> {
 }
 
 fn create_private(path: &Path, content: &str) -> io::Result<()> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut file = options.write(true).create_new(true).open(path)?;
+    let mut file = private::file_options().create_new(true).open(path)?;
     let written = file.write_all(content.as_bytes());
     // Half a key would stand in the way of the next try.
     written.and_then(|()| file.sync_all()).inspect_err(|_| {

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
+use crate::private;
+
 pub struct Format {
     pub application_id: i64,
     /// How long to wait for another process's lock.
@@ -139,10 +141,7 @@ pub fn create_private(path: &Path) -> io::Result<()> {
     for stale in side_files(path) {
         let _ = fs::remove_file(stale);
     }
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    match options.write(true).create_new(true).open(path) {
+    match private::file_options().create_new(true).open(path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),
     }

@@ -4,6 +4,8 @@ use std::fs::{File, Metadata, TryLockError};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+use crate::private;
+
 /// A holder that has made no step for this long has been stopped, and is passed over.
 pub const STALE_AFTER: Duration = Duration::from_secs(30);
 /// The length after a round. A new file has less, and one in mid-round this plus the round's stage.
@@ -41,11 +43,8 @@ impl Marker {
 
     /// Opens the file and tries to lock it. Also returns whether another process has the lock.
     fn open(path: &Path) -> (Self, bool) {
-        let mut options = File::options();
-        options.write(true).create(true).truncate(false);
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let file = options.open(path).ok();
+        let mut options = private::file_options();
+        let file = options.create(true).truncate(false).open(path).ok();
         let locked = file.as_ref().map(File::try_lock);
         let is_held = matches!(locked, Some(Err(TryLockError::WouldBlock)));
         (Self(file), is_held)
