@@ -232,12 +232,6 @@ impl Store {
     }
 }
 
-impl From<io::Error> for OpenError {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
-}
-
 /// The statements are fixed, so one that does not fit the tables or their values shows damage too.
 fn is_damage(error: &OpenError) -> bool {
     use ErrorCode::{ConstraintViolation, TypeMismatch, Unknown};

@@ -1,5 +1,6 @@
 //! What the SQLite files have in common: they are private, and their header says what they are.
 
+pub mod scratch;
 pub mod suspend;
 
 use std::fs::{self, File};
@@ -88,7 +89,7 @@ impl Format {
     }
 
     fn open_or_create(&self, path: &Path) -> Result<Connection, OpenError> {
-        create_private(path).map_err(OpenError::Io)?;
+        create_private(path)?;
         let mut connection = self.connect(path)?;
         let version = self.version(&connection)?;
         // With WAL this loses nothing when the process dies, and stays consistent when the power fails.
@@ -112,10 +113,21 @@ impl Format {
     }
 }
 
+impl From<io::Error> for OpenError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
 impl From<rusqlite::Error> for OpenError {
     fn from(error: rusqlite::Error) -> Self {
         Self::Sqlite(error)
     }
+}
+
+/// Whether another process held a lock for too long.
+pub fn is_busy(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 pub fn is_damage(error: &rusqlite::Error) -> bool {

@@ -32,7 +32,6 @@ mod robots;
 mod row;
 mod savings;
 mod schema;
-mod scratch;
 mod seen;
 mod shared;
 mod sums;
@@ -65,6 +64,7 @@ pub use self::seen::Seen;
 pub use self::survey::MAX_RANKED;
 pub use self::totals::Period;
 pub use self::works::{MAX_SEARCHED, WorkList};
+use crate::database;
 
 /// Times are milliseconds since 1970.
 pub const HOUR: i64 = 3_600_000;
@@ -76,7 +76,8 @@ pub fn path_in(state_dir: &Path) -> PathBuf {
 
 /// The record's write-ahead log.
 fn wal_of(record: &Path) -> PathBuf {
-    record.with_extension("db-wal")
+    let [wal, _] = database::side_files(record);
+    wal
 }
 
 pub fn now() -> i64 {
@@ -103,7 +104,7 @@ impl RecordError {
     }
 
     fn is_busy(&self) -> bool {
-        matches!(self, Self::Sqlite(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy))
+        matches!(self, Self::Sqlite(error) if database::is_busy(error))
     }
 }
 

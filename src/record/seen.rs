@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use rusqlite::Connection;
 
-use super::{RecordError, Result, scratch};
+use super::{RecordError, Result};
+use crate::database::scratch;
 
 const MAX_HELD: usize = if cfg!(test) { 10 } else { 400_000 };
 /// More than a record of the default size holds, but `log --follow` has no end.

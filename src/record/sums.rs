@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::answers::Answers;
 use super::savings::Savings;
 use super::totals::{Figures, Total};
-use super::{DAY, RecordError, Result, scratch};
+use super::{DAY, RecordError, Result};
+use crate::database::scratch;
 
 /// Each piece of the names that are not held, and how many requests it counts.
 const TABLE: &str = "CREATE TABLE pieces (name TEXT, requests INTEGER, piece TEXT)";

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 
 use super::clock::Reading;
 use super::patience::{LOCAL_PATIENCE, MAX_STEPS, Pulse, STEP};
 use super::{Moment, StoreError, migrate_robots};
 use crate::database::{
-    self, Format, Identity, OpenError, identity, is_damage, side_files, suspend,
+    self, Format, Identity, OpenError, identity, is_busy, is_damage, side_files, suspend,
 };
 
 const FORMAT: Format = Format {
@@ -167,7 +167,7 @@ impl OpenFile {
         let mut tries = 0;
         loop {
             tries += 1;
-            database::create_private(path).map_err(OpenError::Io)?;
+            database::create_private(path)?;
             // Taken first, so that a file that is deleted meanwhile counts as replaced.
             let file = identity(path);
             let connection = match FORMAT.open_for_writing(path) {
@@ -210,10 +210,6 @@ fn begin_writing<'a>(db: &'a Connection, pulse: &Pulse) -> rusqlite::Result<Tran
             return Err(error);
         }
     }
-}
-
-fn is_busy(error: &rusqlite::Error) -> bool {
-    error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 pub fn to_nanos(time: Duration) -> i64 {

@@ -12,6 +12,7 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, Row, params};
 
 use super::list::Entry;
+use crate::database::scratch;
 use crate::failure::Failure;
 use crate::gate::Ruling;
 use crate::http::{Origin, Target};
@@ -20,11 +21,8 @@ pub const INVALID_URL: &str = "invalid-url";
 /// The bytes of URLs that are read at a time for one origin.
 const BATCH: usize = 16 * 1024;
 
-/// One transaction spans the whole command, and nothing in it needs to survive.
 const SCHEMA: &str = "
-    PRAGMA journal_mode = OFF;
     PRAGMA cache_size = -4096;
-    BEGIN;
     CREATE TABLE entries (position INTEGER PRIMARY KEY, origin TEXT, url TEXT NOT NULL, cells TEXT);
     CREATE TABLE findings (
         position INTEGER NOT NULL, code TEXT, cause TEXT NOT NULL, rule TEXT, line INTEGER, crawl_delay REAL
@@ -82,11 +80,8 @@ pub fn failure(error: impl Display) -> Failure {
 
 impl Spool {
     pub fn open() -> Result<Self> {
-        // With no name, the file is private, is made only when needed, and goes with the process.
-        let database = Connection::open("")?;
-        database.execute_batch(SCHEMA)?;
         Ok(Self {
-            database,
+            database: scratch::open(SCHEMA)?,
             entries: 0,
             urls: 0,
             findings: Cell::new(0),

@@ -1,4 +1,4 @@
-//! A temporary database, for what a reader of the record cannot hold in memory.
+//! A temporary database, for what a command cannot hold in memory.
 
 use rusqlite::Connection;
 
