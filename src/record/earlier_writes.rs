@@ -7,11 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::lookups::SiteView;
-use super::reader::{Conditions, Filter};
+use super::reader::Filter;
 use super::row::Row;
 use super::{Reader, Result};
-
-const AT_A_TIME: usize = 1000;
 
 /// A write of a request that was then written again.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -71,8 +69,8 @@ impl EarlierWrite {
         (row, view)
     }
 
-    fn read(row: &rusqlite::Row) -> rusqlite::Result<(i64, Self)> {
-        let write = Self {
+    fn read(row: &rusqlite::Row) -> rusqlite::Result<Self> {
+        Ok(Self {
             sent: row.get("sent")?,
             host: row.get("host")?,
             method: row.get("method")?,
@@ -84,8 +82,7 @@ impl EarlierWrite {
             is_with_page: row.get("is_with_page")?,
             permit: row.get("permit")?,
             key: 0,
-        };
-        Ok((row.get(0)?, write))
+        })
     }
 }
 
@@ -115,25 +112,8 @@ impl Reader {
         filter: &Filter,
         mut visit: impl FnMut((Row, SiteView)) -> ControlFlow<B>,
     ) -> Result<Option<B>> {
-        let mut after = (filter.since.unwrap_or(i64::MIN), 0);
-        loop {
-            let conditions = Conditions::default()
-                .and_host(&filter.host)
-                .and("sent <= ?", filter.until)
-                .and_pair("(sent, rowid) > (?, ?)", Some(after));
-            let mut query = self.db.prepare_cached(&format!(
-                "SELECT rowid, * FROM earlier_writes {conditions} ORDER BY sent, rowid LIMIT {AT_A_TIME}"
-            ))?;
-            let rows = query.query_map(conditions.values(), EarlierWrite::read)?;
-            let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
-            let Some((id, last)) = rows.last() else {
-                return Ok(None);
-            };
-            after = (last.sent, *id);
-            let mut writes = rows.into_iter().map(|(_, write)| write.into_request());
-            if let ControlFlow::Break(stop) = writes.try_for_each(&mut visit) {
-                return Ok(Some(stop));
-            }
-        }
+        self.each_sent("earlier_writes", filter, EarlierWrite::read, |write| {
+            visit(write.into_request())
+        })
     }
 }

@@ -6,13 +6,11 @@ use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
 use super::entry::{MAX_URL, MAX_USER_AGENT};
-use super::reader::{Conditions, Filter};
+use super::reader::Filter;
 use super::{Reader, Result};
 use crate::rules::decision::RobotsRequest;
 use crate::rules::redact::push_redacted;
 use crate::text::shorten;
-
-const AT_A_TIME: usize = 1000;
 
 /// One request for a robots.txt. Each retry and each redirect is another.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -40,16 +38,14 @@ impl Fetch {
         }
     }
 
-    fn read(row: &rusqlite::Row) -> rusqlite::Result<(i64, Self)> {
-        let (id, sent, host, url, user_agent, status) = row.try_into()?;
-        let fetch = Self {
-            sent,
-            host,
-            url,
-            user_agent,
-            status,
-        };
-        Ok((id, fetch))
+    fn read(row: &rusqlite::Row) -> rusqlite::Result<Self> {
+        Ok(Self {
+            sent: row.get("sent")?,
+            host: row.get("host")?,
+            url: row.get("url")?,
+            user_agent: row.get("user_agent")?,
+            status: row.get("status")?,
+        })
     }
 }
 
@@ -72,30 +68,8 @@ impl Reader {
     pub fn each_fetch<B>(
         &self,
         filter: &Filter,
-        mut visit: impl FnMut(Fetch) -> ControlFlow<B>,
+        visit: impl FnMut(Fetch) -> ControlFlow<B>,
     ) -> Result<Option<B>> {
-        let mut after = (filter.since.unwrap_or(i64::MIN), 0);
-        loop {
-            let conditions = Conditions::default()
-                .and_host(&filter.host)
-                .and("sent <= ?", filter.until)
-                .and_pair("(sent, rowid) > (?, ?)", Some(after));
-            let mut query = self.db.prepare_cached(&format!(
-                "SELECT rowid, sent, host, url, user_agent, status FROM robots_fetches {conditions}
-                 ORDER BY sent, rowid LIMIT {AT_A_TIME}"
-            ))?;
-            let rows = query.query_map(conditions.values(), Fetch::read)?;
-            let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
-            let is_last = rows.len() < AT_A_TIME;
-            for (id, fetch) in rows {
-                after = (fetch.sent, id);
-                if let ControlFlow::Break(stop) = visit(fetch) {
-                    return Ok(Some(stop));
-                }
-            }
-            if is_last {
-                return Ok(None);
-            }
-        }
+        self.each_sent("robots_fetches", filter, Fetch::read, visit)
     }
 }

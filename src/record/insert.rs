@@ -131,12 +131,7 @@ pub fn store_batch(db: &Connection, batch: &Batch, now: i64) -> Result<()> {
             params![id, client, now],
         )?;
     }
-    if batch.dropped > 0 {
-        db.execute(
-            "INSERT INTO drops VALUES (?, ?)",
-            [now, batch.dropped as i64],
-        )?;
-    }
+    count_drops(db, now, batch.dropped as i64)?;
     for sighting in &batch.sightings {
         robots::store(db, sighting)?;
     }
@@ -159,6 +154,20 @@ pub fn store_batch(db: &Connection, batch: &Batch, now: i64) -> Result<()> {
     amend::apply_ends(db, &batch.ends.unpack(), &entries)?;
     amend::mark_all_lost(db, &batch.led_to_stop.unpack())?;
     extend_runs(db, &entries)
+}
+
+/// Notes that so many decisions never reached the record.
+pub fn count_drops(db: &Connection, now: i64, count: i64) -> Result<()> {
+    if count > 0 {
+        db.execute("INSERT INTO drops VALUES (?, ?)", [now, count])?;
+    }
+    Ok(())
+}
+
+/// The id that the next decision will get.
+pub fn next_id(db: &Connection) -> Result<i64> {
+    let mut query = db.prepare_cached("SELECT id FROM next_id")?;
+    Ok(query.query_row([], |row| row.get(0))?)
 }
 
 fn number(db: &Connection, entries: &mut [Entry<&str>]) -> Result<()> {

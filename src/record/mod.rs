@@ -4,7 +4,6 @@ mod amend;
 mod answers;
 mod arguments;
 mod changes;
-mod earlier;
 mod earlier_writes;
 mod entry;
 mod fetches;
@@ -19,6 +18,7 @@ mod lookups;
 mod losses;
 mod lost_urls;
 mod omissions;
+mod once_allowed;
 mod open_requests;
 #[cfg(test)]
 mod order_tests;

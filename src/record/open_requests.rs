@@ -94,7 +94,7 @@ pub fn give_up(connection: &mut Connection, now: i64) -> Result<()> {
         return Ok(());
     }
     let db = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let first_id: i64 = db.query_row("SELECT id FROM next_id", [], |row| row.get(0))?;
+    let first_id = insert::next_id(&db)?;
     let mut batch = Batch::default();
     for (key, json) in orphans(&db, now)? {
         let Ok(OpenRequest { mut entry, robots }) = serde_json::from_str(&json) else {

@@ -15,6 +15,7 @@ use super::row::{COLUMNS, GAP_TOLERANCE_MS, Row};
 use super::{HOUR, Result, schema, unstored};
 
 const AT_A_TIME: i64 = 20_000;
+const SENT_AT_A_TIME: usize = 1000;
 /// Names the hours from one to another. SQLite then seeks a host in each, where a range would make it
 /// read every host's sums.
 const IN_EACH_HOUR: &str = "hour IN (
@@ -319,6 +320,37 @@ impl Reader {
             }
         }
         Ok(None)
+    }
+
+    /// Visits the rows of `table` that the filter's `host`, `since` and `until` let through, by
+    /// their `sent`. No read stays open while `visit` runs.
+    pub(super) fn each_sent<T, B>(
+        &self,
+        table: &str,
+        filter: &Filter,
+        read: fn(&rusqlite::Row) -> rusqlite::Result<T>,
+        mut visit: impl FnMut(T) -> ControlFlow<B>,
+    ) -> Result<Option<B>> {
+        let mut after = (filter.since.unwrap_or(i64::MIN), 0);
+        loop {
+            let conditions = Conditions::default()
+                .and_host(&filter.host)
+                .and("sent <= ?", filter.until)
+                .and_pair("(sent, rowid) > (?, ?)", Some(after));
+            let mut query = self.db.prepare_cached(&format!(
+                "SELECT sent, rowid, * FROM {table} {conditions} ORDER BY sent, rowid LIMIT {SENT_AT_A_TIME}"
+            ))?;
+            let rows = query.query_map(conditions.values(), |row| {
+                after = (row.get(0)?, row.get(1)?);
+                read(row)
+            })?;
+            let rows: Vec<_> = rows.collect::<Result<_, _>>()?;
+            let is_last = rows.len() < SENT_AT_A_TIME;
+            let stop = rows.into_iter().try_for_each(&mut visit).break_value();
+            if stop.is_some() || is_last {
+                return Ok(stop);
+            }
+        }
     }
 
     /// Divides the matches by their time. A window has one second at least, however busy it was.

@@ -55,12 +55,7 @@ pub fn store(connection: &mut Connection, excerpt: &Excerpt, kept: Kept, now: i6
             }
         }
     }
-    if missed + never_sent > 0 {
-        db.execute(
-            "INSERT INTO drops VALUES (?, ?)",
-            [now, missed + never_sent],
-        )?;
-    }
+    insert::count_drops(&db, now, missed + never_sent)?;
     db.prepare_cached("REPLACE INTO stream_position VALUES (1, ?, ?)")?
         .execute(params![last.id, expected])?;
     db.commit()?;
@@ -88,9 +83,7 @@ fn store_entry(db: &Connection, entry: &StreamEntry, kept: Kept, now: i64) -> Re
 }
 
 fn store_batch(db: &Connection, batch: &Batch, now: i64) -> Result<()> {
-    let first_id = db
-        .prepare_cached("SELECT id FROM next_id")?
-        .query_row([], |row| row.get(0))?;
+    let first_id = insert::next_id(db)?;
     insert::store_batch(db, batch, now)?;
     let mut entries = batch.entries.unpack();
     let started = batch.runs.iter().map(|(id, _)| &**id);
