@@ -26,6 +26,14 @@ pub struct Terms {
 }
 
 impl Terms {
+    /// No gap, and no two requests at once.
+    pub const ONE_AT_A_TIME: Self = Self {
+        gap: Duration::ZERO,
+        longest_gap: Duration::ZERO,
+        concurrency: 1,
+        is_with_page: false,
+    };
+
     /// The terms of a file that goes with its page, and keeps `asset_delay` at most.
     pub fn with_page(self, asset_delay: Duration) -> Self {
         Self {

@@ -93,6 +93,16 @@ pub enum Answer {
     },
 }
 
+impl Step {
+    /// A pause that no request's answer brings along.
+    pub fn pause(length: Duration) -> Self {
+        Self::Hear {
+            gap: Duration::ZERO,
+            feedback: Feedback::SlowDown(Some(length)),
+        }
+    }
+}
+
 impl Ledger {
     /// `age` is how long ago the step happened, which matters after an outage and in a crowd.
     pub fn apply(&mut self, moment: Moment, age: Duration, step: Step) -> Answer {
@@ -143,13 +153,7 @@ impl Ledger {
     /// For text that cannot be read: the host may have been used at this moment.
     pub fn just_used(now: Duration) -> Self {
         let mut ledger = Self::default();
-        let unknown = Terms {
-            gap: Duration::ZERO,
-            longest_gap: Duration::ZERO,
-            concurrency: 1,
-            is_with_page: false,
-        };
-        ledger.pace.start_gap(now + FRESH_FOR, unknown);
+        ledger.pace.start_gap(now + FRESH_FOR, Terms::ONE_AT_A_TIME);
         ledger
     }
 

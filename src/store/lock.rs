@@ -12,12 +12,6 @@ use crate::rules::pace::Terms;
 use crate::rules::queue::QueueKey;
 use crate::rules::stop::{Requester, StopRules};
 
-const ONE_AT_A_TIME: Terms = Terms {
-    gap: Duration::ZERO,
-    longest_gap: Duration::ZERO,
-    concurrency: 1,
-    is_with_page: false,
-};
 const NO_STOPS: StopRules = StopRules {
     stop_after: 0,
     rest: Duration::ZERO,
@@ -46,7 +40,10 @@ impl Store {
             rules: NO_STOPS,
         };
         loop {
-            match self.take(&site, &requester, ONE_AT_A_TIME, || false).await {
+            match self
+                .take(&site, &requester, Terms::ONE_AT_A_TIME, || false)
+                .await
+            {
                 Ok((Permission::Granted(lease), _)) => {
                     return Some(Lock {
                         _lease: Some(lease),

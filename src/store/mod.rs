@@ -50,7 +50,7 @@ use crate::database::suspend;
 use crate::rules::answer::SiteAnswer;
 use crate::rules::blocks::Blocks;
 use crate::rules::history::History;
-use crate::rules::pace::{Feedback, Terms};
+use crate::rules::pace::Terms;
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::stop::{Outcome, Requester};
 
@@ -296,11 +296,7 @@ impl Store {
     }
 
     pub fn pause(&self, site: &Site, length: Duration) {
-        let pause = Step::Hear {
-            gap: Duration::ZERO,
-            feedback: Feedback::SlowDown(Some(length)),
-        };
-        self.tell(site, Change::Step(pause));
+        self.tell(site, Change::Step(Step::pause(length)));
     }
 
     /// Gives up this process's place in the line for a host and its queue.

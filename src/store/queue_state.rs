@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::http::Host;
 use crate::rules::answer::SiteAnswer;
 use crate::rules::history::History;
-use crate::rules::pace::{Feedback, Terms};
+use crate::rules::pace::Terms;
 use crate::rules::queue::QueueKey;
 use crate::rules::stop::{Outcome, Requester};
 
@@ -160,11 +160,7 @@ impl<'a> QueueState<'a> {
                 self.history.stops.hear(then, requester, outcome);
             }
             Change::RestorePause(left) => {
-                let pause = Step::Hear {
-                    gap: Duration::ZERO,
-                    feedback: Feedback::SlowDown(Some(left)),
-                };
-                self.step(host, age, pause);
+                self.step(host, age, Step::pause(left));
             }
             Change::RestoreHistory(ref known) => {
                 let known_now = known.clock_at(Instant::now());
@@ -280,6 +276,7 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
+    use crate::rules::pace::Feedback;
     use crate::rules::stop::StopRules;
 
     const SECOND: Duration = Duration::from_secs(1);
