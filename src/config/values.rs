@@ -21,7 +21,7 @@ use crate::saved::{certificates, read_text};
 /// Ten years. Adding more to a clock could overflow it.
 const MAX_SECONDS: f64 = 3650.0 * 86_400.0;
 const MAX_COUNT: usize = 10_000_000;
-/// An empty record already takes about half of this.
+/// Even an empty record takes more than this, so less is surely a wrong unit.
 const MIN_SIZE: u64 = 100_000;
 
 pub fn duration(value: &Value) -> Result<Duration> {

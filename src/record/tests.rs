@@ -408,13 +408,11 @@ fn while_the_record_is_locked_decisions_wait_and_then_are_dropped_and_counted() 
 
 #[test]
 fn many_hosts_leave_room_for_decisions_under_max_size() {
-    let (mut record, config) = (
-        Fixture::new(),
-        RecordConfig {
-            max_size: 300_000,
-            ..ROOMY
-        },
-    );
+    let mut record = Fixture::new();
+    let config = RecordConfig {
+        max_size: prune::used_bytes(&record.db).unwrap() + 200_000,
+        ..ROOMY
+    };
     for round in 0..30 {
         let hosts = (round * 100..(round + 1) * 100).map(|n| (START + n, format!("s{n}.test")));
         for (time, host) in hosts.clone() {
