@@ -2,7 +2,7 @@
 //! Then how closely their shared record matches a slow site's log, with one of them killed,
 //! and what the stream of decisions takes in Valkey.
 //!
-//! It needs `redis-server`. `BENCH_BINARY` names another build for the last two, which the
+//! It needs `redis-server`. `TEST_BINARY` names another build for the last two, which the
 //! argument `record` runs alone.
 
 #[allow(dead_code, unused_imports)]
@@ -13,7 +13,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use harness::{BINARY, Home, Proxy, Site, Store, Trial, Valkey, compare_fleet, eventually, ms};
+use harness::{Home, Proxy, Site, Store, Trial, Valkey, binary, compare_fleet, eventually, ms};
 
 const LENGTH: Duration = Duration::from_secs(20);
 
@@ -26,7 +26,7 @@ fn main() {
 }
 
 fn serve(home: &Home) -> Command {
-    let mut command = home.program(std::env::var("BENCH_BINARY").unwrap_or(BINARY.into()));
+    let mut command = home.program(binary());
     command.args(["serve", "--config", "crawlgate.toml"]);
     command
 }

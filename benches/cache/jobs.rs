@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use crate::harness::{Home, finish, ms};
-use crate::load::{Route, binary, quantile, timed};
+use crate::harness::{Home, binary, finish, ms};
+use crate::load::{Route, quantile, timed};
 use crate::site::Site;
 
 /// The variable that makes this program the script. It holds the site's port and a number of pages.

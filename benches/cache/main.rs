@@ -2,7 +2,7 @@
 //!
 //! Name `reruns`, `recrawl` or `hits` to run only those. `hits` needs Linux, two cores and 5 GB of
 //! disk; set `COPIES` for another number than a million, and `ROUNDS` for another than 5. Where
-//! deleting a million files is slow, set `TMPDIR=/dev/shm`. `BENCH_BINARY` names another build.
+//! deleting a million files is slow, set `TMPDIR=/dev/shm`. `TEST_BINARY` names another build.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/suite/harness/mod.rs"]

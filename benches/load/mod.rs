@@ -25,11 +25,6 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
         .block_on(work)
 }
 
-/// The crawlgate to measure: this build's, unless `BENCH_BINARY` has another's absolute path.
-pub fn binary() -> String {
-    std::env::var("BENCH_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_crawlgate").into())
-}
-
 /// The parts that the command line names, or all of them.
 pub fn chosen<'a>(parts: &[&'a str]) -> Vec<&'a str> {
     let named: Vec<_> = std::env::args()

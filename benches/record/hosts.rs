@@ -8,8 +8,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use rusqlite::Connection;
 
-use crate::harness::{Home, Proxy, Running, Site};
-use crate::{Result, binary};
+use crate::Result;
+use crate::harness::{Home, Proxy, Running, Site, binary};
 
 const SETTINGS: &str =
     "log = {max_size = '9GiB'}\nadmin.listen = '127.0.0.1:0'\npace.delay = '10ms'";

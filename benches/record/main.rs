@@ -4,7 +4,7 @@
 //! `hosts` has a million hosts, and needs Linux and curl.
 //!
 //! With `KEEP_IN=DIR`, each record stays in a folder there, to be looked at with `serve --state-dir DIR/month`.
-//! `BENCH_BINARY` names another build.
+//! `TEST_BINARY` names another build.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/suite/harness/mod.rs"]
@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use harness::{BINARY, Home, Proxy, Site, eventually};
+use harness::{Home, Proxy, Site, binary, eventually};
 use rusqlite::Connection;
 
 const DECISIONS: usize = 5_000_000;
@@ -130,10 +130,6 @@ fn measure_month(state: PathBuf) -> Result {
     serve.kill()?;
     serve.wait()?;
     timed
-}
-
-fn binary() -> String {
-    std::env::var("BENCH_BINARY").unwrap_or(BINARY.into())
 }
 
 /// Starts `serve` on the record, and sends it one request after another until all of it is migrated.

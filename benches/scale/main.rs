@@ -1,7 +1,7 @@
 //! Many hosts, many waiting requests and many origins, on the default store with the record on.
 //!
 //! Name `paced`, `waiting`, `origins` or `names` to run only that. It needs Linux and 20,000 open files.
-//! `BENCH_BINARY` is the absolute path of another build to measure, such as the last release.
+//! `TEST_BINARY` is the absolute path of another build to measure, such as the last release.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/suite/harness/mod.rs"]
@@ -28,7 +28,7 @@ fn main() {
 
 fn start_proxy() -> Proxy {
     let home = Home::new("network.max_connections = 20000\npace.delay = '1ms'");
-    let mut command = home.program(load::binary());
+    let mut command = home.program(harness::binary());
     command.args(["serve", "--config", "crawlgate.toml"]);
     Proxy::start_as(home, command)
 }

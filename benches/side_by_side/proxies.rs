@@ -13,8 +13,8 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::{Pid, Uid, User};
 use tokio::time::sleep;
 
-use crate::harness::{Home, Root, Running, eventually, finish, ms};
-use crate::load::{Client, Route, binary};
+use crate::harness::{Home, Root, Running, binary, eventually, finish, ms};
+use crate::load::{Client, Route};
 
 pub const HOST: &str = "localhost";
 pub const WARM_UP: Duration = Duration::from_millis(400);

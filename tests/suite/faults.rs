@@ -1,11 +1,10 @@
 //! Four replicas under load, while they and their store are killed, frozen and emptied in a seeded order.
 //!
-//! `FAULT_REQUESTS=1000000` gives the long form, `FAULT_BINARY` names a release build for it, and
+//! `FAULT_REQUESTS=1000000` gives the long form, `TEST_BINARY` names a release build for it, and
 //! `FAULT_SEED` gives another order.
 #![cfg(unix)]
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread::{self, sleep};
@@ -213,9 +212,7 @@ fn start_replica(store: &Store) -> Proxy {
         max_per_day = {BUDGET}",
         store.setting()
     ));
-    let binary = std::env::var_os("FAULT_BINARY").map_or(BINARY.into(), PathBuf::from);
-    let mut serve = home.program(binary.canonicalize().expect("FAULT_BINARY names no file"));
-    serve.args(["serve", "--config", "crawlgate.toml"]);
+    let serve = home.crawlgate(&["serve"]);
     Proxy::start_as(home, serve)
 }
 

@@ -12,6 +12,11 @@ use super::{Gate, Message, SITE_ROOT, Site, Wire, eventually, ok};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_crawlgate");
 
+/// The crawlgate to start: this build's, unless `TEST_BINARY` has another's absolute path.
+pub fn binary() -> String {
+    std::env::var("TEST_BINARY").unwrap_or(BINARY.into())
+}
+
 /// No delay, no retries and no real DNS, unless a test's own settings say otherwise.
 const BASE_CONFIG: &str = "
     listen = '127.0.0.1:0'
@@ -75,7 +80,7 @@ impl Home {
     }
 
     pub fn crawlgate(&self, args: &[&str]) -> Command {
-        let mut command = self.program(BINARY);
+        let mut command = self.program(binary());
         command
             .args(args)
             .env("CRAWLGATE_CONFIG", self.path("crawlgate.toml"));
