@@ -38,6 +38,7 @@ mod database;
 mod disk;
 mod http1;
 mod http2;
+mod own_request;
 mod saved;
 
 mod rules;

@@ -12,8 +12,9 @@ use prometheus::{
 
 use crate::http::Origin;
 use crate::rules::caching::Saving;
-use crate::rules::decision::{Decision, Ending, FetchResult, Observer};
+use crate::rules::decision::{Decision, Ending};
 use crate::rules::identity::Agent;
+use crate::rules::observer::{FetchResult, Observer};
 use crate::rules::refusal::Reason;
 
 /// Without `[[clients]]` a name is an address, of which there is no end.

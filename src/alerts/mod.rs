@@ -25,7 +25,8 @@ use self::limit::{Claim, OwnLimit, SharedLimit};
 use self::webhook::{Endpoint, Undelivered};
 use crate::config::Config;
 use crate::record::Recorder;
-use crate::rules::decision::{Decision, Observer};
+use crate::rules::decision::Decision;
+use crate::rules::observer::Observer;
 use crate::store::Store;
 
 /// For each of the alerts about hosts, and the refusals that wait to be looked up in the record.

@@ -6,15 +6,13 @@ use std::{fmt, io};
 
 use http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, USER_AGENT};
 use http::{Request, StatusCode};
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Config, Webhook};
 use crate::http::{Origin, Scheme, Stream};
+use crate::own_request::ask;
 use crate::rules::identity::OWN_USER_AGENT;
 use crate::tls;
 use crate::upstream::within;
@@ -85,11 +83,7 @@ impl Endpoint {
             request = request.header(AUTHORIZATION, authorization);
         }
         let request = request.body(json.to_owned()).map_err(io::Error::other)?;
-        let handshake = http1::handshake(TokioIo::new(stream)).await;
-        let (mut sender, connection) = handshake.map_err(io::Error::other)?;
-        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let response = sender.send_request(request).await;
-        Ok(response.map_err(io::Error::other)?.status())
+        Ok(ask(stream, request).await?.response.status())
     }
 }
 

@@ -17,8 +17,9 @@ use super::subject::{Subject, shared_audience};
 use crate::config::Config;
 use crate::http::{Origin, ResponseHead};
 use crate::rules::caching::Stored;
-use crate::rules::decision::{Decision, FetchResult, Observer};
+use crate::rules::decision::Decision;
 use crate::rules::identity::Agent;
+use crate::rules::observer::{FetchResult, Observer};
 use crate::rules::robots::Robots;
 
 /// The header in which a kept file's digest stands.

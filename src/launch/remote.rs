@@ -7,13 +7,11 @@ use std::time::Duration;
 use http::header::{CONNECTION, HOST};
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use tokio::net::TcpStream;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::failure::Failure;
+use crate::own_request::ask;
 use crate::rules::proxy_url::ProxyUrl;
 use crate::saved::{certificates, read_text};
 use crate::text::shorten;
@@ -55,18 +53,12 @@ async fn get(proxy: &ProxyUrl, path: &str) -> io::Result<(StatusCode, String)> {
         .header(CONNECTION, "close")
         .body(String::new())
         .map_err(io::Error::other)?;
-    let stream = TokioIo::new(connect(proxy).await?);
-    let (mut sender, connection) = http1::handshake(stream).await.map_err(io::Error::other)?;
-    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-    let response = sender.send_request(request).await;
-    let (head, body) = response.map_err(io::Error::other)?.into_parts();
+    let stream = TcpStream::connect((proxy.host.bare(), proxy.port)).await?;
+    let asked = ask(Box::new(stream), request).await?;
+    let (head, body) = asked.response.into_parts();
     let body = Limited::new(body, MAX_PAGE).collect().await;
     let body = body.map_err(io::Error::other)?.to_bytes();
     Ok((head.status, String::from_utf8_lossy(&body).into_owned()))
-}
-
-async fn connect(proxy: &ProxyUrl) -> io::Result<TcpStream> {
-    TcpStream::connect((proxy.host.bare(), proxy.port)).await
 }
 
 pub fn wrong_ca(path: &Path, fault: &str, proxy: &ProxyUrl) -> Failure {

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use crate::rules::decision::{Decision, Ending, LONG_HOLD, Observer};
+use crate::rules::decision::{Decision, Ending};
+use crate::rules::observer::{LONG_HOLD, Observer};
 use crate::rules::refusal::Reason;
 use crate::rules::visit::Part;
 use crate::text::count_of;

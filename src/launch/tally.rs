@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use super::patience::{AnswerTime, Patience, ShownTimeout};
 use super::site_errors::SiteErrors;
 use crate::http::Host;
-use crate::rules::decision::{Decision, Delivery, Ending, Observer, Unfinished};
+use crate::rules::decision::{Decision, Delivery, Ending};
 use crate::rules::loss::SiteLoss;
+use crate::rules::observer::{Observer, Unfinished};
 use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::streaks::Streaks;
 

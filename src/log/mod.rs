@@ -13,7 +13,8 @@ use tracing_subscriber::{Registry, fmt, reload};
 
 pub use self::writer::flush;
 use crate::config::LogConfig;
-use crate::rules::decision::{Decision, Observer};
+use crate::rules::decision::Decision;
+use crate::rules::observer::Observer;
 
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 

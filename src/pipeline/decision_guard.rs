@@ -12,9 +12,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{Answer, Context, Peer, TunnelKind, headers, respond};
 use crate::http::{Body, BodyError, BodySource, Frame, Size};
 use crate::pacing::ShadowEntry;
-use crate::rules::decision::{
-    Decision, Delivery, Ending, LONG_HOLD, Observer, SLOW_ANSWER, Unfinished,
-};
+use crate::rules::decision::{Decision, Delivery, Ending};
+use crate::rules::observer::{LONG_HOLD, Observer, SLOW_ANSWER, Unfinished};
 use crate::rules::pace::Forecast;
 use crate::rules::refusal::{RAISE_OWN_TIMEOUT, Reason, Refusal};
 

@@ -41,7 +41,7 @@ use crate::gate::{Budgets, Gate, Restraints, fetcher};
 use crate::http::{Request, Response, ResponseHead};
 use crate::pacing::Pacer;
 use crate::robots_cache::RobotsCache;
-use crate::rules::decision::{Observer, Observers};
+use crate::rules::observer::{Observer, Observers};
 use crate::rules::refusal::Refusal;
 use crate::store::Store;
 use crate::upstream::Upstream;

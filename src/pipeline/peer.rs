@@ -14,8 +14,8 @@ use crate::config::Config;
 use crate::http::{Origin, RequestHead};
 use crate::progress::now;
 use crate::rules::clients::{self, Client, Credentials};
-use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
+use crate::rules::observer::Observer;
 use crate::rules::refusal::{Reason, Refusal};
 
 /// The other end of one client's connection.

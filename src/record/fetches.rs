@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{MAX_URL, MAX_USER_AGENT};
 use super::reader::Filter;
 use super::{Reader, Result};
-use crate::rules::decision::RobotsRequest;
+use crate::rules::observer::RobotsRequest;
 use crate::rules::redact::push_redacted;
 use crate::text::shorten;
 

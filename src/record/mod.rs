@@ -7,11 +7,7 @@ mod changes;
 mod earlier_writes;
 mod entry;
 mod fetches;
-mod findings;
 mod forecasts;
-mod full_report;
-#[cfg(test)]
-mod full_report_tests;
 mod gaps;
 mod insert;
 mod lookups;
@@ -23,19 +19,15 @@ mod open_requests;
 #[cfg(test)]
 mod order_tests;
 mod prune;
-mod ranking;
 mod reader;
 mod recorder;
 mod report;
-mod report_text;
 mod robots;
 mod row;
 mod savings;
 mod schema;
 mod seen;
 mod shared;
-mod sums;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -50,18 +42,17 @@ pub use self::arguments::{
     parse_time, whole_day_if_same,
 };
 pub use self::fetches::Fetch;
-pub use self::findings::{Finding, Item, findings};
 pub use self::lookups::SiteView;
 pub use self::losses::LossCause;
 pub use self::omissions::Omission;
 pub use self::reader::{Cursor, Filter, Reader};
 pub use self::recorder::Recorder;
-pub use self::report::{ClientReport, Counts, HostReport, Report};
-pub use self::report_text::report_text;
+pub use self::report::{
+    ClientReport, Counts, Finding, HostReport, Item, MAX_RANKED, Report, findings, report_text,
+};
 pub use self::robots::Version;
 pub use self::row::{Row, show_gap, show_time};
 pub use self::seen::Seen;
-pub use self::survey::MAX_RANKED;
 pub use self::totals::Period;
 pub use self::works::{MAX_SEARCHED, WorkList};
 use crate::database;

@@ -10,7 +10,8 @@ use super::insert::Batch;
 use super::robots::Sighting;
 use super::*;
 use crate::config::{Kept, RecordConfig};
-use crate::rules::decision::{Decision, Ending, Observer};
+use crate::rules::decision::{Decision, Ending};
+use crate::rules::observer::Observer;
 
 pub const START: i64 = 20_000 * DAY;
 const ROOMY: RecordConfig = RecordConfig {

@@ -30,8 +30,8 @@ pub use self::trail::with_trail;
 use crate::config::Config;
 use crate::http::Origin;
 use crate::rules::clients::Mode;
-use crate::rules::decision::Observer;
 use crate::rules::identity::Agent;
+use crate::rules::observer::Observer;
 use crate::rules::refusal::Refusal;
 use crate::store::Store;
 

@@ -8,7 +8,7 @@ use super::copy::{AgentCopy, File, Standing};
 use super::fetch::{Fetch, Job, Outcome};
 use super::{Copies, RobotsCache, Wanted};
 use crate::progress::now;
-use crate::rules::decision::FetchResult;
+use crate::rules::observer::FetchResult;
 use crate::rules::robots::digest_of;
 use crate::rules::robots_fetch::{Fault, Setback};
 

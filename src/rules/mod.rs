@@ -18,6 +18,7 @@ pub mod hours;
 pub mod identity;
 pub mod limit;
 pub mod loss;
+pub mod observer;
 pub mod pace;
 pub mod permits;
 pub mod presets;

@@ -12,7 +12,7 @@ use crate::http::{Host, Origin, Scheme};
 use crate::http1::{HEAD_TIMEOUT, ServerConnection, Transport, Upgraded};
 use crate::http2;
 use crate::pipeline::{Inside, Peer, Tunnel};
-use crate::rules::decision::Unfinished;
+use crate::rules::observer::Unfinished;
 use crate::tls::{self, HANDSHAKE_RECORD, TRIAL_HOST};
 
 /// The connection on which the tunnel's requests will come. `None` if it has ended instead.

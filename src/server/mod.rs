@@ -28,7 +28,7 @@ use crate::pacing::Pacer;
 use crate::pipeline::Context;
 use crate::robots_cache::RobotsCache;
 use crate::rules::budget::Standing;
-use crate::rules::decision::Observers;
+use crate::rules::observer::Observers;
 use crate::store::Store;
 use crate::tls::Authority;
 use crate::upstream::Upstream;

@@ -16,8 +16,9 @@ use crate::config::Config;
 use crate::gate::{FreshLookup, OneOff, Question, Ruling, grant_for};
 use crate::http::Origin;
 use crate::record::Recorder;
-use crate::rules::decision::{Decision, Ending, Observer, Observers};
+use crate::rules::decision::{Decision, Ending};
 use crate::rules::identity::Agent;
+use crate::rules::observer::{Observer, Observers};
 use crate::rules::purpose::Purpose;
 use crate::rules::robots::Robots;
 

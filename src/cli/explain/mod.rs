@@ -23,8 +23,9 @@ use crate::failure::Failure;
 use crate::gate::{FreshLookup, OneOff, Question, grant_for};
 use crate::http::{Origin, Target};
 use crate::robots_cache::with_trail;
-use crate::rules::decision::{Decision, FetchResult, Observer};
+use crate::rules::decision::Decision;
 use crate::rules::identity::Agent;
+use crate::rules::observer::{FetchResult, Observer};
 use crate::rules::robots::{Robots, plain_text};
 
 /// Say why a URL is allowed, refused or slow

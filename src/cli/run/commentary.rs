@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::log;
-use crate::rules::decision::{Decision, Observer};
+use crate::rules::decision::Decision;
+use crate::rules::observer::Observer;
 use crate::text::duration;
 
 const NOTE_AT_MOST_EVERY: Duration = Duration::from_secs(60);
@@ -17,26 +18,10 @@ pub struct Commentary {
 
 impl Observer for Commentary {
     fn decided(&self, decision: &Decision) {
-        let (word, url) = (decision.word(), || {
-            decision.url().unwrap_or("a request".into())
-        });
-        match (decision.refusal(), decision.status()) {
-            (Some(refusal), _) => {
-                tracing::warn!(
-                    "{word} {}: {} ({})",
-                    url(),
-                    refusal.reason.code(),
-                    refusal.cause
-                )
-            }
-            (None, Some(status)) => tracing::info!(
-                "{word} {}: {status} after waiting {}",
-                url(),
-                duration(decision.wait)
-            ),
-            (None, None) => {
-                tracing::info!("{word} {} after waiting {}", url(), duration(decision.wait))
-            }
+        let line = || decision.in_words(&decision.url().unwrap_or("a request".into()));
+        match decision.refusal() {
+            Some(_) => tracing::warn!("{}", line()),
+            None => tracing::info!("{}", line()),
         }
     }
 

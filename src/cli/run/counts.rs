@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::rules::decision::{Decision, Ending, Observer};
+use crate::rules::decision::{Decision, Ending};
+use crate::rules::observer::Observer;
 
 /// How many requests have ended so far, in each way.
 #[derive(Default)]

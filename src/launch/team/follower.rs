@@ -13,7 +13,7 @@ use super::{Asked, PATIENCE, TeamProxy, next_value};
 use crate::failure::Failure;
 use crate::http::{Host, Stream};
 use crate::launch::{Summary, Tally, new_run_id};
-use crate::rules::decision::{Observer, Unfinished};
+use crate::rules::observer::{Observer, Unfinished};
 use crate::rules::proxy_url::ProxyUrl;
 use crate::server::own::{Event, RUN_PAGE, RunQuery, target_of, with_tag};
 use crate::text::hex;

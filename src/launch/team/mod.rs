@@ -10,12 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use http::Request;
 use http::header::{HOST, PROXY_AUTHORIZATION};
-use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
@@ -23,13 +20,13 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::io::StreamReader;
-use tokio_util::task::AbortOnDropHandle;
 
 pub use self::follower::Follower;
 pub use self::relay::Relay;
 use super::remote::{read_ca, wrong_ca};
 use crate::failure::Failure;
 use crate::http::{Host, Stream};
+use crate::own_request::{Asked, ask};
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
 use crate::server::own::OFFER;
 use crate::text::shorten;
@@ -51,15 +48,6 @@ struct Trusted {
     ca: Vec<CertificateDer<'static>>,
     config: Arc<ClientConfig>,
 }
-
-/// A page's head, and the connection that it came on.
-struct Asked {
-    response: Response<Incoming>,
-    /// Ends when the response has been read or dropped.
-    connection: AbortOnDropHandle<hyper::Result<http1::Parts<Wire>>>,
-}
-
-type Wire = TokioIo<Box<dyn Stream>>;
 
 impl TeamProxy {
     pub fn new(url: ProxyUrl, ca_path: Option<&Path>) -> Result<Self, Failure> {
@@ -156,14 +144,7 @@ impl TeamProxy {
             request = request.header(PROXY_AUTHORIZATION, authorization);
         }
         let request = request.body(String::new()).map_err(io::Error::other)?;
-        let wire = TokioIo::new(self.connect().await?);
-        let (mut sender, connection) = http1::handshake(wire).await.map_err(io::Error::other)?;
-        let connection = AbortOnDropHandle::new(tokio::spawn(connection.without_shutdown()));
-        let response = sender.send_request(request).await;
-        Ok(Asked {
-            response: response.map_err(io::Error::other)?,
-            connection,
-        })
+        ask(self.connect().await?, request).await
     }
 }
 

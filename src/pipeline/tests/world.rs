@@ -17,7 +17,8 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::http::{Body, Fields, Frame, Request, RequestHead, Stream};
 use crate::pipeline::{Answer, Context, Peer, answer};
-use crate::rules::decision::{Decision, Observer};
+use crate::rules::decision::Decision;
+use crate::rules::observer::Observer;
 use crate::upstream::{Network, Upstream};
 
 /// The wall clock at the start. Noon comes 5 s later.

@@ -11,8 +11,9 @@ use crate::record::entry::Entry;
 use crate::record::insert::{self, Batch};
 use crate::record::{DAY, Filter, HOUR, Period, Reader, Recorder, Report, Row};
 use crate::record::{path_in, prune, schema};
-use crate::rules::decision::{Decision, Delivery, Ending, Observer};
+use crate::rules::decision::{Decision, Delivery, Ending};
 use crate::rules::host_policy::Action;
+use crate::rules::observer::Observer;
 use crate::rules::refusal::Reason;
 
 const START: i64 = 20_000 * DAY;

@@ -27,8 +27,9 @@ use super::unstored::Note;
 use super::wal_of;
 use crate::config::{Kept, RecordConfig};
 use crate::http::Origin;
-use crate::rules::decision::{Decision, FetchResult, Observer, Recorded, RobotsRequest};
+use crate::rules::decision::{Decision, Recorded};
 use crate::rules::identity::Agent;
+use crate::rules::observer::{FetchResult, Observer, RobotsRequest};
 use crate::rules::streaks::Streaks;
 
 /// For each of the batch being written and the one being gathered.

@@ -17,7 +17,7 @@ use crate::rules::refusal::{Reason, Refusal};
 use crate::rules::robots::digest_of;
 use crate::rules::stop::Counted;
 use crate::rules::streaks::InStreak;
-use crate::text::{duration, shorten};
+use crate::text::shorten;
 
 const MAX_URL: usize = 2048;
 /// Far more than any release has.
@@ -84,15 +84,7 @@ struct BriefRefusal {
 impl Event {
     pub fn said(decision: &Decision) -> Self {
         let url = decision.url().unwrap_or("a request".into());
-        let head = format!("{} {}", decision.word(), shorten(&url, MAX_URL));
-        let wait = duration(decision.wait);
-        Self::Said(match (decision.refusal(), decision.status()) {
-            (Some(Refusal { reason, cause, .. }), _) => {
-                format!("{head}: {} ({cause})", reason.code())
-            }
-            (None, Some(status)) => format!("{head}: {status} after waiting {wait}"),
-            (None, None) => format!("{head} after waiting {wait}"),
-        })
+        Self::Said(decision.in_words(&shorten(&url, MAX_URL)))
     }
 }
 

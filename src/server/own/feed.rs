@@ -25,7 +25,8 @@ use super::lines::{line_of, streaming};
 use super::tag;
 use crate::http::{Body, Host, RequestHead, Response, ResponseHead, Size};
 use crate::pipeline::{Peer, RemoteRun};
-use crate::rules::decision::{Decision, Observer, Observers, Unfinished};
+use crate::rules::decision::Decision;
+use crate::rules::observer::{Observer, Observers, Unfinished};
 use crate::server::Proxy;
 
 pub const RUN_PAGE: &str = "/own/run";

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::changes::NO_RULE_CHANGED;
-use super::forecasts::JobForecast;
-use super::report::ClientReport;
-use super::{HostReport, LossCause, Report, show_gap, show_time};
+use super::ClientReport;
 use crate::http::Host;
+use crate::record::changes::NO_RULE_CHANGED;
+use crate::record::forecasts::JobForecast;
+use crate::record::{HostReport, LossCause, Report, show_gap, show_time};
 use crate::rules::foresight::Obstacle;
 use crate::rules::presets::{APIS, looks_like_an_api};
 use crate::rules::refusal::Reason;
@@ -380,7 +380,7 @@ fn suggested_entries(report: &Report) -> Vec<Item> {
 
 /// Newest first.
 fn changed_rules(report: &Report) -> Vec<Item> {
-    let item = |version: &super::Version| {
+    let item = |version: &crate::record::Version| {
         let change = version
             .change
             .as_ref()

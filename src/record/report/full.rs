@@ -3,11 +3,11 @@
 use rusqlite::params;
 use serde::Serialize;
 
-use super::report::{ClientReport, HostReport, Report};
-use super::robots::{self, Version};
 use super::sums::{Piece, Sums};
-use super::totals::{Period, Sum};
-use super::{Reader, RecordError, Result, show_time};
+use super::{ClientReport, HostReport, Report};
+use crate::record::robots::{self, Version};
+use crate::record::totals::{Period, Sum};
+use crate::record::{Reader, RecordError, Result, show_time};
 use crate::rules::decision::WORDS;
 
 /// How many hosts, and how many clients, are summed in memory.

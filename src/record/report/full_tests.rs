@@ -1,10 +1,10 @@
 //! A report must not depend on how much of it fits in memory.
 
-use super::entry::Entry;
-use super::full_report::FullReport;
-use super::robots::{self, Sighting};
-use super::tests::{Fixture, START};
-use super::*;
+use super::full::FullReport;
+use crate::record::entry::Entry;
+use crate::record::robots::{self, Sighting};
+use crate::record::tests::{Fixture, START};
+use crate::record::*;
 use crate::rules::caching::Saving;
 
 const HOSTS: u8 = 90;

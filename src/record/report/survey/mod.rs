@@ -11,12 +11,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use super::ranking::Ranking;
-use super::report::{ClientReport, Counts};
-use super::row::GAP_TOLERANCE_MS;
-use super::savings::Savings;
-use super::totals::Part;
-use super::{HOUR, Period, Reader, Report, Result};
+use super::{ClientReport, Counts};
 use crate::http::Host;
+use crate::record::row::GAP_TOLERANCE_MS;
+use crate::record::savings::Savings;
+use crate::record::totals::Part;
+use crate::record::{HOUR, Period, Reader, Report, Result};
 use crate::rules::decision::WORDS;
 use crate::rules::presets::{APIS, looks_like_an_api};
 use crate::rules::refusal::Reason;
@@ -287,7 +287,7 @@ impl Reader {
         let mut query = self.db.prepare(
             "SELECT host FROM robots_versions WHERE change != ? AND first_seen >= ? ORDER BY id DESC LIMIT ?",
         )?;
-        let unchanged = super::changes::NO_RULE_CHANGED;
+        let unchanged = crate::record::changes::NO_RULE_CHANGED;
         let arguments = (unchanged, period.since, TROUBLED_REPORTED as i64);
         let hosts = query.query_map(arguments, |row| row.get(0))?;
         Ok(hosts.collect::<Result<_, _>>()?)

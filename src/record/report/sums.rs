@@ -7,11 +7,11 @@ use foldhash::HashMap;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::answers::Answers;
-use super::savings::Savings;
-use super::totals::{Figures, Total};
-use super::{DAY, RecordError, Result};
 use crate::database::scratch;
+use crate::record::answers::Answers;
+use crate::record::savings::Savings;
+use crate::record::totals::{Figures, Total};
+use crate::record::{DAY, RecordError, Result};
 
 /// Each piece of the names that are not held, and how many requests it counts.
 const TABLE: &str = "CREATE TABLE pieces (name TEXT, requests INTEGER, piece TEXT)";

@@ -6,9 +6,9 @@ use std::fmt::Write;
 use jiff::Timestamp;
 
 use super::findings::every_kind;
-use super::full_report::FullReport;
-use super::{Finding, HostReport, RecordError, Report, Result, show_gap, show_time};
+use super::full::FullReport;
 use crate::config::Config;
+use crate::record::{Finding, HostReport, RecordError, Report, Result, show_gap, show_time};
 use crate::rules::permits::PermitEntry;
 use crate::text::{count_of, printable};
 

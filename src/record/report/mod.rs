@@ -1,15 +1,27 @@
 //! A period summed up by host, by client and over time.
 
+mod findings;
+mod full;
+#[cfg(test)]
+mod full_tests;
+mod ranking;
+mod sums;
+mod survey;
+mod text;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 
-use super::forecasts::JobForecast;
-use super::robots::Version;
-use super::savings::Savings;
-use super::sums::{Piece, Summary};
-use super::totals::{Figures, Period};
-use super::{Reader, RecordError, Result};
+pub use self::findings::{Finding, Item, findings};
+use self::sums::{Piece, Summary};
+pub use self::survey::MAX_RANKED;
+pub use self::text::report_text;
+use crate::record::forecasts::JobForecast;
+use crate::record::robots::Version;
+use crate::record::savings::Savings;
+use crate::record::totals::{Figures, Period};
+use crate::record::{Reader, RecordError, Result};
 use crate::rules::decision::WORDS;
 use crate::rules::refusal::Reason;
 
@@ -78,7 +90,7 @@ pub struct ClientReport {
     pub lost: i64,
     pub lacks_contact: i64,
     pub unauthenticated: i64,
-    /// From the code of each [`LossCause`](super::LossCause) to how many URLs were lost to it.
+    /// From the code of each [`LossCause`](crate::record::LossCause) to how many URLs were lost to it.
     #[serde(skip)]
     pub losses: BTreeMap<String, i64>,
 }
