@@ -9,6 +9,7 @@ mod app;
 
 mod admin;
 mod alerts;
+mod team;
 
 mod launch;
 mod server;

@@ -6,6 +6,7 @@ use super::{Common, print, say};
 use crate::failure::Failure;
 use crate::launch::{self, Format};
 use crate::rules::proxy_url::ProxyUrl;
+use crate::team::{fetch_ca, read_ca};
 use crate::tls::Authority;
 use crate::{app, config};
 
@@ -38,8 +39,8 @@ impl Env {
         let config = config::load(&self.common.overrides())?;
         let other = self.team.url()?;
         let others_ca = match (&other, &self.team.ca) {
-            (Some(proxy), Some(path)) => Some(launch::read_ca(path, proxy)?),
-            (Some(proxy), None) => app::block_on(async { Ok(launch::fetch_ca(proxy).await) })?,
+            (Some(proxy), Some(path)) => Some(read_ca(path, proxy)?),
+            (Some(proxy), None) => app::block_on(async { Ok(fetch_ca(proxy).await) })?,
             (None, _) => None,
         };
         let ca = match others_ca {

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use super::{Common, print};
 use crate::failure::Failure;
 use crate::rules::proxy_url::ProxyUrl;
-use crate::{app, config, launch};
+use crate::{app, config, team};
 
 /// Exit with 0 if `serve` is healthy at the config's listen, and with 1 if it is not
 #[derive(clap::Args)]
@@ -21,11 +21,7 @@ impl Health {
                 "{proxy} is not healthy: {error}; check that crawlgate serve runs with this config"
             ))
         };
-        app::block_on(async {
-            launch::own_page(&proxy, "/healthz")
-                .await
-                .map_err(unhealthy)
-        })?;
+        app::block_on(async { team::own_page(&proxy, "/healthz").await.map_err(unhealthy) })?;
         print("ok\n")
     }
 }

@@ -7,9 +7,9 @@ use crate::admin::{OwnersPage, PageError};
 use crate::app;
 use crate::config::{self, Config};
 use crate::failure::Failure;
-use crate::launch::TeamProxy;
 use crate::record::{self, Period, RecordError, report_text};
 use crate::server::own::{RecordLine, RecordQuery, Wanted};
+use crate::team::TeamProxy;
 use crate::text::{printable, printable_json};
 
 /// Say what in the record needs a look

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use super::say;
 use crate::failure::Failure;
-use crate::launch::TeamProxy;
 use crate::rules::proxy_url::ProxyUrl;
+use crate::team::TeamProxy;
 
 pub const INCOMPLETE: &str =
     "the proxy could not store some decisions of this time, so yours may be missing here";

@@ -17,14 +17,12 @@ mod keystore;
 mod patience;
 #[cfg(target_os = "linux")]
 mod processes;
-mod remote;
 mod search_path;
 mod site_errors;
 mod slowed_files;
 #[cfg(target_os = "linux")]
 mod strays;
 mod tally;
-mod team;
 mod trust;
 
 use std::ffi::OsStr;
@@ -36,10 +34,8 @@ pub use self::environment::{DEFAULT_NO_PROXY, Environment, dropped_from_no_proxy
 pub use self::format::Format;
 pub use self::forward::Forward;
 pub use self::job::{new_run_id, script_name};
-pub use self::remote::{fetch_ca, own_page, read_ca};
 pub use self::slowed_files::SlowedFiles;
 pub use self::tally::{Summary, Tally};
-pub use self::team::{Follower, Relay, TeamProxy};
 pub use self::trust::Trust;
 use crate::failure::Failure;
 

@@ -8,9 +8,9 @@ use crate::app;
 use crate::cli::say;
 use crate::cli::team::INCOMPLETE;
 use crate::failure::Failure;
-use crate::launch::TeamProxy;
 use crate::record::Filter;
 use crate::server::own::{RecordLine, RecordQuery};
+use crate::team::TeamProxy;
 
 const FOLLOW_EVERY: Duration = Duration::from_secs(1);
 

@@ -9,9 +9,10 @@ use crate::app::{self, Workers};
 use crate::cli::say;
 use crate::config::Config;
 use crate::failure::Failure;
-use crate::launch::{Follower, Relay, Supervisor, TeamProxy};
+use crate::launch::Supervisor;
 use crate::log;
 use crate::rules::proxy_url::{Protocol, ProxyUrl};
+use crate::team::{Follower, Relay, TeamProxy};
 
 /// A command that is ready to start, behind a proxy that has been tried out.
 pub struct TeamRun<'a> {

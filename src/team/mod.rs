@@ -1,6 +1,7 @@
 //! Talks to a team's proxy, with TLS if its URL says `https://`.
 
 mod follower;
+mod open_pages;
 mod record;
 mod relay;
 
@@ -22,8 +23,9 @@ use tokio_rustls::TlsConnector;
 use tokio_util::io::StreamReader;
 
 pub use self::follower::Follower;
+use self::open_pages::wrong_ca;
+pub use self::open_pages::{fetch_ca, own_page, read_ca};
 pub use self::relay::Relay;
-use super::remote::{read_ca, wrong_ca};
 use crate::failure::Failure;
 use crate::http::{Host, Stream};
 use crate::own_request::{Asked, ask};
