@@ -3,6 +3,7 @@
 "use strict";
 
 const { spawn } = require("node:child_process");
+const { accessSync, constants } = require("node:fs");
 const { signals } = require("node:os").constants;
 
 const PASSED_ON = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM"];
@@ -20,11 +21,13 @@ function fail(message) {
 function findBinary() {
   const name = `crawlgate-proxy-${process.platform}-${process.arch}`;
   try {
-    return require.resolve(`${name}/crawlgate${isWindows ? ".exe" : ""}`);
+    const binary = require.resolve(`${name}/crawlgate${isWindows ? ".exe" : ""}`);
+    accessSync(binary, constants.X_OK);
+    return binary;
   } catch {
     return fail(
-      `the package ${name}, which holds the binary, is not installed; install again on this ` +
-        "system without --omit=optional, or build from source if it has no package, as with musl",
+      `the binary of the package ${name} is missing or cannot be run; install that package ` +
+        "with this one, from the same place, or build from source if there is none, as for musl",
     );
   }
 }

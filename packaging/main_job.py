@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Does the main job with an installed crawlgate, over HTTPS and with no config.
 
-It runs on any system that has Python 3.11, Node and openssl. Its one site is on loopback.
+It runs on any system that has Python 3.11, Node and OpenSSL 3. Its one site is on loopback.
 """
 
 import argparse

@@ -42,6 +42,9 @@ jobs:
         with:
           node-version: 24
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - name: Use OpenSSL 3, which makes the test site's certificate
+        if: runner.os == 'macOS'
+        run: brew install openssl@3 && echo "$(brew --prefix openssl@3)/bin" >>"$GITHUB_PATH"
       - name: Check that the tag names this version
         if: github.ref_type == 'tag'
         run: grep -Fqx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml

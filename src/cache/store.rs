@@ -209,6 +209,11 @@ impl Store {
         self.index = None;
         let name = format!("{DISCARDED}{:x}", getrandom::u64().unwrap_or(0));
         match fs::rename(self.root.join(CURRENT), self.root.join(name)) {
+            Err(error) if cfg!(windows) && error.kind() == io::ErrorKind::PermissionDenied => {
+                let cause =
+                    "Windows keeps it while another crawlgate has it open, so stop that first";
+                Err(io::Error::new(error.kind(), cause))
+            }
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }

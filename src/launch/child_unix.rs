@@ -116,8 +116,17 @@ impl Supervisor {
     }
 }
 
+#[cfg(target_os = "linux")]
 fn is_from_terminal(caught: &Origin) -> bool {
     caught.process.is_none_or(|sender| sender.pid == 0)
+}
+
+/// macOS names the terminal's program as a key's sender, so only being in the foreground tells.
+#[cfg(not(target_os = "linux"))]
+fn is_from_terminal(caught: &Origin) -> bool {
+    let is_foreground = |terminal| nix::unistd::tcgetpgrp(terminal) == Ok(getpgrp());
+    matches!(caught.signal, libc::SIGINT | libc::SIGQUIT)
+        && std::fs::File::open("/dev/tty").is_ok_and(is_foreground)
 }
 
 fn is_echo(caught: &Origin, (key, pressed): (i32, Instant)) -> bool {
