@@ -12,7 +12,7 @@ trap 'rm -rf "$scratch"' EXIT
 # Only compiled dependencies are shared with the checkout.
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$checkout/target}"
 # Optimised builds would take too long here.
-PATH=$tools/packaging/bin:$PATH python packaging/build.py --profile dev --out "$scratch/dist"
+PATH=$tools/packaging/bin:$PATH python packaging/build.py --profile quick --out "$scratch/dist"
 rm -f "$CARGO_TARGET_DIR"/package/crawlgate-*.crate
 cargo package --locked --no-verify --allow-dirty
 # A repository of the files as they are, since a checkout may be shallow or have changes.

@@ -3,7 +3,7 @@
 FROM rust:1.95-slim-trixie AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --profile dist --path . --root /installed && mkdir /empty
+RUN cargo install --locked --path . --root /installed && mkdir /empty
 
 # Has glibc and the root certificates, and no shell.
 FROM gcr.io/distroless/cc-debian13:nonroot

@@ -119,7 +119,7 @@ def repack(out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", help="Rust's name for the system, if it is not this one")
-    parser.add_argument("--profile", default="dist", help="Cargo's profile (default: dist)")
+    parser.add_argument("--profile", default="release", help="Cargo's profile (default: release)")
     parser.add_argument("--out", type=Path, default=ROOT / "dist", help="default: dist/")
     parser.add_argument("--repack", action="store_true", help="use the wheels that --out has")
     options = parser.parse_args()
