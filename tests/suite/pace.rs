@@ -23,7 +23,9 @@ fn a_client_that_is_gone_before_its_request_is_read_still_has_its_decision() {
         settle();
         tunnel.send("CONNECT a.test:443", &[&job]);
         plain.send(&format!("GET {}", site.url(path)), &[header]);
-        drop((tunnel, plain));
+        // Closing would send nothing while another test's fork holds a copy of the socket.
+        tunnel.half_close();
+        plain.half_close();
         proxy.process.signal("CONT");
         let decisions = proxy.decisions(count);
         let last = &decisions[count - 1];

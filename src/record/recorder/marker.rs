@@ -106,7 +106,17 @@ mod tests {
         assert!(!first.has_finished_within(STALE_AFTER) && first.stage() == 0);
         first.set_stage(5);
         assert!(Marker::take(&record).is_none());
+        drop(first);
+        assert_eq!(Marker::take(&record).unwrap().stage(), 5);
+    }
 
+    #[cfg(unix)]
+    #[test]
+    fn a_holder_that_was_stopped_is_passed_over() {
+        let folder = tempfile::tempdir().unwrap();
+        let record = folder.path().join("record.db");
+        let first = Marker::take(&record).unwrap();
+        first.set_stage(5);
         let stopped_at = SystemTime::now() - STALE_AFTER;
         first.0.as_ref().unwrap().set_modified(stopped_at).unwrap();
         let second = Marker::take(&record).unwrap();
@@ -120,6 +130,6 @@ mod tests {
         let third = Marker::take(&record).unwrap();
         first.set_stage(5);
         assert!(third.stage() == 0 && !third.is_passed_over());
-        assert_eq!(first.is_passed_over(), cfg!(unix));
+        assert!(first.is_passed_over());
     }
 }

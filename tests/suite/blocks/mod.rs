@@ -17,7 +17,9 @@ fn block(home: &Home, site: &str) -> Ended {
 fn await_outcome(proxy: &Proxy, host: &str, outcome: &str) {
     let site = Site::http(host, "");
     eventually(outcome, || {
-        (proxy.get(&site, "/").outcome() == outcome).then_some(())
+        // A block that arrives meanwhile cuts the answer short.
+        let answer = proxy.start_get(&site, "/").try_response().ok()?;
+        (answer.outcome() == outcome).then_some(())
     });
 }
 

@@ -26,6 +26,12 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
+/// Keeps a page, and lets the tidying that the first copy starts open the index, which makes its folders.
+fn keep_first(proxy: &Proxy, site: &Site, path: &str) {
+    proxy.get(site, path);
+    settle();
+}
+
 /// A proxy on the state of another.
 fn beside(proxy: &Proxy) -> Proxy {
     let state = toml::Value::from(proxy.home.path("state").to_str().unwrap());
@@ -37,7 +43,7 @@ fn assert_costs_one_fetch(what: &str, is_running: bool, damage: impl Fn(&Home)) 
     let mut first = Proxy::start(ON);
     let site = Site::http("a.test", "");
     let body = noise(300_000);
-    first.get(site.on("/", [page(&body)]), "/");
+    keep_first(&first, site.on("/", [page(&body)]), "/");
     if !is_running {
         first.process.0.kill().unwrap();
         first.process.exit_code();
@@ -107,7 +113,7 @@ fn an_index_that_is_sound_but_wrong_does_not_keep_the_cache_from_working() {
             let index = rusqlite::Connection::open(proxy.home.path(INDEX)).unwrap();
             index.execute_batch(change).unwrap();
         };
-        proxy.get(&site, "/");
+        keep_first(&proxy, &site, "/");
         damage();
         let answers = [(); 3].map(|()| proxy.get(&site, "/other"));
         assert_eq!(answers.each_ref().map(Message::text), ["kept"; 3]);
@@ -154,7 +160,7 @@ fn clearing_or_deleting_it_under_a_running_proxy_costs_a_fetch() {
 fn a_running_proxy_starts_afresh_at_its_first_miss_after_the_index_is_deleted() {
     let proxy = Proxy::start(ON);
     let site = Site::http("a.test", "");
-    proxy.get(site.on(ANY_PAGE, [page("kept")]), "/old");
+    keep_first(&proxy, site.on(ANY_PAGE, [page("kept")]), "/old");
     fs::remove_file(proxy.home.path(INDEX)).unwrap();
     for path in ["/new", "/old", "/new", "/old"] {
         assert_eq!(proxy.get(&site, path).text(), "kept");
