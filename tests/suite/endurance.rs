@@ -220,20 +220,22 @@ fn on_a_full_disk_paced_requests_are_refused_until_there_is_room_and_no_decision
     let filler = format!("/proc/{}/cwd/state/filler", proxy.process.0.id());
     assert!(fs::write(&filler, vec![0; 2 << 20]).is_err());
 
-    assert_eq!(
-        proxy.outcomes(&site, ["/b", "/private/b"]),
-        ["pace-store-down", "robots-disallow"]
-    );
+    // A turn may still fit in a block that the store's files already have.
+    let passed = (0..10)
+        .position(|_| proxy.get(&site, "/b").outcome() == "pace-store-down")
+        .expect("a refusal");
+    assert_eq!(proxy.outcomes(&site, ["/private/b"]), ["robots-disallow"]);
     proxy.wait_for_log("Requests are still checked and paced");
     fs::remove_file(&filler).unwrap();
     proxy.wait_for_log("the pace store is back");
     assert_enforcing(&proxy, &site);
-    assert_paced(site.pages(), ms(300), 2);
-    eventually("six decisions", || {
+    assert_paced(site.pages(), ms(300), 2 + passed);
+    let all_stored = format!("\ncrawlgate_record_stored_total {}\n", 6 + passed);
+    eventually("every decision", || {
         proxy
             .admin("/metrics", &[])
             .text()
-            .contains("\ncrawlgate_record_stored_total 6\n")
+            .contains(&all_stored)
             .then_some(())
     });
 }
