@@ -31,7 +31,7 @@ fn main() {
         for round in 0..rounds {
             // Each proxy goes first in its turn.
             for index in (0..kinds.len()).map(|turn| (round + turn) % kinds.len()) {
-                if kinds[index].intercepts() || !scenario.is_tls {
+                if scenario.suits(kinds[index]) {
                     samples[index].push(load::block_on(async {
                         let origin = Origin::start();
                         scenario.measure(&origin, &kinds[index].start()).await

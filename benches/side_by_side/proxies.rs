@@ -17,6 +17,7 @@ use crate::harness::{Home, Root, Running, binary, eventually, finish, ms};
 use crate::load::{Client, Route};
 
 pub const HOST: &str = "localhost";
+pub const PACED_HOSTS: u32 = 500;
 pub const WARM_UP: Duration = Duration::from_millis(400);
 pub const LENGTH: Duration = Duration::from_secs(2);
 /// A cache on disk and none in memory. `ufs` reads on the main thread, with no hand-over.
@@ -85,10 +86,6 @@ impl Kind {
         ["crawlgate", "Squid", "Traffic Server", "mitmproxy"][self as usize]
     }
 
-    pub fn intercepts(self) -> bool {
-        self != Self::TrafficServer
-    }
-
     pub fn start(self) -> Started {
         self.launch(false)
     }
@@ -109,7 +106,9 @@ impl Kind {
             .port();
         home.write("ca.pem", ca.pem());
         home.write("ca.key", ca.key_pem());
-        home.write("hosts", format!("127.0.0.1 {HOST}\n"));
+        let hosts = (0..PACED_HOSTS).map(paced_host).chain([HOST.into()]);
+        let lines = hosts.map(|host| format!("127.0.0.1 {host}\n"));
+        home.write("hosts", lines.collect::<String>());
         let mut command = home.program("taskset");
         command
             .arg("-c")
@@ -264,6 +263,10 @@ impl Started {
         let units = keep_busy(LENGTH).await;
         (self.process.cpu() - before).as_secs_f64() * 1e6 / units
     }
+}
+
+pub fn paced_host(number: u32) -> String {
+    format!("paced-{number}.test")
 }
 
 /// Keeps this thread off the proxy's core.

@@ -1,16 +1,19 @@
 //! The loads, each against a fresh proxy that it first warms up.
 
+use std::cell::Cell;
 use std::fmt::Write;
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::harness::{SITE_ROOT, ms};
 use crate::load::{self, Client, Page, Route, quantile, timed};
-use crate::proxies::{HOST, Kind, LENGTH, Started, WARM_UP};
+use crate::proxies::{HOST, Kind, LENGTH, PACED_HOSTS, Started, WARM_UP, paced_host};
 
+const CRAWL_DELAY: Duration = Duration::from_secs(1);
 const IDLE_CONNECTIONS: usize = 2000;
 const PAGE: &str = "/section-7/2026/an-ordinary-page.html";
 const LARGE: &str = "/section-7/archive.bin";
@@ -21,7 +24,12 @@ pub struct Scenario {
     pub is_tls: bool,
 }
 
-pub const SCENARIOS: [Scenario; 6] = [
+pub const SCENARIOS: [Scenario; 7] = [
+    Scenario {
+        name: "paced",
+        figure: "CPU per paced request, plain HTTP (µs)",
+        is_tls: false,
+    },
     Scenario {
         name: "https",
         figure: "CPU per request, HTTPS (µs)",
@@ -63,8 +71,11 @@ pub struct Origin {
 impl Origin {
     pub fn start() -> Self {
         static BYTES: LazyLock<Bytes> = LazyLock::new(|| vec![b'x'; 64 << 20].into());
-        let page: Page = Arc::new(|_, path| match path {
-            "/robots.txt" => robots_txt().into(),
+        let page: Page = Arc::new(|host, path| match path {
+            "/robots.txt" if host == HOST => robots_txt().into(),
+            "/robots.txt" => {
+                format!("{}Crawl-delay: {}\n", robots_txt(), CRAWL_DELAY.as_secs()).into()
+            }
             LARGE => BYTES.clone(),
             _ => BYTES.slice(..1024),
         });
@@ -95,6 +106,15 @@ fn robots_txt() -> String {
 }
 
 impl Scenario {
+    pub fn suits(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::TrafficServer => !self.is_tls,
+            // It takes no hosts file, and the paced hosts are in no DNS.
+            Kind::Mitmproxy => self.name != "paced",
+            Kind::Crawlgate | Kind::Squid => true,
+        }
+    }
+
     pub async fn measure(&self, origin: &Origin, proxy: &Started) -> f64 {
         let (site, root) = if self.is_tls {
             (origin.tls, Some(&*proxy.root))
@@ -117,6 +137,7 @@ impl Scenario {
             1.0
         };
         match self.name {
+            "paced" => paced_cpu(proxy, route).await,
             "handshake" => {
                 proxy
                     .cpu_per_unit(route, 8, async |_| {
@@ -137,6 +158,36 @@ impl Scenario {
             "idle" => idle_memory(proxy, route).await,
             _ => proxy.cpu_per_unit(route, 32, page).await,
         }
+    }
+}
+
+/// Each host gets a request once per Crawl-delay. For a peer, the clients keep that pace themselves.
+async fn paced_cpu(proxy: &Started, route: &Route) -> f64 {
+    const GAPS: u32 = 5;
+    let pages = Cell::new(0);
+    let crawl = async |number: u32| {
+        sleep(CRAWL_DELAY * number / PACED_HOSTS).await;
+        let mut client = route.connect(&paced_host(number)).await;
+        loop {
+            client.get(PAGE).await;
+            pages.set(pages.get() + 1);
+            if proxy.kind != Kind::Crawlgate {
+                sleep(CRAWL_DELAY).await;
+            }
+        }
+    };
+    let measure = async {
+        sleep(CRAWL_DELAY * 3).await;
+        let before = proxy.process.cpu();
+        pages.set(0);
+        sleep(CRAWL_DELAY * GAPS).await;
+        let share = f64::from(pages.get()) / f64::from(PACED_HOSTS * GAPS);
+        assert!((0.9..1.05).contains(&share), "{share} of the pace");
+        (proxy.process.cpu() - before).as_secs_f64() * 1e6 / f64::from(pages.get())
+    };
+    tokio::select! {
+        _ = join_all((0..PACED_HOSTS).map(crawl)) => unreachable!("the clients never stop"),
+        cpu = measure => cpu,
     }
 }
 
