@@ -141,7 +141,8 @@ impl QueueEntry {
         }
         self.handle.confirm_stop().await;
         let slot = match self.reserve(terms, progress)? {
-            Some(slot) => self.clear_with_store(slot, terms, progress).await?,
+            // Boxed, so that a request that is still waiting is spared its memory.
+            Some(slot) => Box::pin(self.clear_with_store(slot, terms, progress)).await?,
             None => None,
         };
         let mut state = self.handle.queue.lock();

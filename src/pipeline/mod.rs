@@ -140,11 +140,13 @@ async fn handle(
         }
         cx.gate.check_budgets(allowed.case()).await?;
         // The pace.
-        let permit = peer
+        let Some(permit) = peer
             .unless_stopping(pin!(cache.turn(&mut waiter, allowed, decision)))
             .await
-            .map_err(name_cure)?;
-        let Some(permit) = permit else { continue };
+            .map_err(name_cure)?
+        else {
+            continue;
+        };
         // Boxed, so that a request that is still waiting is spared its memory.
         if let Some(answer) = Box::pin(forwarder.send(cx, permit, &mut cache, decision)).await? {
             return Ok(answer);

@@ -115,29 +115,36 @@ impl<'a> Waiter<'a> {
         if settings.is_replaced() {
             return Ok(None);
         }
-        let mut slot = None;
-        if let Some(entry) = &mut self.entry {
-            let terms = if self.request.is_in_visit {
-                visit::terms_of_file(&allowed, decision)
-            } else {
-                allowed.terms()
-            };
-            match entry.try_go(terms, &self.request.progress).await? {
-                Turn::Now(taken) => slot = Some(taken),
-                Turn::Later(forecast) => {
-                    let wait = pin!(settings.until_replaced(entry.wait(terms)));
-                    decision.wait(forecast, wait).await.transpose()?;
-                    return Ok(None);
-                }
-            }
-        }
+        let Some(entry) = &mut self.entry else {
+            return Ok(Some(self.permit(allowed, None, decision)));
+        };
+        let terms = if self.request.is_in_visit {
+            visit::terms_of_file(&allowed, decision)
+        } else {
+            allowed.terms()
+        };
+        let forecast = match entry.try_go(terms, &self.request.progress).await? {
+            Turn::Now(slot) => return Ok(Some(self.permit(allowed, Some(slot), decision))),
+            Turn::Later(forecast) => forecast,
+        };
+        let wait = pin!(settings.until_replaced(entry.wait(terms)));
+        decision.wait(forecast, wait).await.transpose()?;
+        Ok(None)
+    }
+
+    fn permit<'b>(
+        &mut self,
+        allowed: Allowed<'b>,
+        slot: Option<Slot>,
+        decision: &mut DecisionGuard<'_>,
+    ) -> PagePermit<'b> {
         self.had_a_turn = true;
         decision.stop_waiting();
-        Ok(Some(PagePermit {
+        PagePermit {
             allowed,
             slot,
             timeout: self.request.timeout,
-        }))
+        }
     }
 
     async fn wait_for_hours(

@@ -84,15 +84,14 @@ async fn serve_request(
     mut request: Request,
 ) -> Option<Box<Tunnel>> {
     own::find_run(proxy, peer, &mut request.head);
-    let answer = match own_pages::find(proxy, peer, &request.head) {
-        Some(page) => Answer::Response(page),
-        None => {
-            proxy.browsers.note(peer, &request.head);
-            proxy.context.upstream.make_room();
-            peer.has_hung_up = client.has_hung_up().await;
-            let answering = Box::pin(pipeline::answer(&proxy.context, peer, request));
-            client.while_connected(answering).await?
-        }
+    let answer = if let Some(page) = own_pages::find(proxy, peer, &request.head) {
+        Answer::Response(page)
+    } else {
+        proxy.browsers.note(peer, &request.head);
+        proxy.context.upstream.make_room();
+        peer.has_hung_up = client.has_hung_up().await;
+        let answering = Box::pin(pipeline::answer(&proxy.context, peer, request));
+        client.while_connected(answering).await?
     };
     if peer.stopping.is_cancelled() {
         client.close_after_answer();
