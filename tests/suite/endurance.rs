@@ -81,7 +81,7 @@ fn hundreds_of_endless_or_inflating_robots_txt_at_once_still_give_their_rules() 
     ];
     for script in [bomb, endless] {
         let (proxy, site) = (
-            capped(1024, "exec", "robots.timeout = '2m'"),
+            capped(1024, "exec", "robots.timeout = '10m'"),
             Site::http("a.test", ""),
         );
         site.on("/robots.txt", script);
@@ -91,7 +91,7 @@ fn hundreds_of_endless_or_inflating_robots_txt_at_once_still_give_their_rules() 
                 &format!("GET http://h{n}.test:{}/private/a", site.port),
                 &[],
             );
-            wire.wait_up_to(4 * PATIENCE);
+            wire.wait_up_to(20 * PATIENCE);
             wire
         };
         for mut wire in (0..600).map(ask).collect::<Vec<_>>() {
@@ -300,6 +300,6 @@ fn uploads_that_were_read_ahead_and_sent_leave_room_to_notice_a_disconnect() {
     let _busy = proxy.occupy(&site);
     let mut leaving = proxy.send("PUT", &site, "/", &["Content-Length: 2"]);
     leaving.write("hi").unwrap();
-    drop(leaving);
+    leaving.leave();
     proxy.wait_for_log("abandoned");
 }

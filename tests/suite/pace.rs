@@ -97,7 +97,8 @@ fn a_client_that_leaves_is_never_sent_whatever_it_left_unread() {
         let [mut stray, half] = ["/stray", "/half"].map(|path| proxy.start_get(site, path));
         stray.write("\r\n").unwrap();
         settle();
-        drop((uploader, stray));
+        uploader.leave();
+        stray.leave();
         half.half_close();
         let left = proxy.decisions(round * 5 + 3).split_off(round * 5);
         assert!(

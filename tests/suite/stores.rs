@@ -124,7 +124,7 @@ fn a_host_with_no_gap_keeps_that_of_its_queue(store: &Store) {
     // A turn that is denied brings the history, which must not pass for leave to go.
     let leaving = second.start_get(&slow, "/left");
     std::thread::sleep(ms(100));
-    drop(leaving);
+    leaving.leave();
     assert_eq!(second.outcomes(&free, ["/"]), ["200"]);
     assert!(free.pages()[0].at >= slow.pages()[0].at + ms(1000));
 }
@@ -134,7 +134,7 @@ fn a_client_that_leaves_is_never_sent(store: &Store) {
     let (gate, _busy) = first.occupy(&site);
     let leaving = second.start_get(&site, "/left");
     settle();
-    drop(leaving);
+    leaving.leave();
     settle();
     gate.open();
     assert_eq!(first.get(&site, "/next").outcome(), "200");

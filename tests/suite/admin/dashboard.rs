@@ -113,7 +113,7 @@ fn lost_urls_lead_to_those_urls_with_the_cure_for_their_cause() {
     proxy.outcomes(&site, paths);
     let left = proxy.start_get(&site, "/left");
     site.wait_for("/left");
-    drop(left);
+    left.leave();
     browse(&proxy, 18, "losses", json!({}));
 }
 

@@ -248,7 +248,7 @@ fn a_request_that_failed_or_was_abandoned_keeps_its_permit() {
     proxy.get(&site, "/private/broken");
     let waiting = proxy.start_get(&site, "/private/slow");
     site.wait_for("/private/slow");
-    drop(waiting);
+    waiting.leave();
     let recorded = proxy.home.recorded(2, &[]);
     assert_eq!(
         [0, 1].map(|index| &recorded[index]["decision"]),

@@ -126,7 +126,7 @@ fn requests_that_come_during_a_fetch_share_it_though_no_turn_is_in_reach() {
     site.wait_for("/");
     let others = [(); 3].map(|()| proxy.start_get(&site, "/"));
     settle();
-    drop(first);
+    first.leave();
     gate.open();
     assert_eq!(others.map(|mut wire| wire.response().text()), ["shared"; 3]);
     assert_eq!(site.paths(), ["/"]);

@@ -161,6 +161,12 @@ impl Wire {
         self.socket.shutdown(Shutdown::Write).unwrap();
     }
 
+    /// Hangs up at once. Dropping sends nothing while another test's fork holds a copy of the socket.
+    pub fn leave(self) {
+        // The peer may have hung up first.
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+
     /// Whether the peer has closed, on a connection where it has nothing more to say.
     pub fn has_ended(&self) -> bool {
         self.socket.set_nonblocking(true).unwrap();
