@@ -7,6 +7,8 @@ mod changes;
 mod earlier_writes;
 mod entry;
 mod fetches;
+#[cfg(test)]
+mod fixture;
 mod forecasts;
 mod gaps;
 mod insert;

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use proptest::prelude::*;
 
-use super::tests::{Fixture, START, sent};
+use super::fixture::{Fixture, START, sent};
 use super::*;
 
 #[test]

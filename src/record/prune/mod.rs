@@ -4,6 +4,8 @@
 
 pub mod limits;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 

@@ -2,6 +2,8 @@
 
 mod marker;
 mod room;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod wary_clock;
 mod writer;

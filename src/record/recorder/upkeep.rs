@@ -154,7 +154,7 @@ mod tests {
     use super::*;
     use crate::config::Kept;
     use crate::record::DAY;
-    use crate::record::tests::{Fixture, sent};
+    use crate::record::fixture::{Fixture, sent};
 
     const CONFIG: RecordConfig = RecordConfig {
         kept: Kept::All,

@@ -2,8 +2,8 @@
 
 use super::full::FullReport;
 use crate::record::entry::Entry;
+use crate::record::fixture::{Fixture, START};
 use crate::record::robots::{self, Sighting};
-use crate::record::tests::{Fixture, START};
 use crate::record::*;
 use crate::rules::caching::Saving;
 

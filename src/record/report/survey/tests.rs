@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::record::entry::Entry;
-use crate::record::tests::{Fixture, START};
+use crate::record::fixture::{Fixture, START};
 use crate::record::{Filter, Row, findings};
 use crate::rules::caching::Saving;
 
