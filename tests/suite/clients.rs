@@ -212,13 +212,14 @@ fn a_client_that_distrusts_the_ca_is_logged_however_it_hangs_up() {
             "-uWGETRC",
             "-uSSL_CERT_FILE",
         ];
-        let call = || home.call(&[&unset, command, &[URLS[2]]].concat()).stderr;
+        let call = || home.call(&[&unset, command, &[URLS[2]]].concat());
         // On a busy machine, a client may hang up too late to be told from a spare connection.
         let warning = (0..5)
             .map(|_| call())
-            .find(|said| said.contains("TLS handshake for a.test"));
+            .inspect(|ended| println!("{ended:?}"))
+            .find(|ended| ended.stderr.contains("TLS handshake for a.test"));
         assert!(
-            warning.is_some_and(|said| said.contains("make it trust")),
+            warning.is_some_and(|ended| ended.stderr.contains("make it trust")),
             "{command:?}"
         );
     }

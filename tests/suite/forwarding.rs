@@ -376,7 +376,7 @@ fn a_client_that_leaves_in_mid_upload_has_abandoned_its_request() {
     let (proxy, site) = (Proxy::start(""), Site::http("a.test", ""));
     let wire = proxy.send("PUT", &site, "/", &["Content-Length: 9"]);
     site.wait_for("/");
-    drop(wire);
+    wire.leave();
     assert_eq!(proxy.decisions(1)[0]["decision"], "abandoned");
 }
 

@@ -140,7 +140,7 @@ fn unasked_it_speaks_only_of_losses_and_those_include_what_was_waiting_at_the_en
         let metrics = proxy.admin("/metrics", &[]).text();
         metrics.contains("crawlgate_queue_depth 1").then_some(())
     });
-    drop(waiting);
+    waiting.leave();
     let saying = ["1 lost at a.test: the client gave up", "0 refused, 1 lost"];
     job.end().assert_exit(0, &saying);
 }

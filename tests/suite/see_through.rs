@@ -19,7 +19,7 @@ fn the_answer_to_a_whole_upload_counts_though_its_client_left_with_the_last_byte
         let mut wire = proxy.send("POST", &site, "/form", &[framing]);
         site.wait_for("/form");
         wire.write(body).unwrap();
-        drop(wire);
+        wire.leave();
         assert_eq!(proxy.get(&site, "/next").outcome(), "200");
         assert_paced(site.pages(), ms(1300), 2);
     }

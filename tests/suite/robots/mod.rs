@@ -210,7 +210,7 @@ fn one_fetch_serves_a_crowd_and_carries_the_agent_but_no_secrets() {
         .map(|_| proxy.send("GET", &site, "/private/x", &headers))
         .collect();
     site.wait_for("/robots.txt");
-    drop(crowd.remove(0));
+    crowd.remove(0).leave();
     gate.open();
     assert!(
         crowd
